@@ -1,0 +1,10 @@
+//! Not built yet.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`diff` is not built yet")
+}

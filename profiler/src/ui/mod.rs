@@ -1,0 +1,3 @@
+//! What a person sees on the terminal.
+
+pub mod top;
