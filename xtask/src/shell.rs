@@ -1,0 +1,157 @@
+//! Running other programs, and the folders that they work in.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// The top of the checkout.
+pub fn workspace() -> PathBuf {
+    // `cargo run` sets the variable, which stays right when a built checkout is moved.
+    let mut folder: PathBuf = env::var_os("CARGO_MANIFEST_DIR")
+        .unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into())
+        .into();
+    folder.pop();
+    folder
+}
+
+/// Where cargo puts what it builds.
+pub fn target_dir() -> PathBuf {
+    workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// Where tools and downloads are kept, for all of this user's checkouts.
+pub fn cache() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("there is no cache folder: set HOME or XDG_CACHE_HOME")?;
+    let folder = base.join("profiler-xtask");
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    Ok(folder)
+}
+
+/// The cache's folder `name`. If it is missing, `fill` makes it, all or nothing.
+pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = cache()?.join(name);
+    let lock = fs::File::create(cache()?.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    if !folder.exists() {
+        let partial = cache()?.join(format!("{name}.partial"));
+        remove_dir(&partial)?;
+        fill(&partial)?;
+        fs::rename(&partial, &folder)?;
+    }
+    Ok(folder)
+}
+
+/// Removes a folder and all in it, if it is there.
+pub fn remove_dir(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)
+            .with_context(|| format!("cannot remove {}", folder.display()))?;
+    }
+    Ok(())
+}
+
+/// Finds a program as the shell would, and in the folders that only root's `PATH` has.
+pub fn which(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+/// Our `PATH`, with `folder` first.
+pub fn path_with(folder: &Path) -> OsString {
+    let mut path = folder.as_os_str().to_owned();
+    path.push(":");
+    path.push(env::var_os("PATH").unwrap_or_default());
+    path
+}
+
+/// A program that starts at the top of the checkout.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(workspace());
+    command
+}
+
+pub fn is_root() -> bool {
+    fs::metadata("/proc/self").is_ok_and(|me| me.uid() == 0)
+}
+
+/// A program that runs as root: through sudo, unless we are root already.
+pub fn as_root(program: impl AsRef<OsStr>) -> Command {
+    if is_root() {
+        return command(program);
+    }
+    let mut sudo = command("sudo");
+    sudo.arg(program);
+    sudo
+}
+
+/// Announces a step.
+pub fn step(what: impl AsRef<str>) {
+    eprintln!("==> {}", what.as_ref());
+}
+
+/// Ways to run a command whose failure is an error that names it.
+pub trait Run {
+    fn run(&mut self) -> Result<()>;
+    /// Its standard output, trimmed.
+    fn read(&mut self) -> Result<String>;
+    /// Whether it can be run and succeeds. It prints nothing.
+    fn succeeds(&mut self) -> bool;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let status = self.status().with_context(|| cannot_run(self))?;
+        ensure!(status.success(), "`{}` failed ({status})", line(self));
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| cannot_run(self))?;
+        let status = output.status;
+        ensure!(status.success(), "`{}` failed ({status})", line(self));
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    fn succeeds(&mut self) -> bool {
+        self.output().is_ok_and(|output| output.status.success())
+    }
+}
+
+fn cannot_run(command: &Command) -> String {
+    format!("cannot run `{}`", command.get_program().display())
+}
+
+fn line(command: &Command) -> String {
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
+    let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
+    words.join(" ")
+}
+
+/// Runs a cargo command that builds, and returns the programs that it made.
+pub fn executables(cargo: &mut Command) -> Result<Vec<PathBuf>> {
+    let messages = cargo
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    Ok(messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .collect())
+}
