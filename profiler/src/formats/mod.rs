@@ -1,1 +1,72 @@
-//! Not built yet.
+//! The file formats: each writes the model, and some read it.
+
+mod folded;
+mod safe;
+mod svg;
+mod text;
+
+use std::io::{self, Write};
+
+use crate::profile::{Profile, Shaping};
+
+pub use safe::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// A flame graph (.svg)
+    Svg,
+    /// Folded stacks (.folded, .collapsed)
+    #[value(alias = "collapsed")]
+    Folded,
+    /// The saved form, which `report` reopens (.pb.gz, .pprof)
+    Pprof,
+    /// A table of functions (.txt)
+    Text,
+    /// For speedscope (.speedscope.json)
+    Speedscope,
+    /// For the Firefox Profiler, with a timeline (.firefox.json, .firefox.json.gz)
+    Firefox,
+    /// For KCachegrind (.callgrind, callgrind.out*)
+    Callgrind,
+}
+
+const ENDINGS: [(&str, Format); 9] = [
+    (".svg", Format::Svg),
+    (".folded", Format::Folded),
+    (".collapsed", Format::Folded),
+    (".pb.gz", Format::Pprof),
+    (".pprof", Format::Pprof),
+    (".txt", Format::Text),
+    (".speedscope.json", Format::Speedscope),
+    (".firefox.json", Format::Firefox),
+    (".callgrind", Format::Callgrind),
+];
+
+impl Format {
+    /// The format that a file's name implies. Any name may have `.gz` added.
+    pub fn of_name(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        let plain = name.strip_suffix(".gz").unwrap_or(&name);
+        let mut endings = ENDINGS.iter();
+        let known = endings.find(|it| name.ends_with(it.0) || plain.ends_with(it.0));
+        let callgrind = name.starts_with("callgrind.out");
+        known
+            .map(|it| it.1)
+            .or(callgrind.then_some(Self::Callgrind))
+    }
+
+    /// The endings that imply a format, for a message.
+    pub fn endings() -> String {
+        ENDINGS.map(|it| it.0).join(" ")
+    }
+
+    /// Writes a profile that has been through [`Profile::filtered`]. `to` should be buffered.
+    pub fn write(self, profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Svg => svg::write(profile, shaping, to),
+            Self::Folded => folded::write(profile, shaping, to),
+            Self::Text => text::write(profile, shaping, to),
+            _ => Err(io::Error::other("this format is not built yet")),
+        }
+    }
+}

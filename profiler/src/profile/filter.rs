@@ -1,0 +1,53 @@
+//! `--focus`, `--ignore` and `--hide`.
+
+use std::borrow::Cow;
+
+use regex::Regex;
+
+use super::{Location, Profile, Role, Shaping, StackId, TaskId, percent};
+
+impl Profile {
+    pub fn filtered(&self, shaping: &Shaping) -> Cow<'_, Self> {
+        let filters = &shaping.filters;
+        if filters.focus.is_empty() && filters.ignore.is_empty() && filters.hide.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let focus = self.search(&filters.focus, shaping);
+        let ignore = self.search(&filters.ignore, shaping);
+        let keep = |location: &Location, line| !self.matches(&filters.hide, location, line);
+        let mut kept = self.rebuilt(&keep, |task, stack| {
+            let wanted = (filters.focus.is_empty() || focus(task, stack)) && !ignore(task, stack);
+            wanted.then(|| (self.task_of(task), self.stack_of(stack)))
+        });
+        if kept.total.weight != self.total.weight {
+            kept.notes.push(format!(
+                "filters kept {:.2}% of {}",
+                percent(kept.total.weight, self.total.weight),
+                self.meta.measure.quantity(self.total.weight)
+            ));
+        }
+        Cow::Owned(kept)
+    }
+
+    /// A test of whether a stack has a match, in the frames that name its task or in any other.
+    fn search(&self, patterns: &[Regex], shaping: &Shaping) -> impl Fn(TaskId, StackId) -> bool {
+        let in_location =
+            |it: &Location| (0..it.lines.len()).any(|n| self.matches(patterns, it, n));
+        let locations: Vec<bool> = self.locations().map(in_location).collect();
+        let in_task = |index| {
+            let roots = self.task_of(TaskId(index as u32)).roots(shaping);
+            let found = |name: &str| patterns.iter().any(|it| it.is_match(name));
+            roots.iter().any(|root| found(&root.name))
+        };
+        let tasks: Vec<bool> = (0..self.tasks.len()).map(in_task).collect();
+        move |task, stack| {
+            tasks[task.index()] || self.stack_of(stack).iter().any(|it| locations[it.index()])
+        }
+    }
+
+    fn matches(&self, patterns: &[Regex], location: &Location, line: usize) -> bool {
+        let name = self.text_of(location.lines[line].function);
+        let role = Role::of(location.kind, line > 0);
+        patterns.iter().any(|it| role.matches(it, name))
+    }
+}

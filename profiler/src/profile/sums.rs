@@ -1,0 +1,109 @@
+//! Self and total amounts by frame, and who calls whom. Recursion counts once in a stack.
+
+use std::cmp::Reverse;
+
+use super::{Amount, FrameId, View};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sum {
+    pub frame: FrameId,
+    /// Of the stacks that end in the frame.
+    pub own: Amount,
+    /// Of the stacks that have it anywhere.
+    pub total: Amount,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Callers,
+    Callees,
+}
+
+impl View<'_> {
+    /// Every frame with any weight: the greatest self weight first, then the greatest total.
+    pub fn sums(&self) -> Vec<Sum> {
+        let mut tally = Tally::new(self);
+        for (index, row) in self.rows.iter().enumerate() {
+            let frames = self.frames_of(row);
+            for &frame in frames {
+                tally.add(index, frame, row.amount);
+            }
+            tally.sums[frames[frames.len() - 1] as usize].own += row.amount;
+        }
+        tally.sorted(self)
+    }
+
+    /// The direct callers or callees of `frame`, heaviest first. `total` is the amount of the
+    /// stacks that have such a call.
+    pub fn neighbours(&self, frame: FrameId, direction: Direction) -> Vec<Sum> {
+        let mut tally = Tally::new(self);
+        for (index, row) in self.rows.iter().enumerate() {
+            for call in self.frames_of(row).windows(2) {
+                let (this, other) = match direction {
+                    Direction::Callers => (call[1], call[0]),
+                    Direction::Callees => (call[0], call[1]),
+                };
+                if this == frame {
+                    tally.add(index, other, row.amount);
+                }
+            }
+        }
+        tally.sorted(self)
+    }
+
+    /// Keeps the rows that have a wanted frame, and makes the outermost such frame their root.
+    pub fn rooted_at(mut self, wanted: &[bool], direction: Direction) -> Self {
+        self.rows.retain_mut(|row| {
+            let frames = &mut self.cells[row.span.clone()];
+            let Some(at) = frames.iter().position(|&it| wanted[it as usize]) else {
+                return false;
+            };
+            match direction {
+                Direction::Callees => row.span.start += at,
+                Direction::Callers => {
+                    frames[..=at].reverse();
+                    row.span.end = row.span.start + at + 1;
+                }
+            }
+            true
+        });
+        self
+    }
+}
+
+struct Tally {
+    sums: Vec<Sum>,
+    /// The row that each frame was last counted in.
+    last_row: Vec<usize>,
+}
+
+impl Tally {
+    fn new(view: &View) -> Self {
+        let sum = |frame| Sum {
+            frame,
+            ..Sum::default()
+        };
+        Self {
+            sums: (0..view.frames.len() as FrameId).map(sum).collect(),
+            last_row: vec![usize::MAX; view.frames.len()],
+        }
+    }
+
+    fn add(&mut self, row: usize, frame: FrameId, amount: Amount) {
+        if std::mem::replace(&mut self.last_row[frame as usize], row) != row {
+            self.sums[frame as usize].total += amount;
+        }
+    }
+
+    fn sorted(mut self, view: &View) -> Vec<Sum> {
+        self.sums.retain(|it| it.total.weight > 0);
+        let order = |it: &Sum| {
+            (
+                Reverse((it.own.weight, it.total.weight)),
+                view.frame(it.frame),
+            )
+        };
+        self.sums.sort_unstable_by_key(order);
+        self.sums
+    }
+}

@@ -1,0 +1,156 @@
+//! The call tree of a view, grown widest node first, so that what is too narrow to show is never
+//! built.
+
+use std::{collections::BinaryHeap, ops::Range};
+
+use super::{FrameId, View};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// None at the root, which stands for everything.
+    pub frame: Option<FrameId>,
+    pub depth: usize,
+    pub weight: u64,
+    /// Of the rows that end here.
+    pub own: u64,
+    /// Indices into [`Tree::nodes`], widest first.
+    pub children: Vec<usize>,
+    /// The rows that pass through here, as a range of [`Tree::order`].
+    rows: Range<usize>,
+}
+
+/// How much of the tree to build.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    /// Nodes with at least this share, from 0 to 1, are kept up to `most` nodes.
+    pub share: f64,
+    pub most: usize,
+    /// Narrower nodes are kept up to this many nodes.
+    pub budget: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tree {
+    /// The root is first, and no node is wider than the one before it.
+    pub nodes: Vec<Node>,
+    /// The weight of the widest node that was left out, or 0.
+    pub widest_omitted: u64,
+    order: Vec<u32>,
+}
+
+/// A node that may yet be kept. The order of the fields is the order of choice.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    weight: u64,
+    parent: std::cmp::Reverse<usize>,
+    frame: FrameId,
+    rows: (usize, usize),
+}
+
+impl Tree {
+    pub fn grow(view: &View, detail: Detail) -> Self {
+        let weight = (view.rows.iter()).fold(0, |sum, it| it.amount.weight.saturating_add(sum));
+        let root = Node {
+            frame: None,
+            depth: 0,
+            weight,
+            own: 0,
+            children: Vec::new(),
+            rows: 0..view.rows.len(),
+        };
+        let mut tree = Self {
+            nodes: vec![root],
+            widest_omitted: 0,
+            order: (0..view.rows.len() as u32).collect(),
+        };
+        let (mut candidates, mut keyed) = (BinaryHeap::new(), Vec::new());
+        tree.branch(view, &mut candidates, &mut keyed);
+        while let Some(next) = candidates.pop() {
+            let wide = next.weight as f64 >= detail.share * weight as f64;
+            if tree.nodes.len() >= if wide { detail.most } else { detail.budget } {
+                tree.widest_omitted = next.weight;
+                // Narrow nodes of one width go together, so that one figure says what is missing.
+                let stays = |it: &Node| wide || it.weight > next.weight;
+                tree.nodes
+                    .truncate(tree.nodes.partition_point(stays).max(1));
+                break;
+            }
+            let (parent, index) = (next.parent.0, tree.nodes.len());
+            tree.nodes[parent].children.push(index);
+            tree.nodes.push(Node {
+                frame: Some(next.frame),
+                depth: tree.nodes[parent].depth + 1,
+                weight: next.weight,
+                own: 0,
+                children: Vec::new(),
+                rows: next.rows.0..next.rows.1,
+            });
+            tree.branch(view, &mut candidates, &mut keyed);
+        }
+        let kept = tree.nodes.len();
+        for node in &mut tree.nodes {
+            node.children.retain(|&it| it < kept);
+        }
+        tree
+    }
+
+    /// Groups the newest node's rows by their next frame, and offers each group.
+    fn branch(
+        &mut self,
+        view: &View,
+        candidates: &mut BinaryHeap<Candidate>,
+        keyed: &mut Vec<(Option<FrameId>, u32, u64)>,
+    ) {
+        let parent = self.nodes.len() - 1;
+        let node = &mut self.nodes[parent];
+        let order = &mut self.order[node.rows.clone()];
+        keyed.clear();
+        keyed.extend(order.iter().map(|&index| {
+            let row = &view.rows[index as usize];
+            let next = view.frames_of(row).get(node.depth).copied();
+            (next, index, row.amount.weight)
+        }));
+        keyed.sort_unstable_by_key(|it| it.0);
+        for (place, row) in order.iter_mut().zip(keyed.iter()) {
+            *place = row.1;
+        }
+        let mut start = node.rows.start;
+        for group in keyed.chunk_by(|a, b| a.0 == b.0) {
+            let weight = group.iter().fold(0, |sum, it| it.2.saturating_add(sum));
+            let rows = (start, start + group.len());
+            start = rows.1;
+            match group[0].0 {
+                None => node.own = weight,
+                Some(_) if weight == 0 => {}
+                Some(frame) => candidates.push(Candidate {
+                    weight,
+                    parent: std::cmp::Reverse(parent),
+                    frame,
+                    rows,
+                }),
+            }
+        }
+    }
+
+    /// For each node, the sum of `value` over the view's rows that pass through it.
+    pub fn add_up(&self, value: impl Fn(usize) -> u64) -> Vec<u64> {
+        let mut running = vec![0_u64; self.order.len() + 1];
+        for (at, &row) in self.order.iter().enumerate() {
+            running[at + 1] = running[at].saturating_add(value(row as usize));
+        }
+        let sum = |node: &Node| running[node.rows.end] - running[node.rows.start];
+        self.nodes.iter().map(sum).collect()
+    }
+
+    /// Node indices, each before its children, and siblings in the order of `key`.
+    pub fn walk<K: Ord>(&self, key: impl Fn(&Node) -> K) -> Vec<usize> {
+        let (mut walked, mut pending) = (Vec::new(), vec![0]);
+        while let Some(index) = pending.pop() {
+            walked.push(index);
+            let first = pending.len();
+            pending.extend(&self.nodes[index].children);
+            pending[first..].sort_by_key(|&it| std::cmp::Reverse(key(&self.nodes[it])));
+        }
+        walked
+    }
+}

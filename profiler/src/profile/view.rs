@@ -1,0 +1,283 @@
+//! A profile as rows of named frames: what pictures and tables are made from.
+
+use std::{borrow::Cow, ops::Range};
+
+use regex::Regex;
+use rustc_hash::FxHashMap;
+
+use super::{
+    Amount, Kind, Location, ModuleId, Profile, Set, Shaping, Task, TextId, UNKNOWN, intern,
+};
+
+/// What makes two frames the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grain {
+    /// As in a flame graph: under the process, by name, with inlined calls apart from real ones.
+    Picture,
+    /// By name alone, so that builds can be compared.
+    Name,
+    /// By name and module.
+    #[default]
+    Function,
+    Line,
+    Module,
+    Process,
+    Thread,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Role {
+    /// The name of a process or a thread.
+    Task,
+    User,
+    Inlined,
+    Kernel,
+    Jit,
+    Marker,
+}
+
+impl Role {
+    pub fn of(kind: Kind, inlined: bool) -> Self {
+        match kind {
+            Kind::Kernel => Self::Kernel,
+            Kind::Marker => Self::Marker,
+            _ if inlined => Self::Inlined,
+            Kind::User => Self::User,
+            Kind::Jit => Self::Jit,
+        }
+    }
+
+    /// What follows a name in folded stacks.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Inlined => "_[i]",
+            Self::Kernel => "_[k]",
+            Self::Jit => "_[j]",
+            Self::Task | Self::User | Self::Marker => "",
+        }
+    }
+
+    /// A pattern may be written for the name with its suffix or without.
+    pub fn matches(self, pattern: &Regex, name: &str) -> bool {
+        let suffix = self.suffix();
+        pattern.is_match(name) || !suffix.is_empty() && pattern.is_match(&[name, suffix].concat())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Frame<'a> {
+    /// Raw: each format makes it safe.
+    pub name: Cow<'a, str>,
+    pub role: Role,
+    /// The module's file name, if the grain tells modules apart.
+    pub module: &'a str,
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(name: impl Into<Cow<'a, str>>, role: Role) -> Self {
+        Self {
+            name: name.into(),
+            role,
+            module: "",
+        }
+    }
+}
+
+/// An index into [`View::frames`].
+pub type FrameId = u32;
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub(super) span: Range<usize>,
+    pub amount: Amount,
+}
+
+/// Row N is the profile's sample N, so two rows may have the same frames. No row is empty.
+#[derive(Clone, Debug, Default)]
+pub struct View<'a> {
+    pub frames: Set<Frame<'a>>,
+    pub rows: Vec<Row>,
+    /// Every row's frames, end to end.
+    pub(super) cells: Vec<FrameId>,
+}
+
+impl<'a> View<'a> {
+    /// Filters are not applied here: see [`Profile::filtered`].
+    pub fn new(profile: &'a Profile, shaping: &Shaping, grain: Grain) -> Self {
+        let mut view = Self::default();
+        view.append(profile, shaping, grain);
+        view
+    }
+
+    /// Adds a profile's rows after those already here.
+    pub fn append(&mut self, profile: &'a Profile, shaping: &Shaping, grain: Grain) {
+        let mut namer = Namer {
+            profile,
+            shaping,
+            grain,
+            known: FxHashMap::default(),
+        };
+        // Each location and task is named once, into `parts`; a row is then a few copies.
+        let mut parts = Vec::new();
+        let mut locations = vec![None; profile.locations.len()];
+        let mut tasks = vec![None; profile.tasks.len()];
+        self.rows.reserve(profile.samples().len());
+        for sample in profile.samples() {
+            let start = self.cells.len();
+            let (from, to) = *tasks[sample.task.index()].get_or_insert_with(|| {
+                let from = parts.len() as u32;
+                let frames = namer.task(profile.task_of(sample.task)).into_iter();
+                parts.extend(frames.map(|it| intern(&mut self.frames, it)));
+                (from, parts.len() as u32)
+            });
+            self.cells.extend(&parts[from as usize..to as usize]);
+            if !matches!(grain, Grain::Process | Grain::Thread) {
+                for &id in profile.stack_of(sample.stack) {
+                    let (from, to) = *locations[id.index()].get_or_insert_with(|| {
+                        let from = parts.len() as u32;
+                        namer.location(profile.location_of(id), &mut self.frames, &mut parts);
+                        (from, parts.len() as u32)
+                    });
+                    match &parts[from as usize..to as usize] {
+                        [frame] => self.cells.push(*frame),
+                        frames => self.cells.extend(frames),
+                    }
+                }
+            }
+            if self.cells.len() == start {
+                let nothing = Frame::new("[no frames]", Role::Marker);
+                self.cells.push(intern(&mut self.frames, nothing));
+            }
+            let (span, amount) = (start..self.cells.len(), sample.amount);
+            self.rows.push(Row { span, amount });
+        }
+    }
+
+    pub fn frame(&self, id: FrameId) -> &Frame<'a> {
+        &self.frames[id as usize]
+    }
+
+    /// Root first, unless reversed.
+    pub fn frames_of(&self, row: &Row) -> &[FrameId] {
+        &self.cells[row.span.clone()]
+    }
+
+    /// Makes leaves the roots, if `reverse`.
+    pub fn reversed(mut self, reverse: bool) -> Self {
+        for row in self.rows.iter().filter(|_| reverse) {
+            self.cells[row.span.clone()].reverse();
+        }
+        self
+    }
+}
+
+/// Turns one profile's locations and tasks into frames.
+struct Namer<'a, 'b> {
+    profile: &'a Profile,
+    shaping: &'b Shaping,
+    grain: Grain,
+    /// Spares hashing a long name again for each address in its function.
+    known: FxHashMap<Identity, FrameId>,
+}
+
+type Identity = (TextId, Role, Option<ModuleId>, Option<(TextId, u32)>);
+
+impl<'a> Namer<'a, '_> {
+    fn task(&self, task: Task<'a>) -> Vec<Frame<'a>> {
+        let name = match self.grain {
+            Grain::Picture => return task.roots(self.shaping),
+            Grain::Process => numbered(task.process, task.pid),
+            Grain::Thread => {
+                let (process, thread) = (or_unknown(task.process), numbered(task.thread, task.tid));
+                format!("{process}: {thread}").into()
+            }
+            _ => return Vec::new(),
+        };
+        vec![Frame::new(name, Role::Task)]
+    }
+
+    fn location(
+        &mut self,
+        location: &Location,
+        frames: &mut Set<Frame<'a>>,
+        to: &mut Vec<FrameId>,
+    ) {
+        let (profile, grain) = (self.profile, self.grain);
+        let module = file_name(profile.path_of(location));
+        if grain == Grain::Module {
+            let name = match (module, location.kind) {
+                (_, Kind::Marker) => profile.text_of(location.lines[0].function),
+                ("", Kind::Kernel) => "[kernel]",
+                ("", Kind::Jit) => "[jit]",
+                _ => or_unknown(module),
+            };
+            return to.push(intern(frames, Frame::new(name, Role::User)));
+        }
+        let with_module = matches!(grain, Grain::Function | Grain::Line);
+        let with_line = self.shaping.lines || grain == Grain::Line;
+        let shown = if self.shaping.no_inline {
+            1
+        } else {
+            usize::MAX
+        };
+        for (depth, &ids) in location.lines.iter().take(shown).enumerate() {
+            let role = Role::of(location.kind, depth > 0 && grain == Grain::Picture);
+            let place = (with_line && ids.line != 0).then_some((ids.file, ids.line));
+            let identity = (ids.function, role, location.module, place);
+            to.push(*self.known.entry(identity).or_insert_with(|| {
+                let line = profile.line_of(ids);
+                let mut frame = Frame::new(line.function, role);
+                if place.is_some() {
+                    let file = file_name(line.file);
+                    frame.name = format!("{} ({file}:{})", line.function, line.line).into();
+                }
+                if with_module {
+                    frame.module = module;
+                } else if role == Role::Marker && !is_remark(line.function) {
+                    frame.role = Role::User;
+                } else if role == Role::User && is_remark(line.function) {
+                    frame.role = Role::Marker;
+                }
+                intern(frames, frame)
+            }));
+        }
+    }
+}
+
+/// Tells `[truncated]` from `[libc.so.6]`, by the name alone, so that frames that read the same in
+/// a picture are the same.
+fn is_remark(name: &str) -> bool {
+    let word = name.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    word.is_some_and(|it| it.bytes().all(|it| it.is_ascii_lowercase() || it == b' '))
+}
+
+impl<'a> Task<'a> {
+    /// The frames under this task's stacks in a picture.
+    pub fn roots(&self, shaping: &Shaping) -> Vec<Frame<'a>> {
+        let mut roots = Vec::new();
+        if self.is_known() {
+            let pid = if shaping.split_pid { self.pid } else { 0 };
+            roots.push(Frame::new(numbered(self.process, pid), Role::Task));
+        }
+        if shaping.split_thread && (self.tid != 0 || !self.thread.is_empty()) {
+            roots.push(Frame::new(or_unknown(self.thread), Role::Task));
+        }
+        roots
+    }
+}
+
+fn or_unknown(name: &str) -> &str {
+    if name.is_empty() { UNKNOWN } else { name }
+}
+
+fn numbered(name: &str, number: u32) -> Cow<'_, str> {
+    match number {
+        0 => or_unknown(name).into(),
+        _ => format!("{} ({number})", or_unknown(name)).into(),
+    }
+}
+
+/// The last part of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
