@@ -1,4 +1,11 @@
-//! What the kernel programs and the loader share.
+//! What the kernel programs and the loader share: the step function that both walk stacks with,
+//! and the plain data that passes between them.
 #![cfg_attr(not(test), no_std)]
 
 pub mod address;
+pub mod arch;
+pub mod config;
+pub mod records;
+pub mod rule;
+pub mod tables;
+pub mod walk;

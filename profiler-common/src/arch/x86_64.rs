@@ -1,0 +1,138 @@
+//! x86-64: its saved registers and its step function.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    rule::{Kind, Rule},
+    walk::{Cursor, End, Memory},
+};
+
+/// The field of `task_struct` that holds the thread pointer.
+pub const THREAD_POINTER: &str = "thread.fsbase";
+
+/// Bytes below the stack pointer that may hold saved registers.
+pub const RED_ZONE: u64 = 128;
+
+/// The kernel's `pt_regs`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Registers(pub [u64; 21]);
+
+impl Registers {
+    /// Which word is the instruction pointer.
+    pub const PC: usize = 16;
+    /// Which word holds each register, by DWARF number.
+    pub const BY_DWARF_NUMBER: [usize; 17] =
+        [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
+
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor {
+        Cursor {
+            pc: self.0[Self::PC],
+            sp: self.0[19],
+            fp: self.0[4],
+            lr: 0,
+            returning: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_32_bit(&self) -> bool {
+        const USER32_CS: u16 = 0x23;
+        self.0[17] as u16 == USER32_CS
+    }
+}
+
+/// Where `ucontext_t` keeps the interrupted registers.
+mod context {
+    pub const RBP: u64 = 120;
+    pub const RSP: u64 = 160;
+    pub const RIP: u64 = 168;
+}
+
+/// A frame pointer further than this above the stack pointer is some other value.
+const LARGEST_GUESSED_FRAME: u64 = 1 << 20;
+
+/// Moves `cursor` from a frame to its caller's. After an error it is as it was.
+#[inline(always)]
+pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+    let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
+    let Cursor { pc, sp, fp, .. } = *cursor;
+
+    // The commonest kind comes first, and the reads are shared, to keep the kernel program small.
+    let mut saved_fp = rule.fp;
+    let cfa = if rule.kind == Kind::SP {
+        plus(sp, rule.cfa)
+    } else {
+        match rule.kind {
+            Kind::FP => plus(fp, rule.cfa),
+            Kind::AT_FP => return step_realigned(plus(fp, rule.cfa), cursor, memory),
+            Kind::AT_SP => memory.word(plus(sp, rule.cfa))?.wrapping_add(8),
+            Kind::PLT => plus(sp, if pc & 15 < rule.cfa as u64 { 8 } else { 16 }),
+            Kind::FRAME_POINTER => match unframed_size(cursor, memory) {
+                0 if fp.wrapping_sub(sp) > LARGEST_GUESSED_FRAME || fp & 7 != 0 => {
+                    return Err(End::NO_FRAME_POINTER);
+                }
+                0 => {
+                    saved_fp = -16;
+                    plus(fp, 16)
+                }
+                size => sp.wrapping_add(size),
+            },
+            Kind::STACK_SWITCH => {
+                let (caller_fp, caller) = (memory.word(fp)?, memory.word(plus(fp, 8))?);
+                return cursor.switch_to(caller, plus(fp, 16), caller_fp);
+            }
+            Kind::SIGNAL => return step_out_of_handler(cursor, memory),
+            Kind::ROOT => return Err(End::ROOT),
+            Kind::COMPLEX => return Err(End::COMPLEX_RULE),
+            _ => return Err(End::NO_RULE),
+        }
+    };
+    let caller_fp = match saved_fp {
+        0 => fp,
+        offset => memory.word(plus(cfa, offset))?,
+    };
+    cursor.return_to(memory.word(plus(cfa, -8))?, cfa, caller_fp)
+}
+
+#[inline(always)]
+fn step_realigned(
+    saved_cfa: u64,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<(), End> {
+    let (cfa, fp) = (memory.word(saved_cfa)?, memory.word(cursor.fp)?);
+    cursor.return_to(memory.word(cfa.wrapping_sub(8))?, cfa, fp)
+}
+
+#[inline(always)]
+fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+    let fp = memory.word(cursor.sp.wrapping_add(context::RBP))?;
+    let sp = memory.word(cursor.sp.wrapping_add(context::RSP))?;
+    let pc = memory.word(cursor.sp.wrapping_add(context::RIP))?;
+    cursor.switch_to(pc, sp, fp)?;
+    cursor.returning = 0;
+    Ok(())
+}
+
+/// The size of a frame that was interrupted while the frame pointer was still, or again, its
+/// caller's: following it then would skip the caller. Zero anywhere else.
+#[inline(always)]
+fn unframed_size(cursor: &Cursor, memory: &mut impl Memory) -> u64 {
+    if !cursor.is_interrupted() {
+        return 0;
+    }
+    let code = memory.code(cursor.pc);
+    match code & 0xff_ffff {
+        // mov rbp, rsp, in both encodings.
+        0xe5_8948 | 0xec_8b48 => 16,
+        // The JVM's stack probe before its prologue, and its poll after `pop rbp`.
+        0x24_8489 | 0xa7_3b49 | 0x67_3b49 => 8,
+        // That poll's `ja`, then ret.
+        _ if code & 0x00ff_0000_0000_ffff == 0x00c3_0000_0000_870f => 8,
+        // push rbp; ret; ret N.
+        _ if matches!(code as u8, 0x55 | 0xc3 | 0xc2) => 8,
+        _ => 0,
+    }
+}

@@ -1,0 +1,64 @@
+//! The compact unwind rule: how to get from a frame at some instruction to its caller's frame.
+
+use bytemuck::{Pod, Zeroable};
+
+/// How a rule finds the canonical frame address (CFA), which is the caller's stack pointer.
+///
+/// Not an enum, because the kernel program reads it from memory that it cannot vouch for.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Kind(u32);
+
+impl Kind {
+    /// Nothing is known about this instruction.
+    pub const MISSING: Self = Self(0);
+    /// The outermost frame of a thread.
+    pub const ROOT: Self = Self(1);
+    /// Only the whole unwind data and all the registers can say.
+    pub const COMPLEX: Self = Self(2);
+    /// `sp + cfa`.
+    pub const SP: Self = Self(3);
+    /// `fp + cfa`.
+    pub const FP: Self = Self(4);
+    /// The word at `fp + cfa`, with the caller's `fp` at `fp`: a realigned stack.
+    pub const AT_FP: Self = Self(5);
+    /// The word at `sp + cfa`, plus one word: assembly that parks the stack pointer.
+    pub const AT_SP: Self = Self(6);
+    /// A lazy-binding stub, which has pushed a word from byte `cfa` of its 16 on.
+    pub const PLT: Self = Self(7);
+    /// The return from a signal handler. The kernel saved the interrupted registers here.
+    pub const SIGNAL: Self = Self(8);
+    /// No unwind data, so assume that the code keeps a frame pointer.
+    pub const FRAME_POINTER: Self = Self(9);
+    /// Code that has moved to another stack, and left the frame pointer on the old one.
+    pub const STACK_SWITCH: Self = Self(10);
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Rule {
+    pub kind: Kind,
+    pub cfa: i32,
+    /// Where the caller's frame pointer is, from the CFA. Zero: still in its register.
+    pub fp: i32,
+    /// Where the return address is, from the CFA. Zero: still in the link register.
+    pub ra: i32,
+}
+
+impl Rule {
+    pub const MISSING: Self = Self::plain(Kind::MISSING);
+    pub const ROOT: Self = Self::plain(Kind::ROOT);
+    pub const COMPLEX: Self = Self::plain(Kind::COMPLEX);
+    pub const SIGNAL: Self = Self::plain(Kind::SIGNAL);
+    pub const FRAME_POINTER: Self = Self::plain(Kind::FRAME_POINTER);
+    pub const STACK_SWITCH: Self = Self::plain(Kind::STACK_SWITCH);
+
+    const fn plain(kind: Kind) -> Self {
+        Self {
+            kind,
+            cfa: 0,
+            fp: 0,
+            ra: 0,
+        }
+    }
+}

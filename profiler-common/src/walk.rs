@@ -1,0 +1,117 @@
+//! The state of a stack walk, and the ways in which one ends.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::rule::{Kind, Rule};
+
+/// The most user frames that a stack has. A deeper one keeps its leaf side.
+pub const MAX_USER_FRAMES: usize = 2048;
+
+/// The registers that compact rules need, as they are in one frame.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Cursor {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// The link register, where there is one. Only an interrupted frame knows it.
+    pub lr: u64,
+    /// 1 when `pc` is a return address, 0 when the instruction there was interrupted.
+    pub returning: u64,
+}
+
+impl Cursor {
+    /// An address inside the instruction that the frame is at. A return address lies after its
+    /// call, which is in another function when the call never returns.
+    #[inline(always)]
+    pub fn instruction(&self) -> u64 {
+        self.pc.wrapping_sub(self.returning)
+    }
+
+    /// The address that names the frame. No call precedes the code that a handler returns to.
+    #[inline(always)]
+    pub fn frame(&self, rule: &Rule) -> u64 {
+        if rule.kind == Kind::SIGNAL {
+            self.pc
+        } else {
+            self.instruction()
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_interrupted(&self) -> bool {
+        self.returning == 0
+    }
+
+    /// Moves to the caller, if it can be one. Stacks grow down, so every walk ends. Only an
+    /// interrupted function can have nothing on the stack.
+    #[inline(always)]
+    pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), End> {
+        if sp < self.sp.wrapping_add(self.returning) {
+            return Err(End::BAD_FRAME);
+        }
+        self.switch_to(pc, sp, fp)
+    }
+
+    /// Moves to a caller that may be on another stack.
+    #[inline(always)]
+    pub fn switch_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), End> {
+        if pc == 0 {
+            return Err(End::BAD_FRAME);
+        }
+        *self = Self {
+            pc,
+            sp,
+            fp,
+            lr: 0,
+            returning: 1,
+        };
+        Ok(())
+    }
+}
+
+/// The target's memory: itself in the kernel, a copy in user space.
+pub trait Memory {
+    /// A word of the stack.
+    fn word(&mut self, address: u64) -> Result<u64, End>;
+
+    /// The eight bytes of code at an interrupted instruction, or zero.
+    fn code(&mut self, address: u64) -> u64;
+}
+
+/// Why a walk ended.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct End(u32);
+
+impl End {
+    /// It reached the thread's first frame.
+    pub const ROOT: Self = Self(0);
+    /// There was nothing to walk: a kernel thread, or a task in mid-exec or late exit.
+    pub const NO_USER_HALF: Self = Self(1);
+    /// The kernel has not been given the table for this code. User space goes on.
+    pub const NO_TABLE: Self = Self(2);
+    /// The rule is `Kind::COMPLEX`. User space starts again, with all the registers.
+    pub const COMPLEX_RULE: Self = Self(3);
+    pub const NO_RULE: Self = Self(4);
+    pub const NO_FRAME_POINTER: Self = Self(5);
+    pub const NOT_CODE: Self = Self(6);
+    pub const BAD_FRAME: Self = Self(7);
+    pub const UNREADABLE: Self = Self(8);
+    pub const TOO_DEEP: Self = Self(9);
+    pub const THIRTY_TWO_BIT: Self = Self(10);
+    pub const RING_FILLING: Self = Self(11);
+    pub const NOT_COPIED: Self = Self(12);
+    pub const CODE_REPLACED: Self = Self(13);
+    pub const MAPPINGS_LOST: Self = Self(14);
+    pub const UNSAFE_KERNEL: Self = Self(15);
+
+    pub fn is_complete(self) -> bool {
+        self == Self::ROOT || self == Self::NO_USER_HALF
+    }
+
+    #[inline(always)]
+    pub fn needs_user_space(self) -> bool {
+        self == Self::NO_TABLE || self == Self::COMPLEX_RULE
+    }
+}

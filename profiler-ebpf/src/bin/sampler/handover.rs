@@ -1,0 +1,128 @@
+//! Handing a walk over to user space: the registers, and the rest of the stack a page at a time.
+
+use core::{ffi::c_void, ptr};
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use profiler_common::{
+    arch::native::RED_ZONE,
+    records::{Handover, PAGE, Page, Tag},
+    walk::End,
+};
+use profiler_ebpf::{setting, task::Task, verifier::Loop};
+
+use crate::{
+    maps::{SAMPLING, Scratch},
+    ring::{QUIETLY, backlog, ring, send},
+    walk::read_user,
+};
+
+/// The most pages that are tried, and the most that are sent. Large untouched locals lie between.
+const PAGES_TRIED: u32 = 256;
+const PAGES_SENT: u64 = 96;
+/// With no `bpf_loop` the verifier checks every round, so there are fewer.
+const PAGES_TRIED_PLAIN: u32 = 64;
+/// How much is copied of a stack whose top is unknown, such as a coroutine's.
+const UNKNOWN_STACK: u64 = 64 << 10;
+/// A top further away than this belongs to another stack.
+const LARGEST_STACK: u64 = 64 << 20;
+/// A walk that has covered less than this starts again, so that user space knows every register.
+const WORTH_KEEPING: u64 = 8 << 10;
+
+#[repr(C)]
+pub struct Copying {
+    next: u64,
+    top: u64,
+    pages_left: u64,
+}
+
+impl Scratch {
+    /// Goes back to the leaf.
+    #[inline(always)]
+    pub fn restart(&mut self) {
+        self.sample.user_frames = 0;
+        self.handover.cursor = self.handover.registers.cursor();
+    }
+}
+
+/// Returns how the sample ends: as it did, or short if the ring has no room for stacks.
+#[inline(never)]
+pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
+    // The last quarter is kept for samples, which are far smaller than stacks.
+    let room = (setting!(SAMPLING, ring_bytes) / 4 * 3).saturating_sub(backlog());
+    let leaf = scratch.handover.registers.cursor();
+    let covered = scratch.handover.cursor.sp.wrapping_sub(leaf.sp);
+    if room < 2 * PAGE as u64 {
+        return End::RING_FILLING;
+    }
+    if end == End::COMPLEX_RULE || covered < WORTH_KEEPING {
+        scratch.restart();
+    }
+    scratch.handover.tag = Tag {
+        kind: Tag::HANDOVER,
+        ..scratch.sample.tag
+    };
+    scratch.handover.code = read_user(leaf.pc).unwrap_or(0);
+    let record = ptr::from_ref(&scratch.handover).cast();
+    // SAFETY: that is its size.
+    if !unsafe { send(record, size_of::<Handover>() as u64) } {
+        return End::RING_FILLING;
+    }
+
+    let sp = scratch.handover.cursor.sp;
+    let [first, second] = Task::current().stack_tops().map(|top| top.wrapping_sub(sp));
+    let size = match first.min(second) {
+        size if size <= LARGEST_STACK => size,
+        _ => UNKNOWN_STACK,
+    };
+    scratch.copying = Copying {
+        next: sp.wrapping_sub(RED_ZONE) & !(PAGE as u64 - 1),
+        top: sp.wrapping_add(size),
+        pages_left: PAGES_SENT.min(room / PAGE as u64),
+    };
+    if LOOP {
+        CopyPages(scratch).run(PAGES_TRIED);
+    } else {
+        (0..PAGES_TRIED_PLAIN).all(|_| copy_page(scratch));
+    }
+    end
+}
+
+struct CopyPages<'a>(&'a mut Scratch);
+
+impl Loop for CopyPages<'_> {
+    #[inline(always)]
+    fn round(&mut self) -> bool {
+        copy_page(self.0)
+    }
+}
+
+/// Returns whether there is more to copy.
+#[inline(never)]
+fn copy_page(scratch: &mut Scratch) -> bool {
+    let copying = &mut scratch.copying;
+    let address = copying.next;
+    copying.next = address.wrapping_add(PAGE as u64);
+    if read_user(address).is_some() {
+        let Some(mut entry) = ring().reserve::<Page>(0) else {
+            return false;
+        };
+        let page = entry.as_mut_ptr();
+        // SAFETY: the entry is a whole `Page`, and the helper checks the source.
+        let read = unsafe {
+            (*page).tag = Tag {
+                kind: Tag::PAGE,
+                ..scratch.sample.tag
+            };
+            (*page).address = address;
+            let bytes = (&raw mut (*page).bytes).cast();
+            bpf_probe_read_user(bytes, PAGE as u32, address as *const c_void) == 0
+        };
+        if read {
+            entry.submit(QUIETLY);
+        } else {
+            entry.discard(QUIETLY);
+        }
+        copying.pages_left -= 1;
+    }
+    copying.next <= copying.top && copying.pages_left != 0
+}

@@ -1,0 +1,81 @@
+//! Which tasks are targets.
+
+use aya_ebpf::{
+    macros::map,
+    maps::{Array, CgroupArray},
+    programs::RawTracePointContext,
+};
+use profiler_common::config::{Filter, PID_LIMIT};
+
+use crate::{setting, task::Task, verifier::atomic_add};
+
+#[unsafe(no_mangle)]
+// SAFETY: all its fields are numbers.
+pub static FILTER: Filter = unsafe { core::mem::zeroed() };
+
+/// A bit for each PID. Unlike a hash map it cannot fill, and needs no clearing at exit.
+#[map]
+static TARGETS: Array<u64> = Array::with_max_entries(PID_LIMIT / 64, 0);
+
+#[map]
+static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
+
+/// The running task, if it is a target.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub task: Task,
+    pub leader: Task,
+    pub pid: u32,
+}
+
+impl Target {
+    #[inline(always)]
+    pub fn current() -> Option<Self> {
+        let task = Task::current();
+        let leader = task.leader();
+        let pid = leader.id();
+        let chosen = match setting!(FILTER, by) {
+            _ if pid == 0 => setting!(FILTER, include_idle) != 0 && task.global_id() == 0,
+            Filter::BY_PID => is_listed(pid),
+            Filter::BY_NAME => has_the_name(leader),
+            Filter::BY_CGROUP => CGROUP.current_task_under_cgroup(0) == Ok(true),
+            _ => true,
+        };
+        chosen.then_some(Self { task, leader, pid })
+    }
+}
+
+#[inline(always)]
+fn is_listed(pid: u32) -> bool {
+    TARGETS
+        .get(pid / 64)
+        .is_some_and(|word| (word >> (pid % 64)) & 1 != 0)
+}
+
+#[inline(always)]
+fn has_the_name(leader: Task) -> bool {
+    let mut name = [0u64; 2];
+    leader.name_into(&mut name);
+    name[0] == setting!(FILTER, name[0]) && name[1] == setting!(FILTER, name[1])
+}
+
+/// For `sched_process_fork`. A new process is a target exactly if its parent is, whatever became
+/// of the last one with its PID.
+#[inline(always)]
+pub fn follow_fork(context: &RawTracePointContext) {
+    let child = Task(context.arg(1));
+    let pid = child.id();
+    if pid == 0 || child.leader() != child {
+        return;
+    }
+    let parent = Task(context.arg(0)).leader().id();
+    let chosen = parent != 0 && (is_listed(parent) || parent == setting!(FILTER, launcher));
+    if chosen != is_listed(pid)
+        && let Some(word) = TARGETS.get_ptr_mut(pid / 64)
+    {
+        // Nothing else changes this bit now, so adding sets it and subtracting clears it.
+        let bit = 1u64 << (pid % 64);
+        // SAFETY: the pointer is the map's.
+        unsafe { atomic_add(word, if chosen { bit } else { bit.wrapping_neg() }) };
+    }
+}

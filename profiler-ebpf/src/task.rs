@@ -1,0 +1,133 @@
+//! Reading the kernel's `task_struct`, at offsets that the loader found.
+
+use core::{ffi::c_void, ptr};
+
+use aya_ebpf::helpers::{bpf_get_current_task, generated::bpf_probe_read_kernel};
+use profiler_common::{config::FIRST_PID_NAMESPACE, tables::SpaceKey};
+
+/// A field of the loader's `Filter`. The verifier sees it as a constant.
+#[macro_export]
+macro_rules! setting {
+    ($global:path, $($field:tt)+) => {
+        // SAFETY: a field of a static. Volatile, since the loader changes what the compiler saw.
+        unsafe { core::ptr::read_volatile(&raw const $global.$($field)+) }
+    };
+}
+
+macro_rules! offset {
+    ($field:ident) => {
+        u64::from(setting!(crate::filter::FILTER, offsets.$field))
+    };
+}
+
+/// Fills `into` from kernel memory, or with zeros if that cannot be read.
+#[inline(always)]
+pub fn read_into<T: bytemuck::Pod>(into: &mut T, address: u64) {
+    let size = size_of::<T>() as u32;
+    // SAFETY: the helper checks the source, and any bytes are a valid `T`.
+    unsafe { bpf_probe_read_kernel(ptr::from_mut(into).cast(), size, address as *const c_void) };
+}
+
+#[inline(always)]
+pub fn read<T: bytemuck::Pod>(address: u64) -> T {
+    let mut value = T::zeroed();
+    read_into(&mut value, address);
+    value
+}
+
+/// The address of a `task_struct`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: no arguments.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(read(self.0 + offset!(task_leader)))
+    }
+
+    /// The thread's id in the outermost namespace. Zero is the idle task.
+    #[inline(always)]
+    pub fn global_id(self) -> u32 {
+        read(self.0 + offset!(task_tid))
+    }
+
+    /// The thread's id in the profiler's PID namespace, or zero if it has none there.
+    #[inline(always)]
+    pub fn id(self) -> u32 {
+        if setting!(crate::filter::FILTER, namespace) == FIRST_PID_NAMESPACE {
+            self.global_id()
+        } else {
+            id_in_namespace(read(self.0 + offset!(task_pid_struct)))
+        }
+    }
+
+    #[inline(always)]
+    pub fn name_into<T: bytemuck::Pod>(self, name: &mut T) {
+        read_into(name, self.0 + offset!(task_name));
+    }
+
+    /// Of a leader whose id is `pid`.
+    #[inline(always)]
+    pub fn space_key(self, pid: u32, thread: Self) -> SpaceKey {
+        SpaceKey {
+            pid,
+            execs: read(thread.0 + offset!(task_exec_id)),
+            started: read(self.0 + offset!(task_start_time)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        read::<u32>(self.0 + offset!(task_state)) == 0
+    }
+
+    /// Whether the saved user registers belong to the memory that the task has now.
+    #[inline(always)]
+    pub fn has_user_half(self) -> bool {
+        const IO_WORKER: u32 = 0x10;
+        const KERNEL_THREAD: u32 = 0x20_0000;
+        let in_execve = offset!(task_in_execve);
+        read::<u32>(self.0 + offset!(task_flags)) & (IO_WORKER | KERNEL_THREAD) == 0
+            && self.memory() != 0
+            && (read::<u8>(self.0 + in_execve / 8) >> (in_execve % 8)) & 1 == 0
+    }
+
+    /// Two addresses that may lie just above the thread's stack: the stack pointer that the
+    /// process began with, and the thread pointer, which C libraries put there.
+    #[inline(always)]
+    pub fn stack_tops(self) -> [u64; 2] {
+        [
+            read(self.memory() + offset!(mm_start_stack)),
+            read(self.0 + offset!(task_thread_pointer)),
+        ]
+    }
+
+    #[inline(always)]
+    fn memory(self) -> u64 {
+        read(self.0 + offset!(task_mm))
+    }
+}
+
+/// `pid` is a `struct pid`: a number and a namespace for each level, outermost first.
+#[inline(never)]
+fn id_in_namespace(pid: u64) -> u32 {
+    const DEEPEST_LEVEL: u64 = 32;
+    let deepest = u64::from(read::<u32>(pid + offset!(pid_level)));
+    for level in 1..=DEEPEST_LEVEL {
+        if crate::verifier::opaque(level) > deepest {
+            break;
+        }
+        let [number, namespace]: [u64; 2] = read(pid + offset!(pid_numbers) + 16 * level);
+        let inode: u32 = read(namespace + offset!(namespace_inode));
+        if inode == setting!(crate::filter::FILTER, namespace) {
+            return number as u32;
+        }
+    }
+    0
+}
