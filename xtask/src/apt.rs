@@ -1,10 +1,17 @@
-//! Installing the Debian packages that a chore lacks.
+//! Debian packages: installing those that a chore lacks, and unpacking others into a folder.
 
-use std::path::Path;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 
-use crate::shell::{Run, as_root, step, which};
+use crate::{
+    arch::Arch,
+    shell::{Run, as_root, command, entries, remove_dir, step, which},
+};
 
 /// A package, and the program or absolute path that shows that it, or its like, is there.
 pub type Need<'a> = (&'a str, &'a str);
@@ -31,14 +38,18 @@ pub fn install(needs: &[Need]) -> Result<()> {
         command.args(["-o", "DPkg::Lock::Timeout=600"]);
         command
     };
-    // One unreachable source fails the update, though the packages may come from another.
-    if let Err(error) = apt_get().arg("update").run() {
-        eprintln!("warning: {error}");
-    }
+    update(apt_get());
     apt_get()
         .args(["install", "--yes", "--no-install-recommends", "--no-remove"])
         .args(missing)
         .run()
+}
+
+fn update(mut apt_get: Command) {
+    // One unreachable source fails the update, though the packages may come from another.
+    if let Err(error) = apt_get.arg("update").run() {
+        eprintln!("warning: {error}");
+    }
 }
 
 fn present(proof: &str) -> bool {
@@ -46,5 +57,71 @@ fn present(proof: &str) -> bool {
         Path::new(proof).exists()
     } else {
         which(proof).is_some()
+    }
+}
+
+/// The machine's package sources, with lists and downloads of our own. It needs no root, changes
+/// nothing on the machine, and can be of another architecture.
+pub struct Archive {
+    state: PathBuf,
+    arch: Arch,
+}
+
+impl Archive {
+    /// What it unpacks goes to `folder`.
+    pub fn open(folder: &Path, arch: Arch) -> Result<Self> {
+        let state = folder.join("apt");
+        fs::create_dir_all(state.join("lists/partial"))?;
+        fs::create_dir_all(state.join("archives/partial"))?;
+        let archive = Self { state, arch };
+        update(archive.tool("apt-get"));
+        Ok(archive)
+    }
+
+    fn tool(&self, program: &str) -> Command {
+        let (state, arch) = (self.state.display(), self.arch.debian());
+        let mut tool = command(program);
+        tool.current_dir(self.state.join("archives")).arg("-qq");
+        for option in [
+            format!("Dir::State::Lists={state}/lists"),
+            format!("Dir::Cache={state}"),
+            format!("APT::Architecture={arch}"),
+            format!("APT::Architectures={arch}"),
+            "APT::Sandbox::User=root".into(),
+            "Debug::NoLocking=true".into(),
+        ] {
+            tool.args(["-o", &option]);
+        }
+        tool
+    }
+
+    /// The names of the packages that start so.
+    pub fn names(&self, prefix: &str) -> Result<Vec<String>> {
+        let names = self.tool("apt-cache").args(["pkgnames", prefix]).read()?;
+        Ok(names.lines().map(str::to_owned).collect())
+    }
+
+    pub fn unpack(self, packages: &[&str]) -> Result<()> {
+        self.tool("apt-get").arg("download").args(packages).run()?;
+        self.unpack_downloads()
+    }
+
+    /// Unpacks a package, and whatever it needs that the machine lacks.
+    pub fn unpack_with_dependencies(self, package: &str) -> Result<()> {
+        self.tool("apt-get")
+            .args(["install", "--download-only", "--yes"])
+            .args(["--no-install-recommends", package])
+            .run()?;
+        self.unpack_downloads()
+    }
+
+    fn unpack_downloads(self) -> Result<()> {
+        for path in entries(&self.state.join("archives"))? {
+            if path.extension().is_some_and(|it| it == "deb") {
+                let folder = self.state.join("..");
+                command("dpkg-deb").arg("-x").args([path, folder]).run()?;
+            }
+        }
+        remove_dir(&self.state)
     }
 }

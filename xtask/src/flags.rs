@@ -26,6 +26,19 @@ impl Flags {
         Ok(Some(self.0.remove(at)))
     }
 
+    /// All that follows `--`. Take it first.
+    pub fn rest(&mut self) -> Vec<String> {
+        match self.0.iter().position(|arg| arg == "--") {
+            Some(at) => self.0.drain(at..).skip(1).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    /// The arguments that are not flags. Take the flags' values first.
+    pub fn words(&mut self) -> Vec<String> {
+        self.0.extract_if(.., |arg| !arg.starts_with('-')).collect()
+    }
+
     /// Refuses whatever has not been taken.
     pub fn finish(self) -> Result<()> {
         match self.0.first() {

@@ -2,9 +2,16 @@
 
 mod apt;
 mod arch;
+mod cargo;
+mod demo;
+mod dist;
 mod ebpf;
 mod flags;
+mod lint;
+mod setup;
 mod shell;
+mod test;
+mod vm;
 
 use std::{env, process::ExitCode};
 
@@ -15,7 +22,13 @@ use crate::flags::Flags;
 const USAGE: &str = "\
 Usage: cargo xtask CHORE
 
-  build-ebpf [--check] [--arch ARCH]   rebuild the committed eBPF objects, or compare with them";
+  demo                                 build, and draw a first flame graph
+  test [PART...] [-- FILTER...]        run the checks: lint, ebpf, unit, e2e, vm
+  setup                                only install what the checks need
+  build-ebpf [--check] [--arch ARCH]   rebuild the committed eBPF objects, or compare with them
+  vm [GUEST...] [-- FILTER...]         test on other kernels, under QEMU: 6.1, 6.12, arm64
+     [--kernel IMAGE] [--run COMMAND]  boot this kernel; run this and not the tests
+  dist                                 make a tarball and a .deb in target/dist";
 
 fn main() -> ExitCode {
     let result = if ebpf::wrapper::called_by_cargo() {
@@ -38,6 +51,11 @@ fn chore() -> Result<()> {
     let flags = Flags::new(args);
     match chore.as_str() {
         "build-ebpf" => ebpf::run(flags),
+        "demo" => demo::run(flags),
+        "dist" => dist::run(flags),
+        "setup" => setup::run(flags),
+        "test" => test::run(flags),
+        "vm" => vm::run(flags),
         "" | "help" | "-h" | "--help" => {
             println!("{USAGE}");
             Ok(())

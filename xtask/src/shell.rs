@@ -61,6 +61,38 @@ pub fn remove_dir(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Makes an empty folder of this name in cargo's target folder.
+pub fn work_dir(name: &str) -> Result<PathBuf> {
+    let folder = target_dir().join(name);
+    remove_dir(&folder)?;
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// Writes a file, and the folders that lead to it.
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| fs::write(path, content))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Copies a file, and makes the folders that lead to the copy.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().unwrap_or(to))
+        .and_then(|()| fs::copy(from, to))
+        .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
+    Ok(())
+}
+
+/// What a folder holds, sorted.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)
+        .and_then(|all| all.map(|it| Ok(it?.path())).collect::<Result<Vec<_>, _>>())
+        .with_context(|| format!("cannot list {}", folder.display()))?;
+    paths.sort();
+    Ok(paths)
+}
+
 /// Finds a program as the shell would, and in the folders that only root's `PATH` has.
 pub fn which(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
@@ -81,6 +113,13 @@ pub fn path_with(folder: &Path) -> OsString {
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.current_dir(workspace());
+    // What `cargo run` tells us about ourselves. Build scripts that watch these would run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
     command
 }
 
@@ -142,16 +181,4 @@ fn line(command: &Command) -> String {
         .chain(command.get_args());
     let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
     words.join(" ")
-}
-
-/// Runs a cargo command that builds, and returns the programs that it made.
-pub fn executables(cargo: &mut Command) -> Result<Vec<PathBuf>> {
-    let messages = cargo
-        .arg("--message-format=json-render-diagnostics")
-        .read()?;
-    Ok(messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
-        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .collect())
 }

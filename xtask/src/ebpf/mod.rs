@@ -1,6 +1,6 @@
 //! `build-ebpf`: compiles each program of `profiler-ebpf` into the object that the binary embeds.
 
-mod tools;
+pub mod tools;
 pub mod wrapper;
 
 use std::{
@@ -9,13 +9,14 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use self::tools::Tools;
 use crate::{
     arch::Arch,
+    cargo::executables,
     flags::Flags,
-    shell::{Run, command, executables, path_with, step, target_dir, workspace},
+    shell::{Run, command, path_with, step, target_dir, workspace, write},
 };
 
 /// Where the objects are committed, as `PROGRAM.ARCH.o`.
@@ -25,10 +26,24 @@ pub fn run(mut flags: Flags) -> Result<()> {
     let check = flags.switch("--check");
     let arches = match flags.value("--arch")? {
         Some(name) => vec![Arch::named(&name)?],
-        None => Arch::ALL.to_vec(),
+        None => ported(),
     };
     flags.finish()?;
     build(&arches, check)
+}
+
+/// The architectures that the eBPF crate has a file for.
+pub fn ported() -> Vec<Arch> {
+    vec![Arch::X86_64]
+}
+
+pub fn clippy() -> Result<()> {
+    let tools = Tools::install()?;
+    ported().into_iter().try_for_each(|arch| {
+        cargo(&tools, "clippy", arch)?
+            .args(["--", "--deny=warnings"])
+            .run()
+    })
 }
 
 /// Writes the objects or, with `check`, fails if that would change one.
@@ -47,8 +62,7 @@ pub fn build(arches: &[Arch], check: bool) -> Result<()> {
             } else if check {
                 stale.push(name);
             } else {
-                fs::create_dir_all(workspace().join(OBJECTS))?;
-                fs::write(&path, &object).with_context(|| format!("cannot write {name}"))?;
+                write(&path, &object)?;
                 eprintln!("wrote {name} ({} bytes)", object.len());
             }
         }

@@ -53,17 +53,14 @@ impl Tools {
         })
     }
 
+    /// The pinned cargo, made to take `-Zbuild-std` though it is a stable one.
     pub fn cargo(&self) -> Command {
-        cargo_with_std(rust("cargo", self.through_rustup), &self.core_source)
+        let mut cargo = rust("cargo", self.through_rustup);
+        cargo
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.core_source);
+        cargo
     }
-}
-
-/// Lets a stable cargo take `-Zbuild-std`, with the standard library's source in `library`.
-fn cargo_with_std(mut cargo: Command, library: &Path) -> Command {
-    cargo
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
-    cargo
 }
 
 fn rust(program: &str, through_rustup: bool) -> Command {

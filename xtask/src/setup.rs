@@ -1,0 +1,85 @@
+//! `setup`: installs what the lints, the tests and the guests need. Each part of `test` does the
+//! same for itself, so this is for doing it ahead of time.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::{
+    apt::{self, Need},
+    ebpf::tools::Tools,
+    flags::Flags,
+    shell::{Run, cached, command, step},
+    vm,
+};
+
+const RUFF: &str = "0.17.8";
+
+/// What the tests and the lints run, beside Rust.
+const PACKAGES: &[Need] = &[
+    ("binutils", "objcopy"),
+    ("debuginfod", "debuginfod"),
+    ("default-jdk-headless", "javac"),
+    ("elfutils", "eu-strip"),
+    ("g++", "g++"),
+    ("gcc", "gcc"),
+    ("gdb", "gdb"),
+    ("git", "git"),
+    ("golang-go", "go"),
+    ("linux-perf", "perf"),
+    ("lld", "ld.lld"),
+    ("mold", "mold"),
+    ("musl-tools", "musl-gcc"),
+    ("nodejs", "node"),
+    ("python3", "/usr/bin/python3"),
+    ("python3-pip", "pip3"),
+    ("shellcheck", "shellcheck"),
+    ("strace", "strace"),
+    ("tmux", "tmux"),
+    ("util-linux", "setpriv"),
+    ("valgrind", "valgrind"),
+    ("xz-utils", "xz"),
+];
+
+pub fn run(flags: Flags) -> Result<()> {
+    flags.finish()?;
+    all()
+}
+
+pub fn all() -> Result<()> {
+    packages()?;
+    rust_components()?;
+    ruff()?;
+    Tools::install()?;
+    vm::install()?;
+    step("All is installed");
+    Ok(())
+}
+
+pub fn packages() -> Result<()> {
+    apt::install(PACKAGES)
+}
+
+pub fn rust_components() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !command("cargo").args([subcommand, "--version"]).succeeds() {
+            let add = ["component", "add", component];
+            command("rustup").args(add).run()?;
+        }
+    }
+    Ok(())
+}
+
+/// The Python linter, which Debian 12 does not have.
+pub fn ruff() -> Result<PathBuf> {
+    let folder = cached(&format!("ruff-{RUFF}"), |folder| {
+        step(format!("Installing ruff {RUFF}"));
+        command("pip3")
+            .args(["install", "--quiet", "--disable-pip-version-check"])
+            .args(["--root-user-action=ignore", "--target"])
+            .arg(folder)
+            .arg(format!("ruff=={RUFF}"))
+            .run()
+    })?;
+    Ok(folder.join("bin/ruff"))
+}

@@ -1,0 +1,74 @@
+//! A guest's file system: busybox, the C library, the profiler, the tests and their workloads.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+
+use super::{Guest, kernel::Kernel};
+use crate::{
+    arch::Arch,
+    cargo::{executable, release_for},
+    shell::{Run, command, copy, step, work_dir, write},
+};
+
+/// Makes an initramfs whose init runs `script`, and returns its path.
+pub fn build(guest: Guest, kernel: &Kernel, script: &str) -> Result<PathBuf> {
+    let arch = guest.arch;
+    step(format!("Building for guest {}", guest.name));
+    let profiler = executable(release_for(arch, "build")?.arg("--package=profiler"))?;
+    let only_build = ["--no-run", "--package=profiler-tests", "--test=guest"];
+    let tests = executable(release_for(arch, "test")?.args(only_build))?;
+
+    let folder = work_dir(&format!("vm/{}", guest.name))?;
+    let root = folder.join("root");
+    copy(&profiler, &root.join("bin/profiler"))?;
+    copy(&tests, &root.join("bin/guest-tests"))?;
+    copy(&kernel.busybox, &root.join("bin/busybox"))?;
+    copy(&kernel.module, &root.join("lib/brd.ko"))?;
+    add_libraries(arch, &root)?;
+    add_workloads(arch, &root)?;
+    write(&root.join("script"), script)?;
+    write(&root.join("init"), include_str!("init.sh"))?;
+    fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
+
+    let pack = "find . | cpio --quiet --create --format=newc --owner=0:0 > ../initramfs";
+    command("sh").args(["-c", pack]).current_dir(&root).run()?;
+    Ok(folder.join("initramfs"))
+}
+
+fn add_libraries(arch: Arch, root: &Path) -> Result<()> {
+    let loader = match arch {
+        Arch::X86_64 => ("lib64", "ld-linux-x86-64.so.2"),
+        Arch::Aarch64 => ("lib", "ld-linux-aarch64.so.1"),
+    };
+    let libraries = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"].map(|name| ("lib", name));
+    for (folder, name) in libraries.into_iter().chain([loader]) {
+        let question = format!("-print-file-name={name}");
+        let path = command(arch.gcc()).arg(question).read()?;
+        copy(Path::new(&path), &root.join(folder).join(name))?;
+    }
+    Ok(())
+}
+
+/// The workload, built plainly and as hardened distributions build: on arm64, with signed return
+/// addresses.
+fn add_workloads(arch: Arch, root: &Path) -> Result<()> {
+    let hardening = match arch {
+        Arch::X86_64 => "-fcf-protection",
+        Arch::Aarch64 => "-mbranch-protection=standard",
+    };
+    for (name, flags) in [("shapes", None), ("hardened", Some(hardening))] {
+        command(arch.gcc())
+            .args(["-O2", "-fomit-frame-pointer", "-pthread"])
+            .args(["-Wall", "-Werror", "tests/workloads/shapes.c"])
+            .args(flags)
+            .arg("-o")
+            .arg(root.join("bin").join(name))
+            .run()?;
+    }
+    Ok(())
+}

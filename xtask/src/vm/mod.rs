@@ -1,0 +1,115 @@
+//! `vm`: runs the tests of `tests/guest` on Debian's kernels, under QEMU.
+
+mod image;
+mod kernel;
+mod qemu;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use self::{kernel::Kernel, qemu::Qemu};
+use crate::{apt, arch::Arch, cargo, flags::Flags, shell::step};
+
+#[derive(Clone, Copy)]
+struct Guest {
+    name: &'static str,
+    arch: Arch,
+    /// The first two numbers of its kernel's version.
+    series: &'static str,
+}
+
+const GUESTS: [Guest; 3] = [
+    Guest {
+        name: "6.1",
+        arch: Arch::X86_64,
+        series: "6.1",
+    },
+    Guest {
+        name: "6.12",
+        arch: Arch::X86_64,
+        series: "6.12",
+    },
+    Guest {
+        name: "arm64",
+        arch: Arch::Aarch64,
+        series: "6.1",
+    },
+];
+
+pub fn run(mut flags: Flags) -> Result<()> {
+    let filters = flags.rest();
+    let other_kernel = flags.value("--kernel")?.map(PathBuf::from);
+    let other_kernel = other_kernel.map(std::path::absolute).transpose()?;
+    let script = flags.value("--run")?;
+    let mut guests = flags
+        .words()
+        .iter()
+        .map(|it| named(it))
+        .collect::<Result<Vec<_>>>()?;
+    flags.finish()?;
+    ensure!(
+        other_kernel.is_none() || guests.len() == 1,
+        "--kernel needs one guest, whose kernel it replaces"
+    );
+    if guests.is_empty() {
+        guests = GUESTS.to_vec();
+    }
+    let script = script.unwrap_or_else(|| tests(&filters));
+    boot_each(&guests, other_kernel.as_deref(), &script)
+}
+
+pub fn test_all(filters: &[String]) -> Result<()> {
+    boot_each(&GUESTS, None, &tests(filters))
+}
+
+/// Fetches all that the guests need.
+pub fn install() -> Result<()> {
+    for guest in GUESTS {
+        prepare(guest)?;
+    }
+    Ok(())
+}
+
+fn prepare(guest: Guest) -> Result<(Qemu, Kernel)> {
+    apt::install(&[("cpio", "cpio"), ("xz-utils", "xz")])?;
+    if guest.arch != Arch::host()? {
+        cargo::install_cross_compiler(guest.arch)?;
+    }
+    Ok((
+        Qemu::install(guest.arch)?,
+        Kernel::fetch(guest.arch, guest.series)?,
+    ))
+}
+
+fn named(name: &str) -> Result<Guest> {
+    let known = || GUESTS.map(|guest| guest.name).join(", ");
+    let guest = GUESTS.into_iter().find(|guest| guest.name == name);
+    guest.with_context(|| format!("there is no guest `{name}`; the guests are {}", known()))
+}
+
+/// The shell command that runs the tests. They share one machine's settings, so they take turns,
+/// in the order of their names.
+fn tests(filters: &[String]) -> String {
+    let quote = |word: &String| format!(" '{}'", word.replace('\'', r"'\''"));
+    let filters: String = filters.iter().map(quote).collect();
+    format!("guest-tests --test-threads=1 --color=never{filters}")
+}
+
+fn boot_each(guests: &[Guest], other_kernel: Option<&Path>, script: &str) -> Result<()> {
+    let mut failures = Vec::new();
+    for &guest in guests {
+        if let Err(error) = boot(guest, other_kernel, script) {
+            failures.push(format!("guest {}: {error:#}", guest.name));
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}
+
+fn boot(guest: Guest, other_kernel: Option<&Path>, script: &str) -> Result<()> {
+    let (qemu, kernel) = prepare(guest)?;
+    let initramfs = image::build(guest, &kernel, script)?;
+    step(format!("Booting guest {}", guest.name));
+    qemu.boot(other_kernel.unwrap_or(&kernel.image), &initramfs)
+}
