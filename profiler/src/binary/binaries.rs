@@ -191,7 +191,7 @@ impl Binaries {
 
     /// The vDSO of 64-bit processes.
     pub fn vdso(&mut self) -> Arc<Binary> {
-        let read = || Binary::from_bytes("[vdso]", bytes::vdso().unwrap_or_default());
+        let read = || Binary::from_bytes(super::VDSO, bytes::vdso().unwrap_or_default());
         Arc::clone(self.vdso.get_or_insert_with(|| Arc::new(read())))
     }
 

@@ -4,7 +4,8 @@
 use std::{
     ffi::{c_int, c_void},
     fs::{self, File},
-    ops::Deref,
+    ops::{Deref, Range},
+    os::unix::fs::MetadataExt,
     ptr,
     sync::{
         Once,
@@ -46,19 +47,55 @@ impl Deref for Bytes {
     }
 }
 
+/// A library's read-only mapping of a whole file. It must not be used once that is unmapped.
+pub struct ForeignMapping(Range<usize>);
+
+impl ForeignMapping {
+    /// Runs `map`, and finds the mapping of `file` that it made and kept.
+    pub fn made_by<T>(file: &File, map: impl FnOnce() -> T) -> (T, Option<Self>) {
+        let Ok(status) = file.metadata() else {
+            return (map(), None);
+        };
+        let length = (status.size() as usize).next_multiple_of(rustix::param::page_size());
+        let inode = status.ino().to_string();
+        // Our own mappings are shared, so those that other threads make meanwhile do not count.
+        let is_whole_file =
+            |fields: &[&str]| matches!(fields, ["r--p", "00000000", _, it, ..] if *it == inode);
+        let before = own_mappings(is_whole_file);
+        let result = map();
+        let mut after = own_mappings(is_whole_file).into_iter();
+        let made = after.find(|it| it.len() == length && !before.contains(it));
+        (result, made.map(Self))
+    }
+
+    pub fn release_pages(&self) {
+        let start = ptr::with_exposed_provenance_mut(self.0.start);
+        // SAFETY: nothing has been written to the mapping, so its pages come back as they were.
+        unsafe { libc::madvise(start, self.0.len(), libc::MADV_DONTNEED) };
+    }
+}
+
+/// Those whose further fields in `/proc/self/maps` pass the test.
+fn own_mappings(test: impl Fn(&[&str]) -> bool) -> Vec<Range<usize>> {
+    let maps = fs::read("/proc/self/maps").unwrap_or_default();
+    let mapping = |line: &str| {
+        let fields: Vec<&str> = line.split_ascii_whitespace().collect();
+        let (range, _) = fields.split_first().filter(|it| test(it.1))?;
+        let (start, end) = range.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    };
+    String::from_utf8_lossy(&maps)
+        .lines()
+        .filter_map(mapping)
+        .collect()
+}
+
 /// A copy of our own vDSO, which is that of every 64-bit process.
 pub fn vdso() -> Option<Vec<u8>> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    let maps = String::from_utf8_lossy(&maps);
-    // SAFETY: no preconditions.
-    let start = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;
-    let prefix = format!("{start:08x}-");
-    let rest = maps.lines().find_map(|line| line.strip_prefix(&prefix))?;
-    let end = usize::from_str_radix(rest.split(' ').next()?, 16).ok()?;
-    let start = ptr::with_exposed_provenance::<u8>(start);
-    let length = end.checked_sub(start.addr()).filter(|_| !start.is_null())?;
+    let range = own_mappings(|fields| matches!(fields, ["r-xp", _, _, "0", "[vdso]"])).pop()?;
+    let start = ptr::with_exposed_provenance::<u8>(range.start);
     // SAFETY: the kernel maps this range readable for the life of the process.
-    Some(unsafe { std::slice::from_raw_parts(start, length) }.to_vec())
+    Some(unsafe { std::slice::from_raw_parts(start, range.len()) }.to_vec())
 }
 
 /// The number that tells apart the files that have had one inode, where it is kept.

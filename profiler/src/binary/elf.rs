@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     io::{self, Read, Write},
+    ops::Range,
 };
 
 use object::{
@@ -18,7 +19,7 @@ type Elf64 = elf::FileHeader64<LE>;
 
 /// Real files have a dozen program headers, and a few dozen sections.
 const MOST_SEGMENTS: usize = 256;
-const MOST_SECTIONS: usize = 1 << 16;
+const MOST_SECTIONS: usize = 1 << 14;
 /// The most that a section is decompressed to in memory.
 const MOST_DECOMPRESSED: u64 = 256 << 20;
 /// Real sections shrink by up to about twenty times.
@@ -128,7 +129,16 @@ pub struct RawSection<'a> {
 }
 
 impl<'a> RawSection<'a> {
-    pub fn is_compressed(&self) -> bool {
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self {
+            address: ElfAddress(0),
+            size: bytes.len() as u64,
+            stored: bytes,
+            compression: None,
+        }
+    }
+
+    fn is_compressed(&self) -> bool {
         self.compression.is_some()
     }
 
@@ -187,10 +197,11 @@ fn section_as<'a, Elf: FileHeader<Endian = LE>>(
     name: &str,
 ) -> Option<RawSection<'a>> {
     let header = Elf::parse(data).ok()?;
-    let sections = header.section_headers(LE, data).ok()?;
+    let sections = header.section_headers(LE, data).ok();
+    let sections = sections.filter(|it| it.len() <= MOST_SECTIONS)?;
     let names = sections.get(header.shstrndx(LE, data).ok()? as usize)?;
     let names = names.data(LE, data).ok()?;
-    let section = sections.iter().take(MOST_SECTIONS).find(|section| {
+    let section = sections.iter().find(|section| {
         let rest = names.get(section.sh_name(LE) as usize..);
         let rest = rest.and_then(|it| it.strip_prefix(name.as_bytes()));
         rest.is_some_and(|it| it.first() == Some(&0))
@@ -208,6 +219,34 @@ fn section_as<'a, Elf: FileHeader<Endian = LE>>(
         raw.compression = Some(compression.ch_type(LE));
     }
     Some(raw)
+}
+
+/// What a section's header says of it.
+pub struct Outline {
+    pub addresses: Range<u64>,
+    pub is_code: bool,
+    pub is_compressed: bool,
+}
+
+pub fn outlines(data: &[u8], is_64_bit: bool) -> Vec<Outline> {
+    fn outlines_as<Elf: FileHeader<Endian = LE>>(data: &[u8]) -> Vec<Outline> {
+        let sections = Elf::parse(data).and_then(|it| it.section_headers(LE, data));
+        let outline = |section: &Elf::SectionHeader| {
+            let start: u64 = section.sh_addr(LE).into();
+            let has = |flag: u32| section.sh_flags(LE).into() & u64::from(flag) != 0;
+            Outline {
+                addresses: start..start.saturating_add(section.sh_size(LE).into()),
+                is_code: has(elf::SHF_EXECINSTR),
+                is_compressed: has(elf::SHF_COMPRESSED),
+            }
+        };
+        let sections = sections.unwrap_or_default().iter().take(MOST_SECTIONS);
+        sections.map(outline).collect()
+    }
+    match is_64_bit {
+        true => outlines_as::<Elf64>(data),
+        false => outlines_as::<Elf32>(data),
+    }
 }
 
 /// `.symtab` or `.dynsym`, with its strings.

@@ -13,6 +13,7 @@ use std::{
     ffi::OsStr,
     fmt,
     fs::File,
+    ops::Range,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::{
@@ -22,12 +23,15 @@ use std::{
 };
 
 pub use binaries::{Binaries, MappedFile};
+pub use bytes::ForeignMapping;
 pub use elf::{RawSection, Section, Segment, Symbol, SymbolTable};
 pub use go::{GoFunction, GoTable, GoVersion};
 use profiler_common::address::{ElfAddress, FileOffset};
 pub use root::{Root, descriptor_path, open_regular};
 
 use self::{bytes::Bytes, elf::Headers, identity::Stamp};
+
+const VDSO: &str = "[vdso]";
 
 /// Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,6 +121,10 @@ impl Binary {
 
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.path == VDSO
     }
 
     /// Empty if there is none.
@@ -222,6 +230,28 @@ impl Binary {
         self.raw_section(name)?.decompress()
     }
 
+    /// The addresses of the section of code that holds this one.
+    pub fn code_section_at(&self, address: ElfAddress) -> Option<Range<u64>> {
+        let sections = elf::outlines(self.data()?, self.is_64_bit());
+        let code = sections.into_iter().filter(|it| it.is_code);
+        code.map(|it| it.addresses)
+            .find(|it| it.contains(&address.0))
+    }
+
+    /// Whether its DWARF can be read in place: uncompressed, and with no link to another file.
+    pub fn is_self_contained(&self) -> bool {
+        let links = [
+            ".gnu_debuglink",
+            ".gnu_debugaltlink",
+            ".debug_sup",
+            ".gnu_debugdata",
+            ".zdebug_info",
+        ];
+        let sections = elf::outlines(self.data().unwrap_or_default(), self.is_64_bit());
+        !sections.iter().any(|it| it.is_compressed)
+            && links.iter().all(|name| self.raw_section(name).is_none())
+    }
+
     /// Found through the program headers, which every running file has.
     pub fn eh_frame_hdr(&self) -> Option<Section<'_>> {
         let (address, size) = self.headers.eh_frame_hdr?;
@@ -235,10 +265,11 @@ impl Binary {
     /// From the file, or else from its local debug file.
     pub fn debug_frame(&self) -> Option<Cow<'_, [u8]>> {
         let section = self.section(".debug_frame").or_else(|| {
-            let find = || self.find_debug_file(&self.origin.debug_dirs).map(Arc::new);
             let debug_file = self.debug_file.get_or_init(|| {
-                let found = find().filter(|it| it.raw_section(".debug_frame").is_some());
-                found.inspect(|it| it.close_descriptor())
+                let found = self.find_debug_file(&self.origin.debug_dirs);
+                found
+                    .filter(|it| it.raw_section(".debug_frame").is_some())
+                    .map(Arc::new)
             });
             debug_file.as_ref()?.section(".debug_frame")
         });

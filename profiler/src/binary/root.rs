@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
@@ -36,6 +36,11 @@ impl Root {
         fs::open(path, flags, Mode::empty()).ok().map(Self)
     }
 
+    pub fn is_at(&self, path: &str) -> bool {
+        let inode = |status: fs::Stat| (status.st_dev, status.st_ino);
+        fs::fstat(&self.0).map(inode) == fs::stat(path).map(inode)
+    }
+
     /// A directory below this one, as a root of its own.
     pub fn directory(&self, path: &Path) -> Option<Self> {
         self.locate(path, OFlags::DIRECTORY).map(Self)
@@ -60,6 +65,12 @@ impl Root {
             }
             result => result.ok(),
         }
+    }
+}
+
+impl AsFd for Root {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

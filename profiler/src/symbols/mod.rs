@@ -1,1 +1,160 @@
-//! Not built yet.
+//! Frames to names, lines and inlined calls, worked out on other threads while sampling goes on.
+//!
+//! Each source of names has a lane of its own, so that a slow one holds up no other. A frame in a
+//! file is named from symbol tables first, and then refined from DWARF if that comes in time.
+
+mod batch;
+mod cache;
+mod debuginfod;
+mod demangle;
+mod dwarf;
+mod dwarf_copy;
+mod files;
+mod jit;
+mod kernel;
+mod lane;
+mod plt;
+mod remedy;
+mod table;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use batch::Batch;
+pub use jit::PerfMap;
+use profiler_common::address::ElfAddress;
+pub use remedy::remedy;
+
+use self::{batch::Ticket, lane::Lane};
+use crate::binary::Binary;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub debug_dirs: Vec<PathBuf>,
+    /// Servers to ask before those in `DEBUGINFOD_URLS`.
+    pub debuginfod: Vec<String>,
+}
+
+/// A place in code. For a caller, its return address minus one.
+#[derive(Clone)]
+pub enum Frame {
+    File {
+        binary: Arc<Binary>,
+        address: ElfAddress,
+    },
+    Kernel(u64),
+    Jit {
+        map: Arc<PerfMap>,
+        address: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    /// The function, then the calls inlined in it. Empty if the frame has no name.
+    pub lines: Vec<NamedLine>,
+    /// Why it has none.
+    pub missing: Option<Missing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedLine {
+    pub function: Arc<str>,
+    pub file: Option<Arc<str>>,
+    /// Zero if unknown.
+    pub line: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Missing {
+    /// The file has no symbol table, and no debug file was found.
+    Stripped,
+    /// The file has a symbol table, which leaves this address out.
+    NoSymbol,
+    /// The file could not be opened, or is malformed.
+    Unreadable,
+    /// The file was truncated or overwritten.
+    Changed,
+    /// Its file or debuginfod server did not answer in time.
+    Slow,
+    KernelHidden,
+    /// Generated code in the kernel, or a module that has been unloaded.
+    NotInKernel,
+    NoPerfMap,
+    /// The perf map is another user's, or an earlier process's.
+    ForeignPerfMap,
+    NotInPerfMap,
+}
+
+impl Named {
+    fn function(function: Arc<str>) -> Self {
+        Self::lines(vec![NamedLine {
+            function,
+            file: None,
+            line: 0,
+        }])
+    }
+
+    fn lines(lines: Vec<NamedLine>) -> Self {
+        Self {
+            lines,
+            missing: None,
+        }
+    }
+}
+
+impl From<Missing> for Named {
+    fn from(missing: Missing) -> Self {
+        Self {
+            lines: Vec::new(),
+            missing: Some(missing),
+        }
+    }
+}
+
+/// The naming threads. They end when the last clone, and the last batch, is dropped.
+#[derive(Clone)]
+pub struct Symbols(Arc<Lanes>);
+
+struct Lanes {
+    files: Lane<files::Job>,
+    kernel: Lane<kernel::Job>,
+    jit: Lane<jit::Job>,
+}
+
+impl Symbols {
+    pub fn start(options: Options) -> Self {
+        Self(Arc::new(Lanes {
+            files: Lane::start("names", move || files::Files::new(options)),
+            kernel: Lane::start("kernel-names", kernel::Kernel::default),
+            jit: Lane::start("jit-names", jit::Jit::default),
+        }))
+    }
+
+    /// A hint that frames in this file will come.
+    pub fn prepare(&self, binary: &Arc<Binary>) {
+        self.0.files.push((Arc::clone(binary), None));
+    }
+
+    /// A hint that kernel frames will come.
+    pub fn prepare_kernel(&self) {
+        self.0.kernel.push(None);
+    }
+
+    pub fn batch(&self) -> Batch {
+        Batch::new(self.clone())
+    }
+
+    fn submit(&self, frame: Frame, ticket: Ticket) {
+        match frame {
+            Frame::File { binary, address } => self.0.files.push((binary, Some((address, ticket)))),
+            Frame::Kernel(address) => self.0.kernel.push(Some((address, ticket))),
+            Frame::Jit { map, address } => self.0.jit.push((map, address, ticket)),
+        }
+    }
+
+    fn hurry(&self) {
+        self.0.files.hurry();
+        self.0.kernel.hurry();
+        self.0.jit.hurry();
+    }
+}

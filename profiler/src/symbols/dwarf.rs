@@ -1,0 +1,176 @@
+//! Source lines and inlined calls, from DWARF, through blazesym.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use blazesym::{
+    helper::ElfResolver,
+    symbolize::{CodeInfo, FindSymOpts, Symbolize},
+};
+use profiler_common::address::ElfAddress;
+
+use super::{
+    Named, NamedLine,
+    batch::Ticket,
+    cache::{Memo, PerBinary, Strings},
+    demangle::demangle,
+    dwarf_copy::{self, Input},
+    lane::{Worker, catch},
+};
+use crate::binary::{Binary, BinaryId, ForeignMapping, descriptor_path};
+
+/// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
+const BUDGET: usize = 512 << 20;
+/// What even the smallest file counts as, since each holds a descriptor or two.
+const LEAST_COST: usize = BUDGET / 48;
+const FRAMES_PER_RELEASE: usize = 32;
+const MOST_INLINED: usize = 256;
+
+pub struct Job {
+    pub file: Arc<Binary>,
+    pub supplement: Option<Arc<Binary>>,
+    /// Each with the name that the symbol table gave it.
+    pub frames: Vec<(ElfAddress, Option<Arc<str>>, Ticket)>,
+}
+
+#[derive(Default)]
+pub struct Dwarf {
+    readers: PerBinary<Option<Reader>>,
+    frames: Memo<(BinaryId, ElfAddress), Option<Named>>,
+    words: Words,
+}
+
+#[derive(Default)]
+struct Words {
+    strings: Strings,
+    demangled: Memo<Arc<str>, Arc<str>>,
+}
+
+struct Reader {
+    /// Declared before the resolver, which owns the mapping, so that it is dropped first.
+    mapping: Option<ForeignMapping>,
+    resolver: ElfResolver,
+    size: usize,
+}
+
+impl Worker for Dwarf {
+    type Job = Job;
+    const GATHER: Duration = Duration::ZERO;
+    /// blazesym recurses into nested inlined calls. Only the pages that it touches cost memory.
+    const STACK_SIZE: usize = 256 << 20;
+
+    fn run(&mut self, jobs: Vec<Job>) {
+        for job in jobs {
+            self.refine(job);
+            self.trim();
+        }
+        self.trim();
+    }
+}
+
+impl Dwarf {
+    fn refine(
+        &mut self,
+        Job {
+            file,
+            supplement,
+            frames,
+        }: Job,
+    ) {
+        let mut names = Vec::with_capacity(frames.len());
+        for chunk in frames.chunks(FRAMES_PER_RELEASE) {
+            let mut has_read = false;
+            for (address, function, _) in chunk {
+                names.push(self.frames.get_or((file.id(), *address), || {
+                    has_read = true;
+                    let open = || catch(|| Reader::open(&file, supplement.as_deref())).flatten();
+                    let reader = self.readers.get_or(&file, open).as_ref()?;
+                    catch(|| reader.name(*address, function.clone(), &mut self.words))?
+                }));
+            }
+            if has_read && let Some(reader) = self.readers.get_or(&file, || None) {
+                reader
+                    .mapping
+                    .iter()
+                    .for_each(ForeignMapping::release_pages);
+            }
+        }
+        if file.is_intact() {
+            for ((.., ticket), named) in frames.into_iter().zip(names) {
+                named.into_iter().for_each(|it| ticket.answer(it));
+            }
+        }
+    }
+
+    fn trim(&mut self) {
+        let cost = |it: &Reader| it.size.clamp(LEAST_COST, BUDGET / 4);
+        self.readers
+            .trim(BUDGET, |it| it.as_ref().map_or(4096, cost));
+    }
+}
+
+impl Reader {
+    fn open(file: &Binary, supplement: Option<&Binary>) -> Option<Self> {
+        let input = Input::new(file, supplement);
+        let input = input
+            .inspect_err(|error| log::debug!("DWARF of {file:?}: {error}"))
+            .ok()?;
+        let path = descriptor_path(&input.file);
+        let open = || ElfResolver::open_with_debug_dirs(&path, [] as [PathBuf; 0]);
+        let (resolver, mapping) = match input.is_large() {
+            true => ForeignMapping::made_by(&input.file, open),
+            false => (open(), None),
+        };
+        Some(Self {
+            mapping,
+            resolver: resolver
+                .inspect_err(|error| log::debug!("DWARF of {file:?}: {error}"))
+                .ok()?,
+            size: input.size as usize,
+        })
+    }
+
+    fn name(&self, at: ElfAddress, function: Option<Arc<str>>, words: &mut Words) -> Option<Named> {
+        let found = self
+            .resolver
+            .find_sym(at.0, &FindSymOpts::CodeInfoAndInlined);
+        let found = found.ok()?.ok()?;
+        let is_placeholder = found.name == dwarf_copy::PLACEHOLDER;
+        // A linker leaves the functions that it discards at address zero.
+        let is_discarded = found.addr == 0 && found.size.is_some() && !is_placeholder;
+        if is_discarded || found.inlined.len() > MOST_INLINED {
+            return None;
+        }
+        // blazesym's fallback to the symbol table has no size where it is a guess.
+        let covers = found
+            .size
+            .is_some_and(|it| at.0.wrapping_sub(found.addr) < it as u64);
+        let is_sure = !is_placeholder && (covers || found.addr == 0);
+        let function = function.or_else(|| words.function(found.name).filter(|_| is_sure))?;
+        let mut lines = vec![words.line(function, found.code_info.as_deref())];
+        for inlined in &found.inlined {
+            if let Some(function) = words.function(&inlined.name) {
+                lines.push(words.line(function, inlined.code_info.as_ref()));
+            }
+        }
+        Some(Named::lines(lines))
+    }
+}
+
+impl Words {
+    fn function(&mut self, symbol: &str) -> Option<Arc<str>> {
+        const LONGEST: usize = 16 << 10;
+        let symbol = Some(symbol).filter(|it| (1..LONGEST).contains(&it.len()))?;
+        let make = || demangle(symbol.as_bytes()).into();
+        Some(self.demangled.get_or(self.strings.get(symbol), make))
+    }
+
+    fn line(&mut self, function: Arc<str>, place: Option<&CodeInfo>) -> NamedLine {
+        let path = place.map(CodeInfo::to_path);
+        let path = path.filter(|it| (1..4096).contains(&it.as_os_str().len()));
+        NamedLine {
+            function,
+            file: path.map(|it| self.strings.get(&it.to_string_lossy())),
+            line: place.and_then(|it| it.line).unwrap_or(0),
+        }
+    }
+}

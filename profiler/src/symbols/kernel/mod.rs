@@ -1,0 +1,107 @@
+//! Names for kernel frames: the kernel's own functions, modules and BPF programs.
+
+mod lookup;
+
+use std::{cell::LazyCell, fs::File, io::Read};
+
+use blazesym::{
+    MaybeDefault,
+    symbolize::{Input, Symbolizer, source},
+};
+
+use self::lookup::Lookup;
+use super::{Missing, Named, batch::Ticket, cache::Strings, demangle::demangle, lane::Worker};
+
+/// Without an address, a hint.
+pub type Job = Option<(u64, Ticket)>;
+
+pub struct Kernel {
+    source: LazyCell<Source>,
+    strings: Strings,
+}
+
+enum Source {
+    Hidden,
+    Lookup(Lookup),
+    /// Reads all of `/proc/kallsyms`, once.
+    Kallsyms(Box<Symbolizer>),
+}
+
+impl Default for Kernel {
+    fn default() -> Self {
+        Self {
+            source: LazyCell::new(Source::open),
+            strings: Strings::default(),
+        }
+    }
+}
+
+impl Worker for Kernel {
+    type Job = Job;
+
+    fn run(&mut self, jobs: Vec<Job>) {
+        for job in jobs {
+            let source = &*self.source;
+            let Some((address, ticket)) = job else {
+                continue;
+            };
+            ticket.answer(match source.symbol_at(address) {
+                Ok(symbol) => Named::function(self.strings.get(&demangle(symbol.as_bytes()))),
+                Err(missing) => missing.into(),
+            });
+        }
+    }
+}
+
+impl Source {
+    fn open() -> Self {
+        if !may_see_addresses() {
+            return Self::Hidden;
+        }
+        Lookup::load().map_or_else(
+            |error| {
+                log::debug!("reading /proc/kallsyms, for want of a quicker way: {error}");
+                Self::kallsyms()
+            },
+            Self::Lookup,
+        )
+    }
+
+    fn kallsyms() -> Self {
+        let builder = Symbolizer::builder().enable_code_info(false);
+        let builder = builder.enable_demangling(false).enable_auto_reload(false);
+        Self::Kallsyms(Box::new(builder.build()))
+    }
+
+    fn symbol_at(&self, address: u64) -> Result<String, Missing> {
+        let symbol = match self {
+            Self::Hidden => return Err(Missing::KernelHidden),
+            Self::Lookup(lookup) => lookup.symbol_at(address),
+            Self::Kallsyms(symbolizer) => {
+                let source = source::Source::Kernel(source::Kernel {
+                    vmlinux: MaybeDefault::None,
+                    debug_syms: false,
+                    ..source::Kernel::default()
+                });
+                let found = symbolizer.symbolize_single(&source, Input::AbsAddr(address));
+                let found = found.ok().and_then(|it| it.into_sym());
+                // Far beyond a symbol is code that the list leaves out.
+                found
+                    .filter(|it| it.offset < 64 << 10)
+                    .map(|it| it.name.into_owned())
+            }
+        };
+        symbol.ok_or(Missing::NotInKernel)
+    }
+}
+
+/// Whether this machine's policy (`kptr_restrict`) lets us match kernel addresses with names.
+fn may_see_addresses() -> bool {
+    let mut start = String::new();
+    let file = File::open("/proc/kallsyms");
+    let _ = file.and_then(|it| it.take(4096).read_to_string(&mut start));
+    let addresses = start.lines().filter_map(|line| line.split_once(' '));
+    addresses
+        .map(|it| it.0)
+        .any(|it| it.bytes().any(|digit| digit != b'0'))
+}

@@ -1,0 +1,231 @@
+//! One sentence for the summary: why frames have no name, and how to get them one.
+
+use std::{fs, io::Read, path::Path};
+
+use super::{Frame, Missing, PerfMap};
+use crate::binary::{Binary, Root, descriptor_path};
+
+pub fn remedy(frame: &Frame, missing: Missing) -> String {
+    let sentence = match frame {
+        Frame::File { binary, .. } => for_file(binary, missing),
+        Frame::Jit { map, .. } => for_jit(map, missing),
+        Frame::Kernel(_) => for_kernel(missing).into(),
+    };
+    // It quotes names that the target chose.
+    sentence.replace(char::is_control, "?")
+}
+
+fn for_kernel(missing: Missing) -> &'static str {
+    let is_from_everyone =
+        || fs::read("/proc/sys/kernel/kptr_restrict").is_ok_and(|it| it.starts_with(b"2"));
+    match missing {
+        Missing::KernelHidden if is_from_everyone() => {
+            "The kernel hides its addresses: run `sudo sysctl kernel.kptr_restrict=1`."
+        }
+        Missing::KernelHidden => {
+            "The kernel hides its addresses from this user: run as root, or with CAP_SYSLOG."
+        }
+        _ => {
+            "The kernel has no name for this code: a seccomp filter, a module since unloaded, or \
+             a BPF program while net.core.bpf_jit_kallsyms is 0."
+        }
+    }
+}
+
+fn for_jit(map: &PerfMap, missing: Missing) -> String {
+    let is = |names: &[&str]| {
+        let mut known = [map.program(), map.runtime()].into_iter();
+        known.any(|it| names.iter().any(|name| it.starts_with(name)))
+    };
+    let (name, pid) = (map.runtime(), map.pid());
+    let how = if is(&["java"]) {
+        format!(
+            "run `jcmd {pid} Compiler.perfmap` before the recording ends, or start Java with \
+             -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit; either way it needs \
+             -XX:+PreserveFramePointer"
+        )
+    } else if missing == Missing::NotInPerfMap {
+        return format!("The perf map of {name} leaves out some of its generated code.");
+    } else if is(&["node"]) {
+        "start Node with --perf-basic-prof".into()
+    } else if is(&["deno"]) {
+        "start Deno with --v8-flags=--perf-basic-prof".into()
+    } else if is(&["chrom", "electron"]) {
+        "start it with --no-sandbox --js-flags=--perf-basic-prof".into()
+    } else if is(&["python"]) {
+        "start Python with -X perf".into()
+    } else if is(&["dotnet"]) {
+        "set DOTNET_PerfMapEnabled=1".into()
+    } else if is(&["ruby"]) {
+        "start Ruby with --yjit-perf".into()
+    } else if is(&["beam"]) {
+        "start Erlang with +JPperf true".into()
+    } else if is(&["php"]) {
+        "set opcache.jit_debug=0x10".into()
+    } else if is(&["wasmtime"]) {
+        "start Wasmtime with --profile=perfmap".into()
+    } else {
+        "have its runtime write /tmp/perf-PID.map".into()
+    };
+    match missing {
+        Missing::ForeignPerfMap => {
+            format!(
+                "The perf map for {name} is another user's or an earlier process's: delete it, and {how}."
+            )
+        }
+        Missing::NotInPerfMap => format!("The perf map of {name} is out of date: {how}."),
+        _ => format!("{name} runs generated code and has no perf map: {how}."),
+    }
+}
+
+fn for_file(binary: &Binary, missing: Missing) -> String {
+    let path = binary.path();
+    match missing {
+        Missing::Unreadable => format!(
+            "{path} could not be read: it was gone or replaced before we could open it, is closed \
+             to this user, or is not a sound ELF file."
+        ),
+        Missing::Changed => format!(
+            "{path} or its debug file was overwritten while we recorded: record again, and \
+             replace files by renaming."
+        ),
+        Missing::Slow => format!(
+            "The symbols of {path} did not arrive in time: record for longer, or pass a local \
+             copy with --debug-dir."
+        ),
+        _ if binary.is_vdso() => {
+            "The vDSO's inner functions have no symbols: install the kernel's debug package.".into()
+        }
+        Missing::NoSymbol => format!(
+            "The symbol table of {path} leaves some code out: build all of it without stripping."
+        ),
+        _ => {
+            let ours = Root::at("/");
+            let how = binary
+                .root()
+                .or(ours.as_ref())
+                .and_then(|it| from_distribution(it, path));
+            match how {
+                Some(how) if binary.root().is_some() => {
+                    format!("{path} is stripped: in its container, {how}.")
+                }
+                Some(how) => format!("{path} is stripped: {how}."),
+                None => format!(
+                    "{path} is stripped: build it without stripping, or pass the folder of its \
+                     debug file with --debug-dir."
+                ),
+            }
+        }
+    }
+}
+
+fn from_distribution(root: &Root, path: &str) -> Option<String> {
+    // The user may paste what we say into a shell.
+    is_plain(path).then_some(())?;
+    let release = read(root, "/etc/os-release").or_else(|| read(root, "/usr/lib/os-release"))?;
+    let release = String::from_utf8_lossy(&release);
+    let ids = release
+        .lines()
+        .filter_map(|it| it.strip_prefix("ID=").or(it.strip_prefix("ID_LIKE=")));
+    let ids: Vec<&str> = ids
+        .flat_map(|it| it.trim_matches(['"', '\'']).split(' '))
+        .collect();
+    let is = |id| ids.contains(&id);
+    if is("debian") || is("ubuntu") {
+        let host = if is("ubuntu") {
+            "ubuntu.com"
+        } else {
+            "debian.net"
+        };
+        let package = debug_package(&debian_package(root, path)?);
+        return Some(format!(
+            "install {package}, or pass --debuginfod https://debuginfod.{host}"
+        ));
+    }
+    let mut system_folders = ["/usr/", "/bin/", "/sbin/", "/lib"].iter();
+    if !system_folders.any(|it| path.starts_with(it)) || path.starts_with("/usr/local/") {
+        None
+    } else if is("fedora") || is("rhel") {
+        Some(format!("run `dnf debuginfo-install $(rpm -qf {path})`"))
+    } else if is("suse") {
+        Some(format!(
+            "run `zypper install $(rpm -qf --qf '%{{NAME}}' {path})-debuginfo`"
+        ))
+    } else if is("arch") {
+        Some("pass --debuginfod https://debuginfod.archlinux.org".into())
+    } else if is("alpine") {
+        Some(format!(
+            "add the -dbg package of the one that `apk info -W {path}` names"
+        ))
+    } else {
+        None
+    }
+}
+
+/// The package whose list of files has this path.
+fn debian_package(root: &Root, path: &str) -> Option<String> {
+    const MOST_PACKAGES: usize = 40_000;
+    if ["/home/", "/root/", "/tmp/", "/usr/local/", "/memfd:"]
+        .iter()
+        .any(|it| path.starts_with(it))
+    {
+        return None;
+    }
+    let folder = root.directory(Path::new("/var/lib/dpkg/info"))?;
+    let entries = fs::read_dir(descriptor_path(&folder)).ok()?.flatten();
+    let lists = entries.filter_map(|it| it.file_name().into_string().ok());
+    let mut lists: Vec<_> = lists
+        .filter(|it| it.ends_with(".list"))
+        .take(MOST_PACKAGES)
+        .collect();
+    // A package is usually named much like its files, which saves reading most lists.
+    let name = path.rsplit('/').next()?;
+    let shared = |list: &String| {
+        list.bytes()
+            .zip(name.bytes())
+            .take_while(|(a, b)| a == b)
+            .count()
+    };
+    lists.sort_by_cached_key(|it| (std::cmp::Reverse(shared(it)), it.len()));
+    // A list may give /bin or /lib for what is now under /usr.
+    let spellings = [path, path.strip_prefix("/usr").unwrap_or(path)].map(|it| format!("\n{it}\n"));
+    let has_path = |list: &&String| {
+        let text = read(&folder, list).unwrap_or_default();
+        spellings
+            .iter()
+            .any(|it| memchr::memmem::find(&text, it.as_bytes()).is_some())
+    };
+    let package = lists
+        .iter()
+        .find(has_path)?
+        .strip_suffix(".list")?
+        .split(':')
+        .next()?;
+    is_plain(package).then(|| package.to_owned())
+}
+
+fn debug_package(package: &str) -> String {
+    let words: Vec<&str> = package.split('-').collect();
+    match words[..] {
+        ["libc6" | "libc", ..] => "libc6-dbg".into(),
+        [python, ..] if python.trim_start_matches("lib").starts_with("python3.") => {
+            format!("{python}-dbg")
+        }
+        ["openjdk", version, ..] => format!("openjdk-{version}-dbg"),
+        _ => format!("{package}-dbgsym"),
+    }
+}
+
+fn is_plain(text: &str) -> bool {
+    text.chars()
+        .all(|it| it.is_ascii_alphanumeric() || "/._-+".contains(it))
+}
+
+fn read(root: &Root, path: &str) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    root.open(Path::new(path))?
+        .take(8 << 20)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    Some(bytes)
+}
