@@ -5,6 +5,7 @@ use std::{env, time::Instant};
 use anyhow::{Result, ensure};
 
 use crate::{
+    arch::Arch,
     cargo, ebpf,
     flags::Flags,
     lint, setup,
@@ -17,7 +18,7 @@ type Part = (&'static str, fn(&[String]) -> Result<()>);
 
 const PARTS: [Part; 5] = [
     ("lint", |_| lint::other_languages().and(lint::rust())),
-    ("ebpf", |_| ebpf::build(&ebpf::ported(), true)),
+    ("ebpf", |_| ebpf::build(&Arch::ALL, true)),
     ("unit", unit),
     ("e2e", end_to_end),
     ("vm", vm::test_all),

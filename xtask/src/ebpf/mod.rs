@@ -26,20 +26,15 @@ pub fn run(mut flags: Flags) -> Result<()> {
     let check = flags.switch("--check");
     let arches = match flags.value("--arch")? {
         Some(name) => vec![Arch::named(&name)?],
-        None => ported(),
+        None => Arch::ALL.to_vec(),
     };
     flags.finish()?;
     build(&arches, check)
 }
 
-/// The architectures that the eBPF crate has a file for.
-pub fn ported() -> Vec<Arch> {
-    vec![Arch::X86_64]
-}
-
 pub fn clippy() -> Result<()> {
     let tools = Tools::install()?;
-    ported().into_iter().try_for_each(|arch| {
+    Arch::ALL.into_iter().try_for_each(|arch| {
         cargo(&tools, "clippy", arch)?
             .args(["--", "--deny=warnings"])
             .run()
@@ -84,7 +79,12 @@ fn cargo(tools: &Tools, subcommand: &str, arch: Arch) -> Result<Command> {
     ];
     let mut cargo = tools.cargo();
     cargo
-        .args([subcommand, "--package=profiler-ebpf", "--profile=ebpf"])
+        .args([
+            subcommand,
+            "--quiet",
+            "--package=profiler-ebpf",
+            "--profile=ebpf",
+        ])
         .args(["--target=bpfel-unknown-none", "-Zbuild-std=core"])
         .arg("--target-dir")
         .arg(target_dir().join("kernel"))

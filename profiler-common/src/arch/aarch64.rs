@@ -1,0 +1,159 @@
+//! arm64: its saved registers and its step function.
+//!
+//! A call leaves its return address in the link register. A function that makes calls of its own
+//! saves that on the stack, perhaps signed, and beside the frame pointer if it keeps one.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    rule::{Kind, Rule},
+    walk::{Cursor, End, Memory},
+};
+
+/// The field of `task_struct` that holds the thread pointer.
+pub const THREAD_POINTER: &str = "thread.uw.tp_value";
+
+/// Bytes below the stack pointer that may hold saved registers. Go keeps its frame pointer there.
+pub const RED_ZONE: u64 = 16;
+
+/// The start of the kernel's `pt_regs`: x0 to x30, sp, pc and pstate.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Registers(pub [u64; 34]);
+
+impl Registers {
+    /// Which word is the instruction pointer.
+    pub const PC: usize = 32;
+    /// Which word holds each register, by DWARF number.
+    pub const BY_DWARF_NUMBER: [usize; 33] = [
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31, 32,
+    ];
+
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor {
+        Cursor {
+            pc: self.0[Self::PC],
+            sp: self.0[31],
+            fp: self.0[29],
+            lr: self.0[30],
+            returning: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_32_bit(&self) -> bool {
+        const PSR_MODE32_BIT: u64 = 0x10;
+        self.0[33] & PSR_MODE32_BIT != 0
+    }
+}
+
+/// Where a signal frame keeps the interrupted registers: after a `siginfo_t`, in a `ucontext_t`.
+mod context {
+    const X0: u64 = 312;
+    pub const FP: u64 = X0 + 8 * 29;
+    pub const LR: u64 = X0 + 8 * 30;
+    pub const SP: u64 = X0 + 8 * 31;
+    pub const PC: u64 = X0 + 8 * 32;
+}
+
+/// A frame pointer further than this above the stack pointer is some other value.
+const LARGEST_GUESSED_FRAME: u64 = 1 << 20;
+
+/// In `Cursor::lr`, which a frame that made a call has no other use for: its `sp` may be too low.
+/// The pair that a frame pointer points to can lie anywhere in a frame, so following one does not
+/// tell where the frame ends.
+const SP_IS_A_GUESS: u64 = 1;
+
+/// A return address less the signature that pointer authentication puts above a user address.
+#[inline(always)]
+pub fn code_address(word: u64) -> u64 {
+    word & ((1 << 48) - 1)
+}
+
+/// Moves `cursor` from a frame to its caller's. After an error it is as it was.
+#[inline(always)]
+pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+    let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
+    let Cursor { sp, fp, lr, .. } = *cursor;
+    let sp_is_known = cursor.is_interrupted() || lr != SP_IS_A_GUESS;
+
+    let cfa = match rule.kind {
+        Kind::SP if sp_is_known => plus(sp, rule.cfa),
+        // A function that saves the two as a pair points the frame pointer at them.
+        Kind::SP if rule.fp != 0 && rule.ra == rule.fp.wrapping_add(8) && is_frame(fp, sp) => {
+            plus(fp, rule.fp.wrapping_neg())
+        }
+        Kind::FP => plus(fp, rule.cfa),
+        Kind::FRAME_POINTER | Kind::STACK_SWITCH => return step_blind(rule.kind, cursor, memory),
+        Kind::SIGNAL if sp_is_known => return step_out_of_handler(cursor, memory),
+        Kind::COMPLEX if sp_is_known => return Err(End::COMPLEX_RULE),
+        Kind::SP | Kind::SIGNAL | Kind::COMPLEX => return Err(End::NO_FRAME_POINTER),
+        Kind::ROOT => return Err(End::ROOT),
+        _ => return Err(End::NO_RULE),
+    };
+    let caller_fp = match rule.fp {
+        0 => fp,
+        offset => memory.word(plus(cfa, offset))?,
+    };
+    let caller = match rule.ra {
+        0 if cursor.is_interrupted() => lr,
+        0 => return Err(End::BAD_FRAME),
+        offset => memory.word(plus(cfa, offset))?,
+    };
+    cursor.return_to(code_address(caller), cfa, caller_fp)
+}
+
+#[inline(always)]
+fn is_frame(fp: u64, sp: u64) -> bool {
+    fp & 7 == 0 && fp.wrapping_add(8).wrapping_sub(sp) <= LARGEST_GUESSED_FRAME
+}
+
+/// Steps out of code that has no unwind data, by its frame pointer.
+#[inline(always)]
+fn step_blind(kind: Kind, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+    let Cursor { pc, sp, fp, lr, .. } = *cursor;
+    if kind == Kind::FRAME_POINTER && cursor.is_interrupted() && is_unframed(memory.code(pc)) {
+        cursor.return_to(code_address(lr), sp, fp)?;
+    } else {
+        if kind == Kind::FRAME_POINTER && !is_frame(fp, sp) {
+            return Err(End::NO_FRAME_POINTER);
+        }
+        let (caller_fp, caller) = (memory.word(fp)?, memory.word(fp.wrapping_add(8))?);
+        cursor.switch_to(code_address(caller), fp.wrapping_add(16), caller_fp)?;
+    }
+    cursor.lr = SP_IS_A_GUESS;
+    Ok(())
+}
+
+#[inline(always)]
+fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+    let fp = memory.word(cursor.sp.wrapping_add(context::FP))?;
+    let lr = memory.word(cursor.sp.wrapping_add(context::LR))?;
+    let sp = memory.word(cursor.sp.wrapping_add(context::SP))?;
+    let pc = memory.word(cursor.sp.wrapping_add(context::PC))?;
+    cursor.switch_to(pc, sp, fp)?;
+    (cursor.lr, cursor.returning) = (lr, 0);
+    Ok(())
+}
+
+/// Whether `code`, two instructions, runs while the frame pointer is still, or again, the
+/// caller's: following it then would skip the caller, which the link register has.
+#[inline(always)]
+fn is_unframed(code: u64) -> bool {
+    let is_at_an_edge = |instruction: u32| {
+        // stp x29, x30, [sp, ...]; add x29, sp, #N; ret; paciasp, pacibsp, autiasp and autibsp.
+        instruction & 0xfe40_7fff == 0xa800_7bfd
+            || instruction & 0xffc0_03ff == 0x9100_03fd
+            || instruction == 0xd65f_03c0
+            || instruction & 0xffff_ff3f == 0xd503_233f
+    };
+    // The stack pointer moves, or a `bti` lands, just before one of those.
+    let (first, second) = (code as u32, (code >> 32) as u32);
+    let leads_up = first & 0xbf80_03ff == 0x9100_03ff || first & 0xffff_ff3f == 0xd503_241f;
+    is_at_an_edge(if leads_up { second } else { first })
+}
+
+#[cfg(test)]
+#[path = "aarch64_tests.rs"]
+mod tests;
