@@ -1,7 +1,13 @@
 //! The file formats: each writes the model, and some read it.
 
+mod callgrind;
+mod firefox;
 mod folded;
+mod input;
+mod perf_script;
+mod pprof;
 mod safe;
+mod speedscope;
 mod svg;
 mod text;
 
@@ -9,7 +15,10 @@ use std::io::{self, Write};
 
 use crate::profile::{Profile, Shaping};
 
-pub use safe::printable;
+pub use input::{Reading, read};
+pub use safe::{cause, printable};
+pub use svg::write_diff as write_diff_svg;
+pub use text::{matching, write_diff as write_diff_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -66,7 +75,10 @@ impl Format {
             Self::Svg => svg::write(profile, shaping, to),
             Self::Folded => folded::write(profile, shaping, to),
             Self::Text => text::write(profile, shaping, to),
-            _ => Err(io::Error::other("this format is not built yet")),
+            Self::Pprof => pprof::write(profile, to),
+            Self::Speedscope => speedscope::write(profile, shaping, to),
+            Self::Firefox => firefox::write(profile, shaping, to),
+            Self::Callgrind => callgrind::write(profile, shaping, to),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Names come from untrusted programs and files. These make them safe to show.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display};
 
 /// What could break a line, drive a terminal, reorder the text around it, or be illegal in XML.
 fn is_unsafe(it: char) -> bool {
@@ -28,4 +28,10 @@ pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
     }
     let kept = text.chars().take(most.saturating_sub(2));
     kept.chain("..".chars()).collect()
+}
+
+/// An error's words, without the system's number for it or the name of a temporary file.
+pub fn cause(error: &dyn Display) -> String {
+    let text = format!("{error:#}");
+    text.split(" (os error").next().unwrap_or(&text).to_owned()
 }

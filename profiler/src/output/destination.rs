@@ -15,6 +15,7 @@ use anyhow::{Result, anyhow};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use super::sudo::{SudoUser, as_user};
+use crate::formats::cause;
 
 const STDOUT_NAMES: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
 
@@ -81,12 +82,6 @@ impl fmt::Display for Destination {
             Self::Path(path) => path.display().fmt(f),
         }
     }
-}
-
-/// The system's words for an error, without its number or the name of a temporary file.
-pub fn cause(error: &io::Error) -> String {
-    let text = error.to_string();
-    text.split(" (os error").next().unwrap_or(&text).to_owned()
 }
 
 pub(super) fn buffered(

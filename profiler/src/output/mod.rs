@@ -12,13 +12,13 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-pub use destination::{Destination, cause};
+pub use destination::Destination;
 use flate2::{Compression, write::GzEncoder};
 pub use sudo::{SudoUser, as_user};
 
 use crate::{
     failure::Failure,
-    formats::Format,
+    formats::{Format, cause},
     profile::{Profile, Shaping},
 };
 

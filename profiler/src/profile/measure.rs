@@ -34,6 +34,17 @@ impl Measure {
         }
     }
 
+    /// CPU time sampled once in so many nanoseconds, if that is a whole rate.
+    pub fn at_period(nanoseconds: u64) -> Option<Self> {
+        let frequency = 1_000_000_000_u64.checked_div(nanoseconds)? as u32;
+        let measure = Self::CpuTime { frequency };
+        (frequency > 0 && measure.nanoseconds() == Some(nanoseconds)).then_some(measure)
+    }
+
+    pub fn is_cpu_time(&self) -> bool {
+        matches!(self, Self::CpuTime { .. }) || *self == Self::cpu_nanoseconds()
+    }
+
     /// The time that a weight of 1 stands for, if it stands for time.
     pub fn nanoseconds(&self) -> Option<u64> {
         match self {

@@ -3,8 +3,10 @@
 //! [`Profile`] is what was measured. [`Shaping`] filters it, a [`View`] turns it into rows of named
 //! frames, and [`Sum`] and [`Tree`] add those up. Nothing here knows of Linux or of a file format.
 
+mod diff;
 mod filter;
 mod measure;
+mod merge;
 mod rebuild;
 mod shaping;
 mod sums;
@@ -20,6 +22,7 @@ use std::{
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
+pub use diff::{Change, Comparison, Difference};
 pub use measure::{Measure, grouped, percent};
 pub use shaping::{Filters, Query, Shaping};
 pub use sums::{Direction, Sum};
@@ -182,6 +185,8 @@ pub struct Profile {
     amounts: IndexMap<(TaskId, StackId), Amount, FxBuildHasher>,
     timeline: Vec<Moment>,
     total: Amount,
+    /// The bytes of the texts, modules, locations and stacks.
+    bytes: usize,
 }
 
 fn intern<T: Hash + Eq>(set: &mut Set<T>, value: T) -> u32 {
@@ -199,7 +204,10 @@ impl Profile {
 
     pub fn text(&mut self, text: &str) -> TextId {
         let known = self.texts.get_index_of(text).map(|it| it as u32);
-        TextId(known.unwrap_or_else(|| intern(&mut self.texts, text.into())))
+        TextId(known.unwrap_or_else(|| {
+            self.bytes += text.len();
+            intern(&mut self.texts, text.into())
+        }))
     }
 
     pub fn module(&mut self, path: &str, build_id: &[u8]) -> ModuleId {
@@ -211,7 +219,10 @@ impl Profile {
     }
 
     pub fn insert_module(&mut self, module: Module) -> ModuleId {
-        ModuleId(intern(&mut self.modules, module))
+        let bytes = module.path.len() + module.build_id.len();
+        let (index, new) = self.modules.insert_full(module);
+        self.bytes += if new { bytes } else { 0 };
+        ModuleId(index as u32)
     }
 
     /// `address` is the module's own, and for a caller it lies inside the call instruction.
@@ -247,11 +258,14 @@ impl Profile {
         }
         // Files do not tell markers from code, so one rule does, wherever the profile came from.
         if let (Kind::User | Kind::Marker, None) = (location.kind, location.module) {
-            let name = self.text_of(location.lines[0].function);
+            let name = self.name_of(&location);
             let marker = location.lines.len() == 1 && name.starts_with('[') && name.ends_with(']');
             location.kind = if marker { Kind::Marker } else { Kind::User };
         }
-        LocationId(intern(&mut self.locations, location))
+        let bytes = size_of_val(&*location.lines);
+        let (index, new) = self.locations.insert_full(location);
+        self.bytes += if new { bytes } else { 0 };
+        LocationId(index as u32)
     }
 
     /// `name` is in square brackets.
@@ -267,7 +281,10 @@ impl Profile {
     /// Root first, without the process frame.
     pub fn stack(&mut self, locations: &[LocationId]) -> StackId {
         let known = self.stacks.get_index_of(locations).map(|it| it as u32);
-        StackId(known.unwrap_or_else(|| intern(&mut self.stacks, locations.into())))
+        StackId(known.unwrap_or_else(|| {
+            self.bytes += size_of_val(locations);
+            intern(&mut self.stacks, locations.into())
+        }))
     }
 
     /// `weight` is in the measure's unit.
@@ -292,6 +309,24 @@ impl Profile {
 impl Profile {
     pub fn total(&self) -> Amount {
         self.total
+    }
+
+    /// Roughly how many bytes of memory it takes.
+    pub fn footprint(&self) -> usize {
+        let tables = [
+            self.texts.len(),
+            self.modules.len(),
+            self.locations.len(),
+            self.tasks.len(),
+            self.stacks.len(),
+            self.amounts.len(),
+        ];
+        self.bytes + 64 * tables.iter().sum::<usize>() + size_of_val(&*self.timeline)
+    }
+
+    pub fn has_lines(&self) -> bool {
+        self.locations()
+            .any(|it| it.lines.iter().any(|it| it.line != 0))
     }
 
     pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample> {
@@ -330,6 +365,11 @@ impl Profile {
         location.module.map_or("", |it| &self.module_of(it).path)
     }
 
+    /// The function that holds the location, whatever is inlined there.
+    pub fn name_of(&self, location: &Location) -> &str {
+        self.text_of(location.lines[0].function)
+    }
+
     pub fn location_of(&self, id: LocationId) -> &Location {
         &self.locations[id.index()]
     }
@@ -362,11 +402,11 @@ impl Profile {
     pub fn is_waiting(&self, stack: StackId) -> bool {
         self.stack_of(stack).last().is_some_and(|&leaf| {
             let leaf = self.location_of(leaf);
-            leaf.kind == Kind::Marker && WAITING.contains(&self.text_of(leaf.lines[0].function))
+            leaf.kind == Kind::Marker && WAITING.contains(&self.name_of(leaf))
         })
     }
 
-    /// One line on the target, the duration, the rate and the total.
+    /// One line on the target, the duration, the rate and the total, with the notes.
     pub fn describe(&self) -> String {
         let meta = &self.meta;
         let mut parts = Vec::new();
@@ -377,7 +417,9 @@ impl Profile {
             parts.push(measure::time(meta.duration.as_nanos() as f64));
         }
         parts.push(meta.measure.describe(self.total));
-        parts.join(", ")
+        let mut sentences = vec![parts.join(", ")];
+        sentences.extend(self.notes.iter().cloned());
+        sentences.join("; ")
     }
 }
 

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::{Direction, Grain};
+use super::{Direction, Grain, LineIds, Location};
 
 #[derive(Clone, Debug, Default)]
 pub struct Shaping {
@@ -19,6 +19,17 @@ pub struct Shaping {
     pub inverted: bool,
     pub title: Option<String>,
     pub query: Query,
+}
+
+impl Shaping {
+    /// The location's lines, less the inlined ones if those are not wanted.
+    pub fn shown_lines<'a>(&self, location: &'a Location) -> &'a [LineIds] {
+        if self.no_inline {
+            &location.lines[..1]
+        } else {
+            &location.lines
+        }
+    }
 }
 
 /// These change the profile itself, so they reach every output.

@@ -1,6 +1,6 @@
 //! Self and total amounts by frame, and who calls whom. Recursion counts once in a stack.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use super::{Amount, FrameId, View};
 
@@ -22,15 +22,19 @@ pub enum Direction {
 impl View<'_> {
     /// Every frame with any weight: the greatest self weight first, then the greatest total.
     pub fn sums(&self) -> Vec<Sum> {
+        self.tally(0..self.rows.len()).sorted(self)
+    }
+
+    pub(super) fn tally(&self, rows: Range<usize>) -> Tally {
         let mut tally = Tally::new(self);
-        for (index, row) in self.rows.iter().enumerate() {
+        for (index, row) in self.rows[rows].iter().enumerate() {
             let frames = self.frames_of(row);
             for &frame in frames {
                 tally.add(index, frame, row.amount);
             }
             tally.sums[frames[frames.len() - 1] as usize].own += row.amount;
         }
-        tally.sorted(self)
+        tally
     }
 
     /// The direct callers or callees of `frame`, heaviest first. `total` is the amount of the
@@ -71,8 +75,9 @@ impl View<'_> {
     }
 }
 
-struct Tally {
-    sums: Vec<Sum>,
+pub(super) struct Tally {
+    /// By frame.
+    pub sums: Vec<Sum>,
     /// The row that each frame was last counted in.
     last_row: Vec<usize>,
 }

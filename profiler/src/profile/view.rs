@@ -81,6 +81,11 @@ impl<'a> Frame<'a> {
             module: "",
         }
     }
+
+    /// The name, with its role's suffix.
+    pub fn label(&self) -> String {
+        [&self.name, self.role.suffix()].concat()
+    }
 }
 
 /// An index into [`View::frames`].
@@ -162,6 +167,12 @@ impl<'a> View<'a> {
         &self.cells[row.span.clone()]
     }
 
+    /// The frame that all these rows start with, if there is one.
+    pub(super) fn only_root(&self, rows: Range<usize>) -> Option<FrameId> {
+        let mut roots = self.rows[rows].iter().map(|it| self.frames_of(it)[0]);
+        roots.next().filter(|&first| roots.all(|it| it == first))
+    }
+
     /// Makes leaves the roots, if `reverse`.
     pub fn reversed(mut self, reverse: bool) -> Self {
         for row in self.rows.iter().filter(|_| reverse) {
@@ -206,7 +217,7 @@ impl<'a> Namer<'a, '_> {
         let module = file_name(profile.path_of(location));
         if grain == Grain::Module {
             let name = match (module, location.kind) {
-                (_, Kind::Marker) => profile.text_of(location.lines[0].function),
+                (_, Kind::Marker) => profile.name_of(location),
                 ("", Kind::Kernel) => "[kernel]",
                 ("", Kind::Jit) => "[jit]",
                 _ => or_unknown(module),
@@ -215,12 +226,7 @@ impl<'a> Namer<'a, '_> {
         }
         let with_module = matches!(grain, Grain::Function | Grain::Line);
         let with_line = self.shaping.lines || grain == Grain::Line;
-        let shown = if self.shaping.no_inline {
-            1
-        } else {
-            usize::MAX
-        };
-        for (depth, &ids) in location.lines.iter().take(shown).enumerate() {
+        for (depth, &ids) in self.shaping.shown_lines(location).iter().enumerate() {
             let role = Role::of(location.kind, depth > 0 && grain == Grain::Picture);
             let place = (with_line && ids.line != 0).then_some((ids.file, ids.line));
             let identity = (ids.function, role, location.module, place);

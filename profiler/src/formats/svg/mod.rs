@@ -2,10 +2,12 @@
 
 mod canvas;
 mod colours;
+mod diff;
 
 use std::io::{self, Write};
 
 use canvas::{Canvas, Look};
+pub use diff::write_diff;
 
 use crate::profile::{Grain, Measure, Profile, Shaping, View, percent};
 
@@ -30,7 +32,6 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
         _ => format!("Flame graph of {}", measure.name()),
     };
     let mut subtitle = vec![profile.describe()];
-    subtitle.extend(profile.notes.iter().cloned());
     if *measure == Measure::Wall {
         subtitle.push("blue is off the CPU".into());
     }

@@ -1,5 +1,6 @@
 //! The tables of `report`: flat, as a tree, or around a function.
 
+mod diff;
 mod table;
 
 use std::{
@@ -7,6 +8,7 @@ use std::{
     io::{self, Write},
 };
 
+pub use diff::write_diff;
 use regex::Regex;
 pub use table::Table;
 
@@ -27,7 +29,7 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     if let Some(title) = &shaping.title {
         writeln!(to, "{}", printable(title))?;
     }
-    write_heading(profile, to)?;
+    writeln!(to, "{}", printable(&profile.describe()))?;
     if profile.total().weight == 0 {
         return Ok(());
     }
@@ -61,20 +63,10 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     Ok(())
 }
 
-pub fn write_heading(profile: &Profile, to: &mut dyn Write) -> io::Result<()> {
-    let mut parts = vec![profile.describe()];
-    parts.extend(profile.notes.iter().cloned());
-    writeln!(to, "{}", printable(&parts.join("; ")))
-}
-
 /// For each of the view's frames, whether it matches.
 pub fn matching(view: &View, pattern: &Regex) -> Vec<bool> {
     let matches = |it: &Frame| it.role.matches(pattern, &it.name);
     view.frames.iter().map(matches).collect()
-}
-
-pub fn label(frame: &Frame) -> String {
-    format!("{}{}", frame.name, frame.role.suffix())
 }
 
 struct Report<'a> {
@@ -122,8 +114,8 @@ impl Report<'_> {
             };
             let frame = view.frame(this.frame);
             let place = match frame.module {
-                "" => label(frame),
-                module => format!("{} in {module}", label(frame)),
+                "" => frame.label(),
+                module => format!("{} in {module}", frame.label()),
             };
             let [own, total] = [this.own, this.total].map(|it| self.cells(it.weight)[0].clone());
             let place = printable(&place);
@@ -163,7 +155,7 @@ impl Report<'_> {
             let node = &tree.nodes[index];
             let name = node
                 .frame
-                .map(|it| label(view.frame(it)))
+                .map(|it| view.frame(it).label())
                 .unwrap_or_default();
             let name = match node.depth - 1 {
                 depth @ 0..=MOST_INDENTS => format!("{}{name}", "  ".repeat(depth)),
@@ -182,5 +174,5 @@ impl Report<'_> {
 }
 
 fn names(frame: &Frame) -> [String; 2] {
-    [shortened(frame.module, 32).into_owned(), label(frame)]
+    [shortened(frame.module, 32).into_owned(), frame.label()]
 }

@@ -1,0 +1,160 @@
+//! The callgrind format, for KCachegrind: self costs by line, and a cost for each call.
+//!
+//! Its readers take a function's total to be the sum of the calls to it. So only a stack's outermost
+//! call to a function is written, and recursion counts once.
+
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::printable;
+use crate::profile::{Amount, Location, Profile, Role, Shaping};
+
+/// A function's index, and a line in its file.
+type Place = (usize, u32);
+
+#[derive(Default)]
+struct Graph<'a> {
+    /// By module, name and suffix; the value is the source file.
+    functions: IndexMap<(&'a str, Cow<'a, str>, &'static str), &'a str, FxBuildHasher>,
+    /// By place, and the function called there; none for the place's own cost.
+    costs: FxHashMap<(Place, Option<usize>), Amount>,
+}
+
+impl<'a> Graph<'a> {
+    fn new(profile: &'a Profile, shaping: &Shaping) -> Self {
+        let mut graph = Self::default();
+        let locations = profile
+            .locations()
+            .map(|it| graph.places(profile, it, shaping));
+        let locations: Vec<Vec<Place>> = locations.collect();
+        let mut last_seen = Vec::new();
+        for (index, sample) in profile.samples().enumerate() {
+            let roots = profile.task_of(sample.task).roots(shaping).into_iter();
+            // Every real function has a caller, or its total would be worked out in another way.
+            let mut names: Vec<Cow<str>> =
+                roots.map(|it| format!("[{}]", it.name).into()).collect();
+            names.extend(names.is_empty().then_some("[all]".into()));
+            let roots = names
+                .into_iter()
+                .map(|it| graph.functions.insert_full(("", it, ""), "").0);
+            let roots: Vec<Place> = roots.map(|it| (it, 0)).collect();
+            last_seen.resize(graph.functions.len(), usize::MAX);
+
+            let code = profile
+                .stack_of(sample.stack)
+                .iter()
+                .flat_map(|it| &locations[it.index()]);
+            let mut caller = roots[0];
+            last_seen[caller.0] = index;
+            for &place in roots[1..].iter().chain(code) {
+                if std::mem::replace(&mut last_seen[place.0], index) != index {
+                    *graph.costs.entry((caller, Some(place.0))).or_default() += sample.amount;
+                }
+                caller = place;
+            }
+            *graph.costs.entry((caller, None)).or_default() += sample.amount;
+        }
+        graph
+    }
+
+    fn places(
+        &mut self,
+        profile: &'a Profile,
+        location: &Location,
+        shaping: &Shaping,
+    ) -> Vec<Place> {
+        let suffix = Role::of(location.kind, false).suffix();
+        let place = |&ids| {
+            let line = profile.line_of(ids);
+            let entry =
+                self.functions
+                    .entry((profile.path_of(location), line.function.into(), suffix));
+            let (index, file) = (entry.index(), entry.or_default());
+            if file.is_empty() {
+                *file = line.file;
+            }
+            (index, if *file == line.file { line.line } else { 0 })
+        };
+        shaping.shown_lines(location).iter().map(place).collect()
+    }
+}
+
+/// Gives each name a number, and spells it out only the first time. That also keeps a name such as
+/// `(anonymous namespace)::f` from being taken for a number.
+#[derive(Default)]
+struct Names(IndexSet<String>);
+
+impl Names {
+    fn of(&mut self, name: &str) -> String {
+        let name = printable(if name.trim().is_empty() { "???" } else { name });
+        match self.0.insert_full(name.to_string()) {
+            (index, true) => format!("({}) {name}", index + 1),
+            (index, false) => format!("({})", index + 1),
+        }
+    }
+}
+
+pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
+    let measure = &profile.meta.measure;
+    let mut event: String = measure
+        .unit()
+        .chars()
+        .map(|it| if it.is_ascii_alphanumeric() { it } else { '_' })
+        .collect();
+    if !event.starts_with(|it: char| it.is_ascii_alphabetic()) {
+        event.insert_str(0, "event_");
+    }
+    if measure.divisor() > 1 {
+        event += &format!("_times_{}", measure.divisor());
+    }
+    writeln!(
+        to,
+        "# callgrind format\nversion: 1\ncreator: profiler {}",
+        env!("CARGO_PKG_VERSION")
+    )?;
+    writeln!(
+        to,
+        "cmd: {}",
+        printable(shaping.title.as_ref().unwrap_or(&profile.meta.target))
+    )?;
+    writeln!(to, "desc: Profile: {}", printable(&profile.describe()))?;
+    writeln!(
+        to,
+        "positions: line\nevents: {event}\nsummary: {}",
+        profile.total().weight
+    )?;
+
+    let graph = Graph::new(profile, shaping);
+    let [mut modules, mut files, mut functions]: [Names; 3] = Default::default();
+    let mut name = |to: &mut dyn Write, [ob, fl, function]: [&str; 3], index: usize| {
+        let Some(((module, name, suffix), file)) = graph.functions.get_index(index) else {
+            return Ok(());
+        };
+        writeln!(to, "{ob}={}\n{fl}={}", modules.of(module), files.of(file))?;
+        writeln!(
+            to,
+            "{function}={}",
+            functions.of(&format!("{name}{suffix}"))
+        )
+    };
+    let mut current = None;
+    for (&((function, line), callee), amount) in graph.costs.iter().collect::<BTreeMap<_, _>>() {
+        if current.replace(function) != Some(function) {
+            writeln!(to)?;
+            name(to, ["ob", "fl", "fn"], function)?;
+        }
+        if let Some(callee) = callee {
+            name(to, ["cob", "cfi", "cfn"], callee)?;
+            // Sampling cannot count calls, and a count of 0 would hide the call.
+            writeln!(to, "calls={} 0", amount.samples.max(1))?;
+        }
+        writeln!(to, "{line} {}", amount.weight)?;
+    }
+    writeln!(to, "\ntotals: {}", profile.total().weight)
+}

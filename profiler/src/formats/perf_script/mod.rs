@@ -1,0 +1,291 @@
+//! Reading the text of `perf script`: a heading for each sample, and its frames, leaf first.
+//!
+//! inferno has a reader too, but it drops `(anonymous namespace)` frames, splits `operator->`,
+//! misreads thread names that hold a number, and keeps neither modules nor times.
+
+mod syntax;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use indexmap::IndexMap;
+use syntax::{Heading, StackLine};
+
+use super::input::{
+    Lines, Loaded, Reading, Skipped, TextLine,
+    limits::{Budget, TOO_HEAVY, check_depth},
+};
+use crate::profile::{
+    Kind, Line, LineIds, Location, Measure, ModuleId, Profile, Task, TaskId, UNKNOWN, file_name,
+    grouped,
+};
+
+/// How many of a file's other events are named in a remark.
+const MOST_EVENTS: usize = 16;
+
+/// Whether the line could only be from `perf script`.
+pub fn is_line(line: &str) -> bool {
+    Heading::parse(line).is_some_and(|it| it.nanoseconds.is_some())
+        || StackLine::parse_indented(line).is_some()
+}
+
+pub fn read(lines: Lines, reading: Reading) -> Result<Loaded> {
+    let mut reader = Reader {
+        chosen: reading.event.map(syntax::event_name),
+        wants_timeline: reading.timeline,
+        ..Reader::default()
+    };
+    lines.each(|line| reader.line(line))?;
+    reader.end_sample()?;
+    reader.finish()
+}
+
+struct Sample {
+    task: TaskId,
+    nanoseconds: Option<u64>,
+    weight: u64,
+    /// Leaf first.
+    frames: Vec<Frame>,
+}
+
+struct Frame {
+    address: u64,
+    kind: Kind,
+    module: Option<ModuleId>,
+    line: LineIds,
+    inlined: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    profile: Profile,
+    chosen: Option<String>,
+    wants_timeline: bool,
+    /// How many samples each event has.
+    events: IndexMap<String, u64>,
+    /// Whether a heading has come since the last blank line.
+    in_sample: bool,
+    /// None while the frames are those of another event.
+    sample: Option<Sample>,
+    /// The least and the greatest.
+    periods: Option<(u64, u64)>,
+    /// Of the first sample, and of the latest.
+    times: Option<(u64, u64)>,
+    /// A line that is a heading only if frames follow it: `-F comm,tid` leaves little to know it by.
+    bare: Option<(String, u64)>,
+    skipped: Skipped,
+    budget: Budget,
+}
+
+impl Reader {
+    fn line(&mut self, line: TextLine) -> Result<()> {
+        let text = line.text.trim_end();
+        let heading = Heading::parse(text).filter(|_| !text.starts_with('\t'));
+        let heading = heading
+            .filter(|it| it.nanoseconds.is_some() || !self.in_sample || !text.starts_with(' '));
+        let frame = StackLine::parse_indented(text).filter(|_| heading.is_none());
+        if let Some((bare, number)) = self.bare.take() {
+            match frame {
+                Some(_) => self.start_sample(&Heading::bare(&bare))?,
+                None => self.skipped.add(TextLine {
+                    text: &bare,
+                    number,
+                    ended: true,
+                }),
+            }
+        }
+        if let Some(heading) = heading.filter(|_| !text.starts_with("# ")) {
+            self.start_sample(&heading)?;
+            // With no call graph, the one frame follows the heading.
+            if let Some(frame) = StackLine::parse(heading.rest).filter(|it| it.is_certain()) {
+                self.frame(&frame)?;
+            }
+        } else if text.is_empty() {
+            self.end_sample()?;
+        } else if let (Some(frame), true) = (frame, self.in_sample) {
+            self.frame(&frame)?;
+        } else if self.in_sample && text.starts_with(' ') {
+            self.source_line(text.trim_start())?;
+        } else if text.starts_with('\t') || !line.ended {
+            self.skipped.add(line);
+        } else if !text.starts_with('#') {
+            self.bare = Some((text.to_owned(), line.number));
+        }
+        Ok(())
+    }
+
+    fn start_sample(&mut self, heading: &Heading) -> Result<()> {
+        self.end_sample()?;
+        self.in_sample = true;
+        if heading.rest.starts_with("PERF_RECORD_") {
+            return Ok(());
+        }
+        let event = syntax::event_name(heading.event);
+        let wanted = *self.chosen.get_or_insert_with(|| event.clone()) == event;
+        if wanted || self.events.len() < MOST_EVENTS || self.events.contains_key(&event) {
+            *self.events.entry(event).or_default() += 1;
+        }
+        if !wanted {
+            return Ok(());
+        }
+        if let Some(period) = heading.period {
+            let (least, most) = self.periods.unwrap_or((period, period));
+            self.periods = Some((least.min(period), most.max(period)));
+        }
+        let nanoseconds = heading.nanoseconds.map(|now| {
+            let (first, latest) = self.times.get_or_insert((now, now));
+            *latest = now.max(*latest);
+            now.saturating_sub(*first)
+        });
+        let task = self.profile.task(Task {
+            pid: heading.pid,
+            tid: heading.tid,
+            process: heading.name,
+            thread: heading.name,
+            cgroup: "",
+        });
+        self.sample = Some(Sample {
+            task,
+            nanoseconds,
+            weight: heading.period.unwrap_or(1),
+            frames: Vec::new(),
+        });
+        Ok(())
+    }
+
+    fn frame(&mut self, line: &StackLine) -> Result<()> {
+        let Some(sample) = &mut self.sample else {
+            return Ok(());
+        };
+        let inlined = line.module == "inlined";
+        let path = Some(line.module).filter(|it| !inlined && !["", UNKNOWN].contains(it));
+        let name = match (line.symbol, path) {
+            ("" | UNKNOWN, Some(path)) => {
+                &format!("[{}]", file_name(path).trim_matches(['[', ']']))
+            }
+            (symbol, _) => symbol,
+        };
+        sample.frames.push(Frame {
+            address: line.address,
+            kind: line.kind(),
+            module: path.map(|it| self.profile.module(it, &[])),
+            line: self.profile.line(&Line::named(name)),
+            inlined,
+        });
+        self.budget.watch(&self.profile)?;
+        check_depth(sample.frames.len())
+    }
+
+    /// `-F +srcline` puts `file.c:12` under each frame.
+    fn source_line(&mut self, text: &str) -> Result<()> {
+        if let Some(frame) = self.sample.as_mut().and_then(|it| it.frames.last_mut()) {
+            let place = text.strip_suffix(" (inlined)");
+            frame.inlined |= place.is_some();
+            if let Some((file, number)) = place.unwrap_or(text).rsplit_once(':')
+                && let Ok(number @ 1..) = number.parse()
+            {
+                (frame.line.file, frame.line.line) = (self.profile.text(file), number);
+            }
+        }
+        self.budget.watch(&self.profile)
+    }
+
+    fn end_sample(&mut self) -> Result<()> {
+        self.in_sample = false;
+        let Some(mut sample) = self.sample.take() else {
+            return Ok(());
+        };
+        sample.frames.reverse();
+        // An inlined call has the address of the function that holds it.
+        let machine_frames = sample
+            .frames
+            .chunk_by(|a, b| b.inlined && a.address == b.address);
+        let locate = |frames: &[Frame]| {
+            self.profile.insert_location(Location {
+                kind: frames[0].kind,
+                module: frames[0].module,
+                // perf prints file offsets or run-time addresses, and does not say which.
+                address: 0,
+                lines: frames.iter().map(|it| it.line).collect(),
+            })
+        };
+        let locations: Vec<_> = machine_frames.map(locate).collect();
+        let stack = self.profile.stack(&locations);
+        ensure!(
+            self.profile
+                .total()
+                .weight
+                .checked_add(sample.weight)
+                .is_some(),
+            TOO_HEAVY
+        );
+        self.profile.add(sample.task, stack, 1, sample.weight);
+        if let Some(time) = sample.nanoseconds.filter(|_| self.wants_timeline) {
+            self.profile
+                .add_to_timeline(time, sample.task, stack, sample.weight);
+        }
+        self.budget.sample(&self.profile, sample.frames.len())
+    }
+
+    fn finish(mut self) -> Result<Loaded> {
+        if let Some((text, number)) = &self.bare {
+            self.skipped.add(TextLine {
+                text,
+                number: *number,
+                ended: true,
+            });
+        }
+        let name = self.chosen.unwrap_or_default();
+        let taken = self.events.shift_remove(&name);
+        let others = self
+            .events
+            .iter()
+            .map(|(name, &count)| format!("{name} ({})", grouped(count)));
+        let others = others.collect::<Vec<_>>().join(", ");
+        let Some(taken) = taken else {
+            ensure!(
+                !others.is_empty(),
+                "the file has no samples. Run `perf script` with its default fields"
+            );
+            bail!("no sample is of the event {name}. The file has {others}");
+        };
+        let mut remarks: Vec<String> = self
+            .skipped
+            .remark("from `perf script`")
+            .into_iter()
+            .collect();
+        if !others.is_empty() {
+            let taken = grouped(taken);
+            remarks.push(format!(
+                "took the {taken} samples of {name}, and left {others}. --event picks another"
+            ));
+        }
+        let mut profile = self.profile;
+        let is_clock = name.starts_with("cpu-clock") || name.starts_with("task-clock");
+        if !name.is_empty() && (is_clock || self.periods.is_none()) {
+            profile.notes.push(format!("perf's {name} event"));
+        }
+        match self.periods {
+            None => {}
+            Some((period @ 1.., same)) if is_clock && period == same => {
+                match Measure::at_period(period) {
+                    Some(measure) => profile.reweigh(measure, |it| it.div_ceil(period)),
+                    None => profile.meta.measure = Measure::cpu_nanoseconds(),
+                }
+            }
+            Some(_) if is_clock => profile.meta.measure = Measure::cpu_nanoseconds(),
+            Some((least, most)) => {
+                let name = if name.is_empty() {
+                    "events".into()
+                } else {
+                    name
+                };
+                let period = if least == most { least } else { 0 };
+                profile.meta.measure = Measure::Events { name, period };
+            }
+        }
+        let (first, latest) = self.times.unwrap_or_default();
+        profile.meta.duration = Duration::from_nanos(latest - first);
+        Ok(Loaded { profile, remarks })
+    }
+}

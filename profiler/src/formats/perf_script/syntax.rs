@@ -1,0 +1,195 @@
+//! The two kinds of line that `perf script` prints. Nearly every field is optional.
+
+use crate::profile::Kind;
+
+/// `NAME [PID/]TID [CPU] TIME: PERIOD EVENT: REST`
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Heading<'a> {
+    /// The thread's, which may hold spaces, digits and colons.
+    pub name: &'a str,
+    pub pid: u32,
+    pub tid: u32,
+    pub nanoseconds: Option<u64>,
+    pub period: Option<u64>,
+    pub event: &'a str,
+    pub rest: &'a str,
+}
+
+/// The first word, and what follows it.
+fn first_word(text: &str) -> (&str, &str) {
+    let text = text.trim_start();
+    text.split_once([' ', '\t']).unwrap_or((text, ""))
+}
+
+/// What precedes the last word, and the word.
+fn last_word(text: &str) -> (&str, &str) {
+    let text = text.trim_end();
+    text.rsplit_once([' ', '\t']).unwrap_or(("", text))
+}
+
+/// Splits around the first word that ends in a colon and that `test` makes something of.
+fn around<'a, T>(
+    line: &'a str,
+    test: impl Fn(&'a str) -> Option<T>,
+) -> Option<(&'a str, T, &'a str)> {
+    line.match_indices(':').find_map(|(at, _)| {
+        let after = &line[at + 1..];
+        let (before, word) = last_word(
+            after
+                .chars()
+                .next()
+                .is_none_or(char::is_whitespace)
+                .then(|| &line[..at])?,
+        );
+        Some((before, test(word)?, after))
+    })
+}
+
+fn time(word: &str) -> Option<u64> {
+    let (seconds, fraction) = word
+        .split_once('.')
+        .filter(|it| (3..=9).contains(&it.1.len()))?;
+    let fraction = fraction.parse::<u64>().ok()? * 10_u64.pow(9 - fraction.len() as u32);
+    seconds
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1_000_000_000)?
+        .checked_add(fraction)
+}
+
+impl<'a> Heading<'a> {
+    /// A heading with a time or an event.
+    pub fn parse(line: &'a str) -> Option<Self> {
+        if let Some((before, nanoseconds, mut rest)) = around(line, time) {
+            let mut heading = Self::bare(before);
+            heading.nanoseconds = Some(nanoseconds);
+            if let (word, after) = first_word(rest)
+                && let Ok(period) = word.parse()
+                && (after.trim().is_empty() || first_word(after).0.ends_with(':'))
+            {
+                (heading.period, rest) = (Some(period), after);
+            }
+            if let (word, after) = first_word(rest)
+                && let Some(event) = word.strip_suffix(':')
+                && !event.starts_with("PERF_RECORD_")
+            {
+                (heading.event, rest) = (event, after);
+            }
+            heading.rest = rest.trim();
+            return Some(heading);
+        }
+        let (before, event, rest) = around(line, Some)?;
+        // A period is set in ten columns, which tells it from a thread's ID.
+        let (others, word) = last_word(before);
+        let is_wide = before.trim_end().len() - others.trim_end().len() > 10;
+        let period = word.parse().ok().filter(|_| is_wide);
+        let heading = Self::bare(if period.is_some() { others } else { before });
+        // Without these it is as likely a title, such as `Host: db1`.
+        let rest = rest.trim();
+        let is_likely = period.is_some() || heading.tid != 0;
+        is_likely.then_some(Self {
+            period,
+            event,
+            rest,
+            ..heading
+        })
+    }
+
+    /// The part before the time.
+    pub fn bare(mut text: &'a str) -> Self {
+        let (before, word) = last_word(text);
+        let cpu = word.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        if cpu.is_some_and(|it| it.len() >= 3 && it.parse::<i32>().is_ok()) {
+            text = before;
+        }
+        let (before, word) = last_word(text);
+        let (pid, tid) = word.split_once('/').unwrap_or(("0", word));
+        let mut heading = Self::default();
+        // A task that has gone is -1.
+        if let [Ok(pid), Ok(tid)] = [pid, tid].map(str::parse::<i32>) {
+            (heading.pid, heading.tid, text) = (pid.max(0) as u32, tid.max(0) as u32, before);
+        }
+        heading.name = text.trim();
+        heading
+    }
+}
+
+/// Without what tells only how it was sampled: `cpu_core/cycles/` and `cycles:ppp` are `cycles`.
+pub fn event_name(event: &str) -> String {
+    let hybrid = ["cpu_core/", "cpu_atom/"]
+        .iter()
+        .find_map(|it| event.strip_prefix(it));
+    let event = hybrid.map_or(event.to_owned(), |it| it.replacen('/', ":", 1));
+    match event.split_once(':') {
+        Some((name, flags)) if flags.chars().all(|it| "ukhpPHGISDWe:".contains(it)) => {
+            let halves: String = flags.chars().filter(|it| "uk".contains(*it)).collect();
+            if halves.len() == 1 {
+                format!("{name}:{halves}")
+            } else {
+                name.to_owned()
+            }
+        }
+        _ => event,
+    }
+}
+
+/// `ADDRESS SYMBOL+0xOFFSET (MODULE)`
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackLine<'a> {
+    pub address: u64,
+    pub symbol: &'a str,
+    pub module: &'a str,
+}
+
+impl<'a> StackLine<'a> {
+    pub fn parse_indented(line: &'a str) -> Option<Self> {
+        Self::parse(line).filter(|_| line.starts_with([' ', '\t']))
+    }
+
+    pub fn parse(line: &'a str) -> Option<Self> {
+        let (address, rest) = first_word(line);
+        let address = u64::from_str_radix(address, 16).ok()?;
+        let (symbol, module) = split_module(rest.trim());
+        let offset = symbol.rsplit_once("+0x");
+        let offset = offset.filter(|it| it.1.bytes().all(|it| it.is_ascii_hexdigit()));
+        Some(Self {
+            address,
+            symbol: offset.map_or(symbol, |it| it.0),
+            module,
+        })
+    }
+
+    /// Whether this is surely a frame, and not the fields of a tracepoint.
+    pub fn is_certain(&self) -> bool {
+        !self.module.is_empty() || self.address >= 0x1000
+    }
+
+    pub fn kind(&self) -> Kind {
+        let name = crate::profile::file_name(self.module);
+        let is_kernel_address = (0xffff << 48..0xffff_ffff_ff60_0000).contains(&self.address);
+        if is_kernel_address || name.starts_with("[kernel.") || name.starts_with("vmlinux") {
+            Kind::Kernel
+        } else if name.starts_with("perf-") && name.ends_with(".map") || name.starts_with("jitted-")
+        {
+            Kind::Jit
+        } else {
+            Kind::User
+        }
+    }
+}
+
+/// Both halves may hold brackets: `f(int) (/tmp/a (deleted))`.
+fn split_module(text: &str) -> (&str, &str) {
+    let mut depth = 0;
+    for (at, byte) in text.bytes().enumerate().rev() {
+        depth += i32::from(byte == b')') - i32::from(byte == b'(');
+        if depth <= 0 {
+            let is_module = byte == b'(' && depth == 0 && (at == 0 || text[..at].ends_with(' '));
+            if is_module {
+                return (text[..at].trim_end(), &text[at + 1..text.len() - 1]);
+            }
+            break;
+        }
+    }
+    (text, "")
+}
