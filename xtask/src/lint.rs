@@ -4,7 +4,10 @@
 use anyhow::{Result, ensure};
 
 use crate::{
-    cargo, ebpf, setup,
+    arch::Arch,
+    cargo,
+    dist::notices,
+    ebpf, setup,
     shell::{Run, command, work_dir},
 };
 
@@ -20,7 +23,8 @@ pub fn rust() -> Result<()> {
         .args(["--package=profiler-tests", "--test=guest"])
         .args(["--", "--deny=warnings"])
         .run()?;
-    ebpf::clippy()
+    ebpf::clippy()?;
+    notices::text(Arch::host()?).map(drop)
 }
 
 pub fn other_languages() -> Result<()> {

@@ -1,6 +1,6 @@
 //! `dist`: a tarball and a Debian package of the release binary, for this machine's architecture.
 
-mod notices;
+pub mod notices;
 
 use std::{fs, path::Path};
 

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::{
@@ -29,6 +29,7 @@ available under that licence alone. Any other terms on this binary are offered b
 authors, and not by inferno's.
 ";
 
+/// Fails if a crate's licence does not suit a binary under ours.
 pub fn text(arch: Arch) -> Result<String> {
     let linked = linked_crates(arch)?;
     let metadata = command("cargo")
@@ -48,10 +49,21 @@ pub fn text(arch: Arch) -> Result<String> {
             continue;
         }
         let (licence, address) = (field("license"), field("repository"));
+        ensure!(
+            licence
+                .split(" OR ")
+                .any(|it| !it.is_empty() && !it.contains("GPL")),
+            "{name} is under `{licence}`, which would bind whoever ships the binary"
+        );
         writeln!(notices, "{name}: {licence}: {address}")?;
         let folder = Path::new(field("manifest_path")).with_file_name("");
         for file in licence_files(&folder, 2)? {
             let text = String::from_utf8_lossy(&fs::read(file)?).trim().to_owned();
+            // Every crate is usable without these. They cover a bundled library's scripts, or
+            // are the choice that we do not take.
+            if text.starts_with("GNU ") {
+                continue;
+            }
             users_of_text.entry(text).or_default().insert(field("name"));
         }
     }
