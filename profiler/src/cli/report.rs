@@ -110,7 +110,7 @@ impl InputArgs {
 }
 
 pub fn remark(text: &str) {
-    let _ = writeln!(io::stderr(), "profiler: {text}");
+    let _ = writeln!(io::stderr(), "profiler: {}", formats::printable(text));
 }
 
 pub fn check_stdin_once(files: &[PathBuf]) -> Result<()> {

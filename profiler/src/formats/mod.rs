@@ -1,5 +1,6 @@
 //! The file formats: each writes the model, and some read it.
 
+pub mod annotate;
 mod callgrind;
 mod firefox;
 mod folded;

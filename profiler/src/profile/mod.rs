@@ -22,11 +22,11 @@ use std::{
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
-pub use diff::{Change, Comparison, Difference};
+pub use diff::{Change, Comparison};
 pub use measure::{Measure, grouped, percent};
 pub use shaping::{Filters, Query, Shaping};
 pub use sums::{Direction, Sum};
-pub use tree::{Detail, Node, Tree};
+pub use tree::{Detail, Tree};
 pub use view::{Frame, FrameId, Grain, Role, View, file_name};
 
 type Set<T> = IndexSet<T, FxBuildHasher>;
@@ -213,7 +213,7 @@ impl Profile {
     pub fn module(&mut self, path: &str, build_id: &[u8]) -> ModuleId {
         self.insert_module(Module {
             path: path.to_owned(),
-            build_id: hexadecimal(build_id),
+            build_id: crate::binary::hex(build_id),
             placement: None,
         })
     }
@@ -421,8 +421,4 @@ impl Profile {
         sentences.extend(self.notes.iter().cloned());
         sentences.join("; ")
     }
-}
-
-pub fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().map(|it| format!("{it:02x}")).collect()
 }

@@ -82,6 +82,14 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// The label, and the module if there is one.
+    pub fn place(&self) -> String {
+        match self.module {
+            "" => self.label(),
+            module => format!("{} in {module}", self.label()),
+        }
+    }
+
     /// The name, with its role's suffix.
     pub fn label(&self) -> String {
         [&self.name, self.role.suffix()].concat()

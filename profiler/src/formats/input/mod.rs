@@ -49,7 +49,7 @@ pub fn read(path: &Path, reading: Reading) -> Result<Loaded> {
         |error: anyhow::Error| anyhow!(super::printable(&super::cause(&error)).into_owned());
     let mut loaded = loaded.map_err(plain).context(name.clone())?;
     for remark in &mut loaded.remarks {
-        *remark = format!("{name}: {}", super::printable(remark));
+        *remark = format!("{name}: {remark}");
     }
     Ok(loaded)
 }

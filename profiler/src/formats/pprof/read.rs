@@ -93,6 +93,9 @@ struct Columns {
     samples: Option<usize>,
 }
 
+/// A name, a source file, and the kind if that is not the user's.
+type Function = (TextId, TextId, Option<Kind>);
+
 struct File {
     tables: pb::Profile,
     strings: Vec<String>,
@@ -167,12 +170,11 @@ impl File {
         self.tables.mappings.iter().map(module).collect()
     }
 
-    /// Each function's name and file, and its kind if it is not the user's.
     fn functions(
         &self,
         profile: &mut Profile,
         budget: &mut Budget,
-    ) -> Result<FxHashMap<u64, (TextId, TextId, Option<Kind>)>> {
+    ) -> Result<FxHashMap<u64, Function>> {
         let function = |it: &pb::Function| {
             let (name, system_name) = (self.string(it.name)?, self.string(it.system_name)?);
             let file = self.string(it.file)?;

@@ -112,11 +112,7 @@ impl Report<'_> {
                 Direction::Callers => ("Callers", "Caller"),
                 Direction::Callees => ("Callees", "Callee"),
             };
-            let frame = view.frame(this.frame);
-            let place = match frame.module {
-                "" => frame.label(),
-                module => format!("{} in {module}", frame.label()),
-            };
+            let place = view.frame(this.frame).place();
             let [own, total] = [this.own, this.total].map(|it| self.cells(it.weight)[0].clone());
             let place = printable(&place);
             writeln!(
