@@ -142,6 +142,10 @@ impl<'a> RawSection<'a> {
         self.compression.is_some()
     }
 
+    pub fn uncompressed(self) -> Option<&'a [u8]> {
+        (!self.is_compressed()).then_some(self.stored)
+    }
+
     pub fn decompress(self) -> Option<Section<'a>> {
         let mut data = Cow::Borrowed(self.stored);
         if self.is_compressed() {

@@ -7,6 +7,8 @@ mod elf;
 mod go;
 mod identity;
 mod root;
+#[cfg(test)]
+mod tests;
 
 use std::{
     borrow::Cow,

@@ -14,6 +14,7 @@ use super::{
     cache::{Memo, PerBinary, Strings},
     demangle::demangle,
     dwarf_copy::{self, Input},
+    dwz::Dwz,
     lane::{Worker, catch},
 };
 use crate::binary::{Binary, BinaryId, ForeignMapping, descriptor_path};
@@ -49,6 +50,7 @@ struct Reader {
     /// Declared before the resolver, which owns the mapping, so that it is dropped first.
     mapping: Option<ForeignMapping>,
     resolver: ElfResolver,
+    dwz: Option<Dwz>,
     size: usize,
 }
 
@@ -92,6 +94,7 @@ impl Dwarf {
                     .mapping
                     .iter()
                     .for_each(ForeignMapping::release_pages);
+                reader.dwz.iter().for_each(Dwz::release_pages);
             }
         }
         if file.is_intact() {
@@ -125,6 +128,12 @@ impl Reader {
             resolver: resolver
                 .inspect_err(|error| log::debug!("DWARF of {file:?}: {error}"))
                 .ok()?,
+            dwz: input.supplement.as_ref().map(|supplement| {
+                Dwz::new(
+                    Binary::from_path(&path),
+                    Binary::from_path(descriptor_path(supplement)),
+                )
+            }),
             size: input.size as usize,
         })
     }
@@ -147,8 +156,16 @@ impl Reader {
         let is_sure = !is_placeholder && (covers || found.addr == 0);
         let function = function.or_else(|| words.function(found.name).filter(|_| is_sure))?;
         let mut lines = vec![words.line(function, found.code_info.as_deref())];
-        for inlined in &found.inlined {
-            if let Some(function) = words.function(&inlined.name) {
+        let has_gaps = found.inlined.iter().any(|it| it.name.is_empty());
+        let moved = self
+            .dwz
+            .as_ref()
+            .filter(|_| has_gaps)
+            .and_then(|it| it.inlined_at(at.0));
+        let moved = moved.filter(|it| it.len() == found.inlined.len());
+        for (depth, inlined) in found.inlined.iter().enumerate() {
+            let symbol = moved.as_ref().map_or(&*inlined.name, |it| &it[depth]);
+            if let Some(function) = words.function(symbol) {
                 lines.push(words.line(function, inlined.code_info.as_ref()));
             }
         }

@@ -30,8 +30,6 @@ const SECTIONS: [&str; 10] = [
     ".debug_str",
     ".debug_str_offsets",
 ];
-/// blazesym reads nothing else of a `dwz` supplement.
-const SUPPLEMENT_SECTIONS: [&str; 1] = [".debug_str"];
 
 const LARGE: u64 = 2 << 20;
 /// Larger copies go to disk.
@@ -43,7 +41,7 @@ pub struct Input {
     /// Of its DWARF.
     pub size: u64,
     /// What `file` links to.
-    _supplement: Option<File>,
+    pub supplement: Option<File>,
 }
 
 impl Input {
@@ -57,7 +55,7 @@ impl Input {
             return Ok(Self {
                 file,
                 size,
-                _supplement: None,
+                supplement: None,
             });
         }
         let mut link = Vec::new();
@@ -82,7 +80,7 @@ impl Input {
         Ok(Self {
             file: Arc::new(file?),
             size,
-            _supplement: supplement,
+            supplement,
         })
     }
 
@@ -107,7 +105,7 @@ fn copy_supplement(supplement: &Binary, link: &mut Vec<u8>) -> io::Result<File> 
     let id = b"dwz!";
     let words = [4, id.len() as u32, elf::NT_GNU_BUILD_ID].map(u32::to_le_bytes);
     let note = [words.as_flattened(), b"GNU\0", id].concat();
-    let mut sections = sections_of(supplement, &SUPPLEMENT_SECTIONS);
+    let mut sections = sections_of(supplement, &SECTIONS);
     sections.push((".note.gnu.build-id", RawSection::of(&note)));
     let file = write_elf(&sections, || supplement.release_pages())?;
     *link = [

@@ -9,6 +9,7 @@ mod debuginfod;
 mod demangle;
 mod dwarf;
 mod dwarf_copy;
+mod dwz;
 mod files;
 mod jit;
 mod kernel;
@@ -16,6 +17,8 @@ mod lane;
 mod plt;
 mod remedy;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::{path::PathBuf, sync::Arc};
 

@@ -68,10 +68,9 @@ fn function_data(header: &Header, field: impl Fn(usize) -> Option<u64>) -> Optio
         GoVersion::V1_20 => 37,
         _ => 35,
     };
-    // `types` is followed by `etypes`, `rodata` and `gofunc`, and in later releases by sizes too.
-    let addresses = (types + 1..types + 8).filter_map(&field);
-    let text = field(22)?;
-    addresses.filter(|&it| it >= text).nth(2)
+    // `types` is followed by `etypes`, `rodata` and `gofunc`. Any other layout is not guessed at.
+    (field(types)? < field(types + 1)?).then_some(())?;
+    field(types + 3)
 }
 
 /// Reads a header that lies at `position` in the file, and checks that its parts are in order.

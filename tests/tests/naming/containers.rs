@@ -1,0 +1,146 @@
+//! Files, debug files and perf maps are found through the target's view.
+
+use std::{fs, path::Path};
+
+use profiler_tests::{Build, Recorder, Running, build, profiler_path};
+
+use crate::{MS, SHARE, is_named_with_inlining, jit::is_generated, sh, shell, split};
+
+/// A folder in which `ENTER` runs its arguments in namespaces and a root of their own.
+/// There, `/app` has the programs and `/usr/lib/debug` their debug file; here, no path leads to them.
+fn container(root: &str) -> Build {
+    let program = split(&["-static", "-Wl,--build-id=0xc0ffee"]);
+    let jit = build("toy_jit.c", &["-static"]);
+    let script = format!(
+        "mkdir -p image/app image/tmp image/old image/usr/lib/debug/.build-id/c0 root layers
+        mv named {jit} image/app
+        mv split.dbg image/usr/lib/debug/.build-id/c0/ffee.debug
+        cat > inside <<'END'
+{root}
+mount -t tmpfs none root/tmp
+cd root
+pivot_root . old
+\"$@\"
+END",
+        jit = jit.path.display()
+    );
+    sh(&program.folder, &script);
+    program
+}
+
+const ENTER: &str = "unshare -mpf --kill-child sh -e inside";
+const COPY: &str = "mount -t tmpfs none root; cp -r image/* root";
+const OVERLAY: &str = "mount -t tmpfs none layers; mkdir layers/upper layers/work; \
+    mount -t overlay none -o lowerdir=image,upperdir=layers/upper,workdir=layers/work root";
+
+fn launch_in(
+    folder: impl AsRef<Path>,
+    mut recorder: Recorder,
+    script: &str,
+) -> profiler_tests::Folded {
+    recorder.command.current_dir(folder);
+    recorder.launch("sh", &["-ec", script]).folded
+}
+
+/// The last of a chain of only children.
+fn innermost(pid: u32) -> u32 {
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+    children.trim().parse().map_or(pid, innermost)
+}
+
+#[test]
+fn attaching_from_outside() {
+    for root in [COPY, OVERLAY] {
+        let image = container(root);
+        let running = Running::start(&mut shell(
+            &image.folder,
+            &format!("exec {ENTER} /app/named"),
+        ));
+        let recording = Recorder::new().attach(innermost(running.pid()), "500ms");
+        recording
+            .folded
+            .assert_percent(SHARE, is_named_with_inlining);
+    }
+}
+
+#[test]
+fn a_container_that_is_gone_by_the_end() {
+    for root in [COPY, OVERLAY] {
+        let image = container(root);
+        let folded = launch_in(
+            &image.folder,
+            Recorder::new(),
+            &format!("{ENTER} /app/named {MS}"),
+        );
+        folded
+            .only(|it| it.process() == "named")
+            .assert_percent(SHARE, is_named_with_inlining);
+    }
+}
+
+#[test]
+fn short_processes_in_a_container() {
+    let image = container(OVERLAY);
+    // A shell of this machine, which stays in the container while the others come and go.
+    let script = "sed -i '$d' inside; echo 'for i in 1 2 3 4 5 6 7 8 9 10; do for j in 1 2 3 4; do /app/named 10; done; done' >> inside";
+    sh(&image.folder, script);
+    let folded = launch_in(&image.folder, Recorder::new(), ENTER);
+    let folded = folded.only(|it| it.process() == "named" && !it.has_kernel_half());
+    folded.assert_percent(SHARE, is_named_with_inlining);
+}
+
+#[test]
+fn a_chroot() {
+    let image = container("");
+    let running = Running::start(&mut shell(&image.folder, "exec chroot image /app/named"));
+    let recording = Recorder::new().attach(running.pid(), "500ms");
+    recording
+        .folded
+        .assert_percent(SHARE, is_named_with_inlining);
+}
+
+#[test]
+fn a_perf_map_under_the_containers_own_pid_and_tmp() {
+    let image = container(COPY);
+    // The map is written as the container ends.
+    let script = format!("{ENTER} /app/toy_jit run:{MS} map:inside");
+    let folded = launch_in(&image.folder, Recorder::new(), &script);
+    folded
+        .only(|it| it.process() == "toy_jit")
+        .assert_percent(SHARE, |it| is_generated(it, "inside"));
+}
+
+#[test]
+fn a_container_nested_in_the_profilers_own() {
+    let image = container(OVERLAY);
+    let script = format!("{ENTER} /app/named {MS}; {ENTER} /app/toy_jit map:nested run:{MS}");
+    let folded = launch_in(&image.folder, Recorder::in_pid_namespace(), &script);
+    folded
+        .only(|it| it.process() == "named")
+        .assert_percent(SHARE, is_named_with_inlining);
+    folded
+        .only(|it| it.process() == "toy_jit")
+        .assert_percent(SHARE, |it| is_generated(it, "nested"));
+}
+
+#[test]
+fn the_profiler_in_a_container_that_lacks_the_targets_files() {
+    let program = split(&[]);
+    sh(
+        &program.folder,
+        "objcopy --add-gnu-debuglink=split.dbg named",
+    );
+    let running = program.start(&[]);
+    // Where the target has its files, the profiler has another program.
+    let script = "gcc -O2 -g -DLEAF=wrong $SOURCES/named.c -o wrong; mkdir other; cp wrong other/named; mv wrong other/split.dbg";
+    sh(&program.folder, script);
+    let mut hidden = shell(
+        &program.folder,
+        "exec unshare -m sh -ec 'mount --bind other .; exec \"$@\"' - \"$@\"",
+    );
+    hidden.arg("-").arg(profiler_path());
+    let recording = Recorder::through(hidden).attach(running.pid(), "500ms");
+    recording
+        .folded
+        .assert_percent(SHARE, is_named_with_inlining);
+}

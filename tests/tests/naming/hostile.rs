@@ -1,0 +1,177 @@
+//! Odd names, and files that are not what they should be.
+
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Command, thread, time::Duration};
+
+use profiler_tests::{Recorder, Running, Stack, build, profiler};
+
+use crate::{MS, SHARE, assert_advises, is_named, is_unnamed, jit::record_toy, sh, split};
+
+const ODD: &[u8] = b"a;b\xff\x1b[1m<&\n\" 7";
+
+#[test]
+fn odd_names_give_valid_output_in_every_format() {
+    let program = build("named.c", &["-DLEAF=leaf_to_rename"]);
+    let folder = program.folder.path();
+    // The process, its thread, its file and its leaf all get the odd name.
+    let mut bytes = fs::read(&program.path).unwrap();
+    let at = bytes
+        .windows(14)
+        .position(|it| it == b"leaf_to_rename")
+        .unwrap();
+    bytes[at..at + 14].copy_from_slice(ODD);
+    fs::write(&program.path, bytes).unwrap();
+    let odd = folder.join(OsStr::from_bytes(ODD));
+    fs::rename(&program.path, &odd).unwrap();
+    // With a frame unnamed, the path shows in the stacks and in the summary.
+    assert!(
+        Command::new("strip")
+            .args(["-N", "outer"])
+            .arg(&odd)
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    let names = [
+        "o.svg",
+        "o.txt",
+        "o.speedscope.json",
+        "o.firefox.json",
+        "o.callgrind",
+        "o.pb.gz",
+    ];
+    let mut recorder = Recorder::new().args(["--split", "pid,thread"]);
+    recorder.command.current_dir(folder);
+    let recording = recorder
+        .args(names.iter().flat_map(|it| ["-o", it]))
+        .launch(&odd, &[MS]);
+    recording.folded.assert_percent(SHARE, |stack| {
+        let after_main = stack.frames.iter().skip_while(|it| *it != "main");
+        let user: Vec<_> = after_main.filter(|it| !it.ends_with("_[k]")).collect();
+        stack.frames[2] == "_start"
+            && user.len() == 3
+            && user[1].contains("+0x")
+            && user[2].contains("<&")
+    });
+
+    let report = profiler()
+        .args(["report", "o.pb.gz"])
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    let mut texts = vec![recording.stderr, String::from_utf8(report.stdout).unwrap()];
+    texts.extend(
+        names[..5]
+            .iter()
+            .map(|it| fs::read_to_string(folder.join(it)).unwrap()),
+    );
+    for text in &texts {
+        assert!(
+            !text.contains(|it: char| it.is_control() && !it.is_ascii_whitespace()),
+            "{text}"
+        );
+    }
+    assert!(texts[1].contains("<&"));
+    for json in &texts[4..6] {
+        serde_json::from_str::<serde_json::Value>(json).unwrap();
+    }
+    sh(
+        folder,
+        "python3 -c 'import xml.dom.minidom as dom; dom.parse(\"o.svg\")'",
+    );
+}
+
+#[test]
+fn a_program_with_malformed_section_headers() {
+    let program = build("named.c", &["-g"]);
+    let mut bytes = fs::read(&program.path).unwrap();
+    let headers = bytes.len() - 64 * 30;
+    bytes[headers..].fill(0xee);
+    fs::write(&program.path, bytes).unwrap();
+    let recording = Recorder::new().launch(&program.path, &[MS]);
+    recording.folded.assert_percent(SHARE, is_unnamed);
+}
+
+#[test]
+fn malformed_dwarf_leaves_the_symbol_table() {
+    let program = build("named.c", &["-g"]);
+    sh(
+        &program.folder,
+        "head -c 3000 /bin/ls > noise; objcopy --update-section .debug_abbrev=noise named",
+    );
+    Recorder::new()
+        .launch(&program.path, &[MS])
+        .folded
+        .assert_percent(SHARE, is_named);
+}
+
+#[test]
+fn a_library_truncated_or_overwritten_while_we_read_it() {
+    for change in ["truncate -s 0 libnamed.so", "cp wrong.so libnamed.so"] {
+        let program = build("named.c", &[]);
+        let library = "gcc -O2 -g -shared -fPIC $SOURCES/named.c";
+        let script = format!(
+            "{library} -o libnamed.so; {library} -DLEAF=hidden_fake -o wrong.so; gcc -o user $PWD/libnamed.so"
+        );
+        sh(&program.folder, &script);
+        let victim = Running::start(&mut Command::new(program.folder.path().join("user")));
+        let bystander = program.start(&[]);
+        let pids = format!("{},{}", victim.pid(), bystander.pid());
+        let mut recorder = Recorder::new().args(["-p", &pids, "-d", "1500ms"]);
+        recorder.start();
+        thread::sleep(Duration::from_millis(600));
+        sh(&program.folder, change);
+        let folded = recorder.finish().folded;
+        folded
+            .only(|it| it.process() == "named")
+            .assert_percent(SHARE, is_named);
+        folded.assert_none(|it| it.has("hidden_fake"));
+    }
+}
+
+#[test]
+fn a_debug_link_that_leads_to_no_debug_file() {
+    let traps = [
+        "mkfifo split.dbg",
+        "ln -s /dev/zero split.dbg",
+        "ln -s split.dbg split.dbg",
+        "mv real split.dbg; truncate -s 1T split.dbg",
+    ];
+    for trap in traps {
+        let program = split(&["-Wl,--build-id=none"]);
+        sh(
+            &program.folder,
+            &format!("objcopy --add-gnu-debuglink=split.dbg named; mv split.dbg real; {trap}"),
+        );
+        let recording = Recorder::new().launch(&program.path, &[MS]);
+        recording.folded.assert_percent(SHARE, is_unnamed);
+    }
+}
+
+#[test]
+fn links_from_a_file_that_has_dwarf_are_not_followed_blindly() {
+    let program = build("named.c", &["-g"]);
+    let script = "touch fifo; printf '%s\\0abcdefgh' $PWD/fifo > link; \
+        objcopy --add-gnu-debuglink=fifo --add-section .gnu_debugaltlink=link named; rm fifo; mkfifo fifo";
+    sh(&program.folder, script);
+    let recording = Recorder::new().launch(&program.path, &[MS]);
+    recording
+        .folded
+        .assert_percent(SHARE, crate::is_named_with_inlining);
+}
+
+#[test]
+fn a_perf_map_that_is_no_perf_map() {
+    let traps = [
+        "sh:mkfifo $MAP",
+        "sh:echo $RANGE linked > $MAP.real; ln -s $MAP.real $MAP",
+        "sh:truncate -s 1T $MAP",
+    ];
+    for trap in traps {
+        let recording = record_toy(&[trap, "run:300", "sh:rm -f $MAP.real"]);
+        let is_true =
+            |it: &Stack| it.is_rooted_at("_start") && it.has_run(&["run_generated", "[unknown]"]);
+        recording.folded.assert_percent(SHARE, is_true);
+        assert_advises(&recording, "perf map");
+    }
+}
