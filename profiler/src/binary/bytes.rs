@@ -68,6 +68,12 @@ impl ForeignMapping {
         (result, made.map(Self))
     }
 
+    /// Makes it read as zeros, as if the file had been truncated.
+    pub fn blank(&self) {
+        // SAFETY: the range stays readable, and its owner must expect the file to change anyway.
+        unsafe { map_zeros(ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
+    }
+
     pub fn release_pages(&self) {
         let start = ptr::with_exposed_provenance_mut(self.0.start);
         // SAFETY: nothing has been written to the mapping, so its pages come back as they were.
@@ -129,14 +135,19 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_
     // SAFETY: the kernel passes a valid `info`. `BUS_ADRERR` is a page of a mapped file that
     // cannot be read, so replacing it loses nothing, and unmapping the file removes it again.
     unsafe {
-        if (*info).si_code == libc::BUS_ADRERR {
-            let page = (*info).si_addr().map_addr(|it| it & !(size - 1));
-            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-            if libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED {
-                return;
-            }
+        let page = (*info).si_addr().map_addr(|it| it & !(size - 1));
+        if (*info).si_code == libc::BUS_ADRERR && map_zeros(page, size) {
+            return;
         }
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
+}
+
+/// # Safety
+/// The range must be part of a read-only mapping of a file.
+unsafe fn map_zeros(start: *mut c_void, length: usize) -> bool {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    // SAFETY: the caller vouches for the range.
+    unsafe { libc::mmap(start, length, libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED }
 }

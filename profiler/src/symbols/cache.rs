@@ -92,6 +92,10 @@ impl<K, V> Default for Memo<K, V> {
 impl<K: std::hash::Hash + Eq, V: Clone> Memo<K, V> {
     const MOST: usize = 100_000;
 
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.0.get(key)
+    }
+
     pub fn get_or(&mut self, key: K, make: impl FnOnce() -> V) -> V {
         if self.0.len() >= Self::MOST {
             self.0.clear();

@@ -16,22 +16,25 @@ use super::{
     dwarf_copy::{self, Input},
     dwz::Dwz,
     lane::{Worker, catch},
+    watchdog::{self, watch},
 };
 use crate::binary::{Binary, BinaryId, ForeignMapping, descriptor_path};
 
 /// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
 const BUDGET: usize = 512 << 20;
-/// What even the smallest file counts as, since each holds a descriptor or two.
-const LEAST_COST: usize = BUDGET / 48;
+/// What even the smallest file counts as, since each holds a few descriptors.
+const LEAST_COST: usize = BUDGET / 16;
 const FRAMES_PER_RELEASE: usize = 32;
 const MOST_INLINED: usize = 256;
 
 pub struct Job {
     pub file: Arc<Binary>,
     pub supplement: Option<Arc<Binary>>,
-    /// Each with the name that the symbol table gave it.
-    pub frames: Vec<(ElfAddress, Option<Arc<str>>, Ticket)>,
+    pub frames: Vec<Request>,
 }
+
+/// An address, and the name that the symbol table gave it.
+type Request = (ElfAddress, Option<Arc<str>>, Ticket);
 
 #[derive(Default)]
 pub struct Dwarf {
@@ -51,14 +54,14 @@ struct Reader {
     mapping: Option<ForeignMapping>,
     resolver: ElfResolver,
     dwz: Option<Dwz>,
-    size: usize,
+    input: Input,
 }
 
 impl Worker for Dwarf {
     type Job = Job;
     const GATHER: Duration = Duration::ZERO;
     /// blazesym recurses into nested inlined calls. Only the pages that it touches cost memory.
-    const STACK_SIZE: usize = 256 << 20;
+    const STACK_SIZE: usize = 3 * watchdog::MOST_GROWTH;
 
     fn run(&mut self, jobs: Vec<Job>) {
         for job in jobs {
@@ -78,34 +81,32 @@ impl Dwarf {
             frames,
         }: Job,
     ) {
-        let mut names = Vec::with_capacity(frames.len());
-        for chunk in frames.chunks(FRAMES_PER_RELEASE) {
-            let mut has_read = false;
-            for (address, function, _) in chunk {
-                names.push(self.frames.get_or((file.id(), *address), || {
-                    has_read = true;
-                    let open = || catch(|| Reader::open(&file, supplement.as_deref())).flatten();
-                    let reader = self.readers.get_or(&file, open).as_ref()?;
-                    catch(|| reader.name(*address, function.clone(), &mut self.words))?
-                }));
-            }
-            if has_read && let Some(reader) = self.readers.get_or(&file, || None) {
-                reader
-                    .mapping
-                    .iter()
-                    .for_each(ForeignMapping::release_pages);
-                reader.dwz.iter().for_each(Dwz::release_pages);
+        let mut unknown = Vec::new();
+        for frame in frames {
+            match self.frames.get(&(file.id(), frame.0)) {
+                Some(known) => known.iter().for_each(|it| frame.2.answer(it.clone())),
+                None => unknown.push(frame),
             }
         }
-        if file.is_intact() {
-            for ((.., ticket), named) in frames.into_iter().zip(names) {
-                named.into_iter().for_each(|it| ticket.answer(it));
+        for chunk in unknown.chunks(FRAMES_PER_RELEASE) {
+            let open = || catch(|| Reader::open(&file, supplement.as_deref())).flatten();
+            let reader = self.readers.get_or(&file, open);
+            let names = reader
+                .as_ref()
+                .and_then(|it| it.name_all(chunk, &mut self.words));
+            let Some(names) = names.filter(|_| file.is_intact()) else {
+                *reader = None;
+                return;
+            };
+            for ((address, _, ticket), named) in chunk.iter().zip(names) {
+                named.iter().for_each(|it| ticket.answer(it.clone()));
+                self.frames.get_or((file.id(), *address), || named);
             }
         }
     }
 
     fn trim(&mut self) {
-        let cost = |it: &Reader| it.size.clamp(LEAST_COST, BUDGET / 4);
+        let cost = |it: &Reader| (it.input.size as usize).clamp(LEAST_COST, BUDGET / 4);
         self.readers
             .trim(BUDGET, |it| it.as_ref().map_or(4096, cost));
     }
@@ -119,23 +120,40 @@ impl Reader {
             .ok()?;
         let path = descriptor_path(&input.file);
         let open = || ElfResolver::open_with_debug_dirs(&path, [] as [PathBuf; 0]);
+        let open = || watch(|| input.truncate_copy(), open);
         let (resolver, mapping) = match input.is_large() {
             true => ForeignMapping::made_by(&input.file, open),
             false => (open(), None),
         };
+        let resolver = resolver?.inspect_err(|error| log::debug!("DWARF of {file:?}: {error}"));
+        let dwz = input.supplement.as_ref().map(|supplement| {
+            Dwz::new(
+                Binary::from_path(&path),
+                Binary::from_path(descriptor_path(supplement)),
+            )
+        });
         Some(Self {
             mapping,
-            resolver: resolver
-                .inspect_err(|error| log::debug!("DWARF of {file:?}: {error}"))
-                .ok()?,
-            dwz: input.supplement.as_ref().map(|supplement| {
-                Dwz::new(
-                    Binary::from_path(&path),
-                    Binary::from_path(descriptor_path(supplement)),
-                )
-            }),
-            size: input.size as usize,
+            resolver: resolver.ok()?,
+            dwz,
+            input,
         })
+    }
+
+    /// Nothing if the file proved malformed, and then this reader is of no more use.
+    fn name_all(&self, frames: &[Request], words: &mut Words) -> Option<Vec<Option<Named>>> {
+        let Self { input, mapping, .. } = self;
+        let starve = || {
+            input.truncate_copy();
+            mapping.iter().for_each(ForeignMapping::blank);
+        };
+        let name = |(address, function, _): &Request| {
+            catch(|| self.name(*address, function.clone(), words))?
+        };
+        let names = watch(starve, || frames.iter().map(name).collect());
+        mapping.iter().for_each(ForeignMapping::release_pages);
+        self.dwz.iter().for_each(Dwz::release_pages);
+        names
     }
 
     fn name(&self, at: ElfAddress, function: Option<Arc<str>>, words: &mut Words) -> Option<Named> {

@@ -40,6 +40,7 @@ pub struct Input {
     pub file: Arc<File>,
     /// Of its DWARF.
     pub size: u64,
+    is_copy: bool,
     /// What `file` links to.
     pub supplement: Option<File>,
 }
@@ -55,6 +56,7 @@ impl Input {
             return Ok(Self {
                 file,
                 size,
+                is_copy: false,
                 supplement: None,
             });
         }
@@ -79,9 +81,17 @@ impl Input {
         let file = write_elf(&sections, || binary.release_pages());
         Ok(Self {
             file: Arc::new(file?),
+            is_copy: true,
             size,
             supplement,
         })
+    }
+
+    /// What is mapped of a copy then reads as zeros.
+    pub fn truncate_copy(&self) {
+        if self.is_copy {
+            let _ = self.file.set_len(0);
+        }
     }
 
     pub fn is_large(&self) -> bool {

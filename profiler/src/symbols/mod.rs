@@ -19,6 +19,7 @@ mod remedy;
 mod table;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 
 use std::{path::PathBuf, sync::Arc};
 

@@ -68,9 +68,9 @@ fn function_data(header: &Header, field: impl Fn(usize) -> Option<u64>) -> Optio
         GoVersion::V1_20 => 37,
         _ => 35,
     };
-    // `types` is followed by `etypes`, `rodata` and `gofunc`. Any other layout is not guessed at.
-    (field(types)? < field(types + 1)?).then_some(())?;
-    field(types + 3)
+    // `types` is followed by `etypes`, `rodata` and `gofunc`. Go 1.27 puts three sizes among them.
+    let has_sizes = field(types + 1) < Some(field(types)?);
+    field(types + if has_sizes { 6 } else { 3 })
 }
 
 /// Reads a header that lies at `position` in the file, and checks that its parts are in order.

@@ -224,3 +224,37 @@ fn a_file_that_changes_loses_its_names() {
         assert_eq!(name(&binary, leaf), Missing::Changed.into(), "{change}");
     }
 }
+
+#[test]
+fn calls_inlined_millions_deep_leave_the_symbol_table() {
+    for compress in ["none", "zlib"] {
+        let workshop = Workshop::with_program("-g");
+        let outer = workshop.symbol("program", "outer");
+        // A unit and a function that each cover `outer`, then entries that only open a level.
+        let abbreviations = b"\x01\x11\x01\x11\x01\x12\x07\x10\x17\0\0\x02\x2e\x01\x11\x01\x12\x07\0\0\x03\x1d\x01\0\0\x04\x1d\x01\0\0\0";
+        let range = [outer.start, outer.end - outer.start]
+            .map(u64::to_le_bytes)
+            .concat();
+        // Compressed much more, it would be refused for that.
+        let levels = (0..8_000_000_u32).map(|it| 3 + (it.wrapping_mul(it).count_ones() & 1) as u8);
+        let mut unit = [
+            b"\x04\0\0\0\0\0\x08\x01",
+            &range[..],
+            b"\0\0\0\0\x02",
+            &range,
+        ]
+        .concat();
+        unit.extend(levels);
+        unit.splice(..0, (unit.len() as u32).to_le_bytes());
+        fs::write(workshop.path("abbrev"), abbreviations).unwrap();
+        fs::write(workshop.path("info"), unit).unwrap();
+        workshop.sh(&format!(
+            "objcopy --update-section .debug_abbrev=abbrev --update-section .debug_info=info program
+            objcopy --compress-debug-sections={compress} program"
+        ));
+        assert_eq!(
+            described(&name(&workshop.binary("program"), outer.start)),
+            "outer ?? 0\n"
+        );
+    }
+}
