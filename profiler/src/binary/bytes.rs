@@ -8,12 +8,12 @@ use std::{
     os::unix::fs::MetadataExt,
     ptr,
     sync::{
-        Once,
+        Mutex, Once,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 
 pub enum Bytes {
     Mapped(Mmap),
@@ -25,12 +25,14 @@ impl Bytes {
         survive_truncation();
         // SAFETY: others may write to the file. Its readers check every bound against the slice,
         // whose length is fixed, and drop their results unless `Binary::is_intact` holds after.
-        unsafe { Mmap::map(file) }.ok().map(Self::Mapped)
+        unsafe { MmapOptions::new().map_copy_read_only(file) }
+            .ok()
+            .map(Self::Mapped)
     }
 
     pub fn release_pages(&self) {
         if let Self::Mapped(map) = self {
-            // SAFETY: the mapping is shared and read-only, so its pages come back as they were.
+            // SAFETY: the mapping is read-only, so its pages come back as they were.
             let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
         }
     }
@@ -58,9 +60,11 @@ impl ForeignMapping {
         };
         let length = (status.size() as usize).next_multiple_of(rustix::param::page_size());
         let inode = status.ino().to_string();
-        // Our own mappings are shared, so those that other threads make meanwhile do not count.
+        // Only the library maps files shared, and only in here, so no other mapping is taken for it.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
         let is_whole_file =
-            |fields: &[&str]| matches!(fields, ["r--p", "00000000", _, it, ..] if *it == inode);
+            |fields: &[&str]| matches!(fields, ["r--s", "00000000", _, it, ..] if *it == inode);
         let before = own_mappings(is_whole_file);
         let result = map();
         let mut after = own_mappings(is_whole_file).into_iter();
