@@ -15,7 +15,6 @@ pub struct Offsets {
     pub task_flags: u32,
     pub task_mm: u32,
     pub task_tid: u32,
-    pub task_tgid: u32,
     pub task_leader: u32,
     pub task_pid_struct: u32,
     pub task_name: u32,
@@ -29,6 +28,7 @@ pub struct Offsets {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,
+    pub spare: u32,
 }
 
 /// Which tasks are targets.
@@ -72,13 +72,6 @@ pub struct Sampling {
     pub kernel_stacks: u32,
     /// This kernel can hang if user memory is read while it is interrupted.
     pub user_read_hangs: u32,
-}
-
-/// Words of the `CONTROL` map, which the loader changes while the programs run.
-pub mod control {
-    /// See `Space::epoch`.
-    pub const EPOCH: u32 = 0;
-    pub const WORDS: u32 = 1;
 }
 
 /// Words of the `LOST` map: samples that the programs saw and could not send.

@@ -1,6 +1,6 @@
 //! Reading the kernel's `task_struct`, at offsets that the loader found.
 
-use core::{ffi::c_void, ptr};
+use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::helpers::{bpf_get_current_task, generated::bpf_probe_read_kernel};
 use profiler_common::{config::FIRST_PID_NAMESPACE, tables::SpaceKey};
@@ -23,16 +23,27 @@ macro_rules! offset {
 /// Fills `into` from kernel memory, or with zeros if that cannot be read.
 #[inline(always)]
 pub fn read_into<T: bytemuck::Pod>(into: &mut T, address: u64) {
-    let size = size_of::<T>() as u32;
+    // SAFETY: a reference has room for a `T`.
+    unsafe { fill(into, address) };
+}
+
+/// # Safety
+/// `into` has room for a `T`.
+#[inline(always)]
+unsafe fn fill<T: bytemuck::Pod>(into: *mut T, address: u64) {
     // SAFETY: the helper checks the source, and any bytes are a valid `T`.
-    unsafe { bpf_probe_read_kernel(ptr::from_mut(into).cast(), size, address as *const c_void) };
+    unsafe { bpf_probe_read_kernel(into.cast(), size_of::<T>() as u32, address as *const c_void) };
 }
 
 #[inline(always)]
 pub fn read<T: bytemuck::Pod>(address: u64) -> T {
-    let mut value = T::zeroed();
-    read_into(&mut value, address);
-    value
+    // Zeroing it first would call `memset`, which is a loop over bytes here.
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper writes every byte, even when it fails.
+    unsafe {
+        fill(value.as_mut_ptr(), address);
+        value.assume_init()
+    }
 }
 
 /// The address of a `task_struct`.

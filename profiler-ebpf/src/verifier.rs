@@ -29,8 +29,8 @@ pub trait Loop {
 /// and the verifier cannot.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
-    // SAFETY: no instruction is run.
-    unsafe { asm!("/* {0} */", inout(reg) value, options(nomem, nostack)) };
+    // SAFETY: a move that changes nothing. With no instruction, the kernel refuses the line table.
+    unsafe { asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
     value
 }
 

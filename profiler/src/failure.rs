@@ -1,6 +1,6 @@
 //! Errors that decide the exit status. Any other error exits with 1.
 
-use std::fmt;
+use std::{fmt, io};
 
 /// An error with its own exit status.
 #[derive(Debug)]
@@ -28,3 +28,11 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+/// Whether the reader of our output has gone, which is its right and no failure.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error
+        .chain()
+        .filter_map(|it| it.downcast_ref::<io::Error>());
+    causes.any(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}

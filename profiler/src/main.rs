@@ -15,6 +15,8 @@ mod record;
 mod serve;
 mod symbols;
 mod target;
+#[cfg(test)]
+mod testing;
 mod ui;
 mod unwind;
 

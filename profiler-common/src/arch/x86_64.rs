@@ -36,6 +36,16 @@ impl Registers {
         }
     }
 
+    /// Whether this is a thread on its way out of `clone` for the first time, with nothing yet on
+    /// the stack that it was given.
+    #[inline(always)]
+    pub fn is_new_thread(&self) -> bool {
+        const CLONE: u64 = 56;
+        const CLONE3: u64 = 435;
+        let (result, stack, call) = (self.0[10], self.0[13], self.0[15]);
+        result == 0 && (call == CLONE3 || (call == CLONE && stack != 0))
+    }
+
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {
         const USER32_CS: u16 = 0x23;

@@ -9,16 +9,21 @@ mod list;
 mod outputs;
 mod record;
 mod report;
+mod sampling;
 mod serve;
 mod shaping;
 mod stat;
+mod target;
 mod top;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::failure::Failure;
+use crate::{
+    failure::{Failure, is_closed_pipe},
+    ui,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,6 +46,9 @@ struct Cli {
     subcommand: Option<Job>,
     #[command(flatten)]
     record: record::Args,
+    /// Show diagnostics
+    #[arg(short, long, global = true, help_heading = "Options")]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -74,6 +82,9 @@ pub fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     let cli = Cli::parse();
+    if cli.verbose {
+        ui::be_verbose();
+    }
     let result = match cli.subcommand {
         None => record::run(cli.record),
         Some(Job::Report(args)) => report::run(args),
@@ -91,14 +102,9 @@ pub fn main() -> ExitCode {
 }
 
 fn explain(error: &anyhow::Error) -> ExitCode {
-    let closed_pipe = error.chain().any(|cause| {
-        cause
-            .downcast_ref::<io::Error>()
-            .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-    });
-    if closed_pipe {
+    if is_closed_pipe(error) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("profiler: {error:#}");
+    ui::say(&format!("profiler: {error:#}"));
     ExitCode::from(error.downcast_ref().map_or(1, |it: &Failure| it.status))
 }

@@ -1,10 +1,125 @@
-//! Not built yet.
+//! Recording, which is what `profiler` does with no subcommand.
 
-use std::process::ExitCode;
+use std::{
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use clap::ValueHint;
+
+use super::{
+    outputs::OutputArgs,
+    sampling::SamplingArgs,
+    shaping::ShapingArgs,
+    target::{TargetArgs, duration, time},
+};
+use crate::{
+    output::Destination,
+    record::{Recorder, Settings, Summary},
+    target::{Selector, Target, Watch, as_own_failure},
+    ui::{self, progress::Progress},
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    /// How long to sample, such as 10s, 500ms or 1m30s [default: until Ctrl-C or the target's end]
+    #[arg(short, long, value_name = "TIME", value_parser = duration, help_heading = "Sampling")]
+    duration: Option<Duration>,
+    /// Wait this long before sampling
+    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Sampling")]
+    delay: Option<Duration>,
+    #[command(flatten)]
+    outputs: OutputArgs,
+    /// Write the summary as JSON
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Output")]
+    summary: Option<PathBuf>,
+    /// Show no progress and no summary
+    #[arg(short, long, help_heading = "Output")]
+    quiet: bool,
+    #[command(flatten)]
+    shaping: ShapingArgs,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`record` is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    record(&args).map_err(|it| as_own_failure(args.target.has_command(), it))
+}
+
+fn record(args: &Args) -> Result<ExitCode> {
+    let shaping = args.shaping.shaping()?;
+    let target = args.target.target()?;
+    let outputs = args.outputs.for_recording()?;
+    let summary_file = args.summary.as_ref().map(Destination::check).transpose()?;
+    let settings = Settings {
+        timeline: outputs.wants_timeline(),
+        ..args.sampling.settings(&target)?
+    };
+
+    let mut watch = Watch::new(&target.selector)?;
+    let recorder = Recorder::new(&target, &settings)?;
+    // A command has the terminal to itself.
+    let progress = Progress::new(!args.quiet && target.command.is_none(), args.duration);
+    let delay = args.delay.filter(|it| !it.is_zero());
+    recorder.set_running(delay.is_none())?;
+    if let Some(command) = &target.command {
+        watch.launch(command, outputs.uses_stdout())?;
+    }
+    progress.show("Waiting to sample. Ctrl-C stops.");
+    if delay.is_none() || watch.wait(delay).is_none() {
+        recorder.set_running(true)?;
+        sample(&recorder, &mut watch, &progress, args.duration);
+    }
+    recorder.set_running(false)?;
+    progress.show("Naming the frames. Ctrl-C again gives up.");
+    let period = recorder.cut()?;
+    // Closing the events waits on the kernel, which the profile need not do.
+    std::thread::spawn(move || drop(recorder));
+    let (profile, summary) = period.finish();
+    drop(progress);
+
+    let written = outputs.write(&profile, &shaping);
+    let summary_written = summary_file.map_or(Ok(()), |file| {
+        file.write(|to| writeln!(to, "{:#}", ui::summary::json(&summary)))
+    });
+    let closed_pipe = written.as_ref().is_err_and(crate::failure::is_closed_pipe);
+    if !args.quiet && !closed_pipe {
+        ui::say(&ui::summary::text(&summary, why_none(&target, &summary)));
+    }
+    let status = watch.finish(args.quiet)?;
+    if !closed_pipe {
+        written?;
+    }
+    summary_written.map(|()| status)
+}
+
+/// Returns when the duration has passed, or something else has ended the recording.
+fn sample(recorder: &Recorder, watch: &mut Watch, progress: &Progress, duration: Option<Duration>) {
+    let began = Instant::now();
+    let redraw = progress.is_shown().then_some(Duration::from_millis(100));
+    loop {
+        let left = duration.map(|it| it.saturating_sub(began.elapsed()));
+        if left == Some(Duration::ZERO)
+            || watch.wait(left.into_iter().chain(redraw).min()).is_some()
+        {
+            return;
+        }
+        if progress.is_shown() {
+            progress.show_sampling(began.elapsed(), recorder.samples());
+        }
+    }
+}
+
+fn why_none(target: &Target, summary: &Summary) -> &'static str {
+    match &target.selector {
+        _ if summary.duration < Duration::from_millis(50) => {
+            "That was too short: record for longer, or raise -F."
+        }
+        Selector::Name(_) => "No process with that name ran. `ps -e` shows the names.",
+        _ => "The target was idle: give it work to do, or see where it waits with --off-cpu.",
+    }
 }

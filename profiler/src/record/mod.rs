@@ -1,1 +1,113 @@
-//! Not built yet.
+//! Wires the other modules into a recording.
+//!
+//! A reader thread drains the kernel's rings into the `Pipeline`, which finishes stacks, adds them
+//! to a `Tally`, and gives the kernel the tables that it lacked. Frames are named on other threads
+//! meanwhile. `Recorder::cut` takes what has gathered so far, as a `Period`.
+
+mod period;
+mod pipeline;
+mod reader;
+mod summary;
+mod supply;
+mod tally;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, Weak},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use self::reader::Reader;
+pub use self::{
+    period::Period,
+    summary::{Shortfall, Summary},
+};
+use crate::{
+    kernel::{Event, Halves, Rate},
+    symbols,
+    target::Target,
+};
+
+/// The longest that a sample waits in its ring, and so that a process hands over for want of a
+/// table that we could give it.
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 10_000_000,
+};
+/// Lets a burst of changes gather, so that we do not wake for each.
+const REST: Duration = Duration::from_millis(1);
+
+#[derive(Clone)]
+pub struct Settings {
+    pub event: Event,
+    pub rate: Rate,
+    pub halves: Halves,
+    pub include_idle: bool,
+    /// Keep each sample's time. Memory then grows with the length of a period.
+    pub timeline: bool,
+    pub symbols: symbols::Options,
+}
+
+/// Nothing stays in the kernel once every clone is dropped.
+#[derive(Clone)]
+pub struct Recorder(Arc<Mutex<Reader>>);
+
+impl Recorder {
+    /// Loads the programs and follows the target's processes, but takes no samples yet.
+    pub fn new(target: &Target, settings: &Settings) -> Result<Self> {
+        let reader = Reader::new(target, settings)?;
+        let descriptors = reader.descriptors()?;
+        let reader = Arc::new(Mutex::new(reader));
+        let shared = Arc::downgrade(&reader);
+        thread::Builder::new()
+            .name("reader".into())
+            .spawn(move || {
+                // Busy targets must not starve us. This needs a privilege that we may not have.
+                let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+                let mut ready: Vec<PollFd> = descriptors
+                    .iter()
+                    .map(|it| PollFd::new(it, PollFlags::IN))
+                    .collect();
+                while let Some(emptied) = read_once(&shared) {
+                    if emptied {
+                        thread::sleep(REST);
+                        // An interrupted wait is as good as a tick.
+                        let _ = poll(&mut ready, Some(&TICK));
+                    } else {
+                        // Lets `cut` have the lock.
+                        thread::sleep(Duration::from_micros(20));
+                    }
+                }
+            })?;
+        Ok(Self(reader))
+    }
+
+    fn reader(&self) -> MutexGuard<'_, Reader> {
+        self.0
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    /// Starts or stops sampling. A period's duration is the time for which it was running.
+    pub fn set_running(&self, running: bool) -> Result<()> {
+        self.reader().set_running(running)
+    }
+
+    /// How many samples the current period has.
+    pub fn samples(&self) -> u64 {
+        self.reader().samples()
+    }
+
+    /// Ends the current period and begins the next, with no gap. Every sample is in just one.
+    pub fn cut(&self) -> Result<Period> {
+        self.reader().cut()
+    }
+}
+
+/// Returns whether that emptied the rings, or `None` once the recorder is gone.
+fn read_once(reader: &Weak<Mutex<Reader>>) -> Option<bool> {
+    Some(reader.upgrade()?.lock().ok()?.read())
+}

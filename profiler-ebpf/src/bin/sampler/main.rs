@@ -22,7 +22,7 @@ use profiler_ebpf::{
 };
 
 use crate::{
-    maps::{SAMPLING, Scratch, Slot},
+    maps::{RUNNING, SAMPLING, Scratch, Slot, current},
     sample::{Interrupted, take},
 };
 
@@ -82,7 +82,7 @@ fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
 fn sample_tracepoint<const WALK: bool>(context: &TracePointContext) -> Option<()> {
     let target = Target::current()?;
     let scratch = Scratch::get(Slot::Event)?;
-    scratch.skipped += 1;
+    scratch.skipped += u64::from(current(&RUNNING));
     if scratch.skipped >= setting!(SAMPLING, every) {
         scratch.sample.period = core::mem::take(&mut scratch.skipped);
         take::<WALK>(context, Slot::Event, scratch, target, Interrupted::Kernel);

@@ -5,7 +5,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap, PerCpuArray},
 };
 use profiler_common::{
-    config::{Sampling, control, lost},
+    config::{Sampling, lost},
     records::{Handover, MAX_KERNEL_FRAMES, Sample},
     rule::Rule,
     tables::{
@@ -36,8 +36,13 @@ pub static ROWS: Array<Block> = Array::with_max_entries(MAX_BLOCKS, 0);
 #[map]
 pub static RULES: Array<Rule> = Array::with_max_entries(MAX_RULES, 0);
 
+/// See `Space::epoch`.
 #[map]
-static CONTROL: Array<u32> = Array::with_max_entries(control::WORDS, 0);
+pub static EPOCH: Array<u32> = Array::with_max_entries(1, 0);
+
+/// Zero while sampling is stopped. Tracepoints run their programs even so.
+#[map]
+pub static RUNNING: Array<u32> = Array::with_max_entries(1, 0);
 
 #[map]
 static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(lost::WORDS, 0);
@@ -49,10 +54,10 @@ static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Slot::COUNT
 static CACHES: PerCpuArray<Cache> = PerCpuArray::with_max_entries(Slot::COUNT, 0);
 
 #[inline(always)]
-pub fn control(word: u32) -> u32 {
+pub fn current(map: &Array<u32>) -> u32 {
     // SAFETY: the pointer is the map's. Volatile, since the loader writes there.
     let read = |word: *const u32| unsafe { word.read_volatile() };
-    CONTROL.get_ptr(word).map_or(0, read)
+    map.get_ptr(0).map_or(0, read)
 }
 
 #[inline(always)]

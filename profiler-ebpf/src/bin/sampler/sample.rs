@@ -39,9 +39,6 @@ pub fn take<const WALK: bool>(
     target: Target,
     interrupted: Interrupted,
 ) -> bool {
-    if interrupted == Interrupted::User && setting!(SAMPLING, user_stacks) == 0 {
-        return false;
-    }
     describe(&mut scratch.sample, slot, target);
     if interrupted != Interrupted::User && setting!(SAMPLING, kernel_stacks) != 0 {
         let (frames, size) = (scratch.frames.as_mut_ptr(), 8 * MAX_KERNEL_FRAMES as u32);
@@ -94,7 +91,8 @@ fn user_half<const WALK: bool>(
     read_into(&mut scratch.handover.registers, registers as u64);
     scratch.handover.cursor = scratch.handover.registers.cursor();
     // The kernel's workers inside a process have blank registers.
-    if scratch.handover.cursor.sp == 0 && scratch.handover.cursor.pc == 0 {
+    let is_blank = scratch.handover.cursor.sp == 0 && scratch.handover.cursor.pc == 0;
+    if is_blank || scratch.handover.registers.is_new_thread() {
         return End::NO_USER_HALF;
     }
     let mut end = if scratch.handover.registers.is_32_bit() {

@@ -5,7 +5,6 @@ use core::{ffi::c_void, ptr};
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::{
     arch::native::step,
-    config::control::EPOCH,
     records::PAGE,
     rule::Rule,
     tables::{CHUNK_BITS, ChunkKey, MAX_REGIONS, ROWS_PER_BLOCK, Region, Row, Space},
@@ -13,7 +12,7 @@ use profiler_common::{
 };
 use profiler_ebpf::verifier::{Loop, opaque};
 
-use crate::maps::{CACHE_BITS, CHUNKS, Cache, ROWS, RULES, SPACES, Scratch, Slot, control};
+use crate::maps::{CACHE_BITS, CHUNKS, Cache, EPOCH, ROWS, RULES, SPACES, Scratch, Slot, current};
 
 /// Adds user frames to the sample, from the cursor on.
 #[inline(always)]
@@ -50,7 +49,7 @@ pub fn walk(slot: Slot, scratch: &mut Scratch) -> End {
 fn generation_if_current(space: &Space) -> Option<u32> {
     // SAFETY: fields of a reference. Volatile, since the loader writes there.
     let read = |field: &u32| unsafe { ptr::read_volatile(field) };
-    (read(&space.epoch) == control(EPOCH)).then(|| read(&space.generation))
+    (read(&space.epoch) == current(&EPOCH)).then(|| read(&space.generation))
 }
 
 struct Walk<'a> {

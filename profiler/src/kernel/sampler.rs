@@ -1,0 +1,198 @@
+//! The sampling programs, attached to their events.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
+use profiler_common::config::{MAX_RINGS, Sampling, lost};
+
+use super::{Batch, Changes, Event, PerfEvent, Programs, Rate, Tables, host, perf::use_our_clock};
+use crate::target::Selector;
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.aarch64.o");
+
+const RINGS: [&str; MAX_RINGS as usize] = ["RING_0", "RING_1", "RING_2", "RING_3"];
+const CPUS_PER_RING: usize = 32;
+
+/// Changes wait while a batch is worked through, so batches are small.
+const BATCH_BYTES: usize = 512 << 10;
+
+/// Which halves of each stack to keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Halves {
+    pub user: bool,
+    pub kernel: bool,
+}
+
+pub struct Sampler {
+    events: Vec<PerfEvent>,
+    programs: Programs,
+    rings: Vec<RingBuf<MapData>>,
+    running: Array<MapData, u32>,
+    lost: PerCpuArray<MapData, u64>,
+    pub changes: Changes,
+    /// None where the kernel cannot walk stacks.
+    pub tables: Option<Tables>,
+}
+
+impl Sampler {
+    /// Follows changes from now on, but takes no samples until `set_running`.
+    pub fn load(
+        selector: &Selector,
+        event: &Event,
+        rate: Rate,
+        halves: Halves,
+        include_idle: bool,
+    ) -> Result<Self> {
+        let cpus = host::online_cpus()?;
+        let rings = cpus
+            .len()
+            .div_ceil(CPUS_PER_RING)
+            .next_power_of_two()
+            .min(RINGS.len());
+        let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(4 << 20, 16 << 20);
+        let sampling = Sampling {
+            every: if let Rate::Every(every) = rate {
+                every
+            } else {
+                1
+            },
+            ring_bytes: ring_bytes as u64,
+            rings: rings as u32,
+            user_stacks: halves.user.into(),
+            kernel_stacks: halves.kernel.into(),
+            user_read_hangs: host::user_read_hangs().into(),
+        };
+        let globals = [("SAMPLING", bytemuck::bytes_of(&sampling))];
+        let sizes: Vec<_> = RINGS[..rings]
+            .iter()
+            .map(|&it| (it, ring_bytes as u32))
+            .collect();
+        let mut programs = Programs::load(OBJECT, selector, include_idle, &globals, &sizes)?;
+
+        let walks = host::has_bpf_loop();
+        let name = if event.is_tracepoint() {
+            "on_trace"
+        } else {
+            "on_event"
+        };
+        let program =
+            programs.descriptor(&format!("{name}{}", if walks { "" } else { "_plain" }))?;
+        let changes = Changes::open(&cpus)?;
+        let events = open_events(event, rate, include_idle, &cpus, &changes)?;
+        for event in &events {
+            event
+                .attach(program)
+                .context("cannot attach to the perf event")?;
+        }
+        Ok(Self {
+            events,
+            rings: RINGS[..rings]
+                .iter()
+                .map(|it| programs.take_map(it))
+                .collect::<Result<_>>()?,
+            running: programs.take_map("RUNNING")?,
+            lost: programs.take_map("LOST")?,
+            tables: walks
+                .then(|| Tables::take_from(&mut programs))
+                .transpose()?,
+            changes,
+            programs,
+        })
+    }
+
+    pub fn set_running(&mut self, running: bool) -> Result<()> {
+        self.running.set(0, u32::from(running), 0)?;
+        for event in &self.events {
+            event.set_enabled(running)?;
+        }
+        Ok(())
+    }
+
+    /// These become readable when there is something to do before the next tick.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings
+            .iter()
+            .map(AsFd::as_fd)
+            .chain(self.changes.rings())
+    }
+
+    /// Refills `batch`, and returns whether that emptied the rings.
+    pub fn read(&mut self, batch: &mut Batch) -> bool {
+        self.programs.flush_log();
+        batch.clear();
+        let mut emptied = true;
+        for (index, ring) in self.rings.iter_mut().enumerate() {
+            while let Some(record) = ring.next() {
+                batch.push(&record);
+                if batch.bytes() > (index + 1) * BATCH_BYTES {
+                    emptied = false;
+                    break;
+                }
+            }
+        }
+        emptied
+    }
+
+    /// How many samples have found no room in a ring, since loading.
+    pub fn lost(&self) -> Result<u64> {
+        Ok(self.lost.get(&lost::RING_FULL, 0)?.iter().sum())
+    }
+}
+
+fn open_events(
+    event: &Event,
+    rate: Rate,
+    include_idle: bool,
+    cpus: &[u32],
+    changes: &Changes,
+) -> Result<Vec<PerfEvent>> {
+    let mut attributes = event.attributes();
+    attributes.set_disabled(1);
+    use_our_clock(&mut attributes);
+    if event.is_tracepoint() {
+        // Its programs run on every CPU, whichever the event is for.
+        let opened = PerfEvent::open(attributes, None, cpus.first().copied());
+        return Ok(vec![opened.map_err(|it| explain(event, &it))?]);
+    }
+    match rate {
+        Rate::Every(period) => attributes.__bindgen_anon_1.sample_period = period,
+        Rate::Frequency(frequency) => {
+            let highest = host::highest_rate().unwrap_or(u32::MAX);
+            ensure!(
+                frequency <= highest,
+                "{frequency} Hz is above this kernel's limit, \
+                 kernel.perf_event_max_sample_rate = {highest}. Use -F {highest} or less"
+            );
+            attributes.set_freq(1);
+            attributes.__bindgen_anon_1.sample_freq = frequency.into();
+        }
+    }
+    // Only the clocks can do this. The program's filter does it for the rest.
+    attributes.set_exclude_idle((event.is_clock() && !include_idle).into());
+    let open = |(&cpu, ring): (&u32, BorrowedFd)| {
+        let opened = PerfEvent::open(attributes, None, Some(cpu))?;
+        // So that we hear of throttling.
+        opened.write_to(ring)?;
+        Ok(opened)
+    };
+    let opened: io::Result<_> = cpus.iter().zip(changes.rings()).map(open).collect();
+    opened.map_err(|it| explain(event, &it))
+}
+
+fn explain(event: &Event, error: &io::Error) -> anyhow::Error {
+    let name = &event.name;
+    match error.raw_os_error() {
+        Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL) => anyhow!(
+            "this machine has no counter that can sample `{name}`; virtual machines seldom do. \
+             Use -e cpu-clock, or see `profiler list`"
+        ),
+        _ => anyhow!("cannot open the event `{name}`: {error}"),
+    }
+}

@@ -1,0 +1,108 @@
+//! What lies behind a mapping: a file and its place in it, or generated code.
+
+use std::sync::Arc;
+
+use super::Mapping;
+use crate::{
+    binary::{Binaries, Binary, MappedFile, Segment},
+    kernel::Mapped,
+};
+
+#[derive(Clone)]
+pub enum Backing {
+    /// A runtime address less `bias` is an ELF address, or an offset if the file is unreadable.
+    File {
+        binary: Arc<Binary>,
+        bias: u64,
+    },
+    Generated,
+    /// Code that the kernel supplies, and we have no copy of.
+    Unknown,
+}
+
+impl PartialEq for Backing {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::File { binary, bias },
+                Self::File {
+                    binary: other,
+                    bias: other_bias,
+                },
+            ) => binary.id() == other.id() && bias == other_bias,
+            (Self::Generated, Self::Generated) | (Self::Unknown, Self::Unknown) => true,
+            _ => false,
+        }
+    }
+}
+
+/// Opens the file behind `mapped`. `time` is when it was mapped, or zero if that is not known.
+pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) -> Mapping {
+    let whole = |backing: Backing| Mapping::new(mapped.start..mapped.end, backing);
+    let binary = match &mapped.path[..] {
+        // A 32-bit process has another vDSO than ours.
+        b"[vdso]" if mapped.start >> 32 != 0 => binaries.vdso(),
+        b"[vdso]" | b"[vsyscall]" | b"[uprobes]" => return whole(Backing::Unknown),
+        _ if mapped.inode == 0 => return whole(Backing::Generated),
+        path => binaries.open(&MappedFile {
+            pid,
+            tid: mapped.tid,
+            start: mapped.start,
+            end: mapped.end,
+            major: mapped.major,
+            minor: mapped.minor,
+            inode: mapped.inode,
+            generation: mapped.generation,
+            time,
+            path,
+        }),
+    };
+    let is_memory = ["/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"]
+        .iter()
+        .any(|it| mapped.path.starts_with(it.as_bytes()));
+    if is_memory && binary.segments().is_empty() {
+        return whole(Backing::Generated);
+    }
+    place(binary, mapped)
+}
+
+/// Finds the `PT_LOAD` that was mapped. Segments share pages of the file, and loaders first map
+/// more than they keep, so the offset alone does not tell.
+pub(super) fn place(binary: Arc<Binary>, mapped: &Mapped) -> Mapping {
+    let file_start = mapped.start.wrapping_sub(mapped.offset);
+    let file_end = mapped.offset.saturating_add(mapped.end - mapped.start);
+    let shared = |it: &Segment| {
+        let end = it.offset.0.saturating_add(it.file_size);
+        end.min(file_end)
+            .saturating_sub(it.offset.0.max(mapped.offset))
+    };
+    let bias_of = |it: &Segment| {
+        file_start
+            .wrapping_add(it.offset.0)
+            .wrapping_sub(it.address.0)
+    };
+    let code = || {
+        binary
+            .segments()
+            .iter()
+            .filter(|it| it.executable && shared(it) > 0)
+    };
+
+    let Some(bias) = code().max_by_key(|it| shared(it)).map(bias_of) else {
+        // Data that was made executable, or a file that we could not read.
+        let backing = match binary.segments() {
+            [] => Backing::File {
+                binary,
+                bias: file_start,
+            },
+            _ => Backing::Generated,
+        };
+        return Mapping::new(mapped.start..mapped.end, backing);
+    };
+    let ends = code().filter(|it| bias_of(it) == bias);
+    let end = ends
+        .map(|it| it.address.0.wrapping_add(it.file_size).wrapping_add(bias))
+        .max();
+    let end = end.unwrap_or(mapped.end).clamp(mapped.start, mapped.end);
+    Mapping::new(mapped.start..end, Backing::File { binary, bias })
+}

@@ -1,0 +1,77 @@
+//! What `/proc` says of processes that were running before we came.
+
+use std::fs;
+
+use rustix::{
+    io::Errno,
+    process::{Pid, test_kill_process},
+};
+
+use crate::kernel::Mapped;
+
+fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|it| it.file_name().to_str()?.parse().ok())
+}
+
+pub fn running() -> impl Iterator<Item = u32> {
+    numbered_entries("/proc")
+}
+
+pub fn exists(pid: u32) -> bool {
+    Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
+}
+
+/// The process's code. A leader that has exited shows none, so any living thread will do.
+pub fn mappings(pid: u32) -> Vec<Mapped> {
+    let through = |tid: u32| {
+        let text = fs::read(format!("/proc/{tid}/maps"))
+            .ok()
+            .filter(|it| !it.is_empty())?;
+        Some(
+            text.split(|&it| it == b'\n')
+                .filter_map(|line| parse(line, tid))
+                .collect(),
+        )
+    };
+    through(pid)
+        .or_else(|| numbered_entries(&format!("/proc/{pid}/task")).find_map(through))
+        .unwrap_or_default()
+}
+
+/// `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE   PATH`
+pub(super) fn parse(line: &[u8], tid: u32) -> Option<Mapped> {
+    let mut fields = line.splitn(6, |&it| it == b' ');
+    let mut next = || str::from_utf8(fields.next()?).ok();
+    let (start, end) = next()?.split_once('-')?;
+    if !next()?.contains('x') {
+        return None;
+    }
+    let (offset, (major, minor), inode) = (next()?, next()?.split_once(':')?, next()?);
+    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+    Some(Mapped {
+        tid,
+        start: hex(start)?,
+        end: hex(end)?,
+        offset: hex(offset)?,
+        major: hex(major)? as u32,
+        minor: hex(minor)? as u32,
+        inode: inode.parse().ok()?,
+        generation: 0,
+        path: fields
+            .next()
+            .unwrap_or_default()
+            .trim_ascii_start()
+            .to_vec(),
+    })
+}
+
+/// The process's cgroup in the v2 hierarchy.
+pub fn cgroup(pid: u32) -> Option<String> {
+    let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    Some(
+        text.lines()
+            .find_map(|it| it.strip_prefix("0::"))?
+            .to_owned(),
+    )
+}

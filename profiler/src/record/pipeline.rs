@@ -1,0 +1,197 @@
+//! From the kernel's samples and changes to whole stacks in a tally. It needs no kernel itself.
+
+use std::{mem, sync::Arc};
+
+use profiler_common::walk::End;
+
+use super::{
+    Settings,
+    supply::{Given, Supply},
+    tally::{Spot, Tally},
+};
+use crate::{
+    kernel::{self, Batch, Change, Tables, Taken, What},
+    process::{self, Backing, Mapping, Processes, Space},
+    profile::Measure,
+    symbols::{PerfMap, Symbols},
+    target::Selector,
+    unwind::Unwinder,
+};
+
+/// What we keep with each address space.
+#[derive(Default)]
+pub struct Notes {
+    pub given: Given,
+    perf_map: Option<Arc<PerfMap>>,
+    cgroup: Option<Arc<str>>,
+}
+
+pub struct Pipeline {
+    pub tally: Tally,
+    processes: Processes<Notes>,
+    unwinder: Unwinder,
+    supply: Supply,
+    symbols: Symbols,
+    timeline: bool,
+    counts_events: bool,
+    /// Reused for each sample: its user frames, then its whole stack. Both are leaf first.
+    addresses: Vec<u64>,
+    stack: Vec<Spot>,
+}
+
+impl Pipeline {
+    pub fn new(selector: &Selector, settings: &Settings, measure: &Measure) -> Self {
+        let mut processes = Processes::new(selector, &settings.symbols.debug_dirs);
+        match selector.pids() {
+            Some(pids) => pids.iter().for_each(|&pid| processes.adopt(pid, 0)),
+            None => process::running().for_each(|pid| processes.adopt(pid, 0)),
+        }
+        let symbols = Symbols::start(settings.symbols.clone());
+        Self {
+            tally: Tally::new(&symbols, settings.timeline),
+            processes,
+            unwinder: Unwinder::default(),
+            supply: Supply::default(),
+            symbols,
+            timeline: settings.timeline,
+            counts_events: matches!(measure, Measure::Events { .. }),
+            addresses: Vec::new(),
+            stack: Vec::new(),
+        }
+    }
+
+    pub fn next_tally(&mut self) -> Tally {
+        mem::replace(&mut self.tally, Tally::new(&self.symbols, self.timeline))
+    }
+
+    pub fn forget_before(&mut self, time: u64) {
+        self.processes.forget_before(time);
+    }
+
+    /// `changes` are all those up to `now`, and the samples are older than that.
+    pub fn take(
+        &mut self,
+        changes: &[Change],
+        batch: &Batch,
+        now: u64,
+        tables: Option<&mut Tables>,
+    ) {
+        for change in changes {
+            self.tally.counts.throttled += u64::from(change.what == What::Throttled);
+            if self.processes.apply(change) {
+                self.supply.refresh(change.pid);
+            }
+        }
+        for taken in batch.samples() {
+            self.add(taken);
+        }
+        self.supply
+            .deliver(&mut self.processes, &mut self.unwinder, now, tables);
+    }
+
+    fn add(&mut self, taken: Taken) {
+        let sample = taken.sample;
+        let (pid, time) = (sample.space.pid, sample.tag.time);
+        if sample.end != End::NO_USER_HALF && !self.processes.knows(pid) {
+            self.processes.adopt(pid, kernel::now());
+        }
+        let mut space = self.processes.at(pid, time);
+        if space.as_ref().is_some_and(|it| it.is_before_launch) {
+            return;
+        }
+
+        self.stack.clear();
+        for (index, &address) in taken.kernel_frames.iter().enumerate() {
+            // All but the first are return addresses.
+            self.stack
+                .push(self.tally.kernel_spot(address - u64::from(index > 0)));
+        }
+        let kernel_frames = self.stack.len();
+        let end = match &mut space {
+            _ if sample.end == End::NO_USER_HALF => sample.end,
+            None => End::MAPPINGS_LOST,
+            Some(space) => {
+                self.addresses.clear();
+                self.addresses.extend_from_slice(taken.user_frames);
+                let mut end = sample.end;
+                if let Some(handed_over) = taken.handed_over {
+                    end = self
+                        .unwinder
+                        .finish(space, handed_over, &mut self.addresses);
+                    self.supply.note(space, sample, &self.addresses);
+                }
+                place(
+                    &mut self.tally,
+                    space,
+                    taken,
+                    &self.addresses,
+                    &mut self.stack,
+                )
+                .unwrap_or(end)
+            }
+        };
+        if !end.is_complete() && self.stack.len() == kernel_frames {
+            self.stack.push(Spot::UNKNOWN);
+        }
+
+        let cgroup = space.map(|space| {
+            &*space
+                .extra
+                .cgroup
+                .get_or_insert_with(|| process::cgroup(pid).unwrap_or_default().into())
+        });
+        let weight = if self.counts_events { sample.period } else { 1 };
+        let counts = &mut self.tally.counts;
+        counts.handed_over += u64::from(taken.handed_over.is_some());
+        let stack = self.tally.stack(&self.stack, end);
+        let task = self.tally.task(sample, cgroup);
+        self.tally.add(task, stack, time, weight);
+    }
+}
+
+/// Adds the user frames to `stack`, each fixed to the file that was mapped at the sample's time.
+/// Returns why it stopped early, if it did.
+fn place(
+    tally: &mut Tally,
+    space: &mut Space<Notes>,
+    Taken {
+        sample,
+        user_frames: walked_in_kernel,
+        ..
+    }: Taken,
+    addresses: &[u64],
+    stack: &mut Vec<Spot>,
+) -> Option<End> {
+    let mut perf_map = space.extra.perf_map.take();
+    let mut last: Option<&Mapping> = None;
+    let mut place_one = |(index, &address): (usize, &u64)| {
+        last = last
+            .filter(|it| it.range.contains(&address))
+            .or_else(|| space.find(address, sample.tag.time));
+        let Some(mapping) = last else {
+            return Some(if sample.end == End::THIRTY_TWO_BIT {
+                sample.end
+            } else {
+                End::NOT_CODE
+            });
+        };
+        stack.push(match &mapping.backing {
+            Backing::File { binary, bias } => tally.file_spot(binary, address.wrapping_sub(*bias)),
+            Backing::Generated => {
+                let new =
+                    || PerfMap::new(sample.space.pid, &super::tally::text(&sample.process_name));
+                tally.generated_spot(perf_map.get_or_insert_with(new), address)
+            }
+            Backing::Unknown => Spot::UNKNOWN,
+        });
+        // The kernel's regions were older than this code, so it took the rule of what was there
+        // before. The frame itself is right, and nothing beyond it can be trusted.
+        let is_stale = index < walked_in_kernel.len()
+            && (1..mapping.since).contains(&sample.as_of)
+            && (mapping.replaces || mapping.backing != Backing::Generated);
+        is_stale.then_some(End::CODE_REPLACED)
+    };
+    let cut = addresses.iter().enumerate().find_map(&mut place_one);
+    space.extra.perf_map = perf_map;
+    cut
+}

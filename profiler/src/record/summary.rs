@@ -1,0 +1,43 @@
+//! How far a period's profile can be trusted, as plain data.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use profiler_common::walk::End;
+
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub samples: u64,
+    /// Seen by the kernel program, with no room in the ring.
+    pub lost: u64,
+    /// Each frame counts once for each sample that it is in.
+    pub frames: u64,
+    pub frames_named: u64,
+    pub duration: Duration,
+    pub handed_over: u64,
+    /// How often the kernel paused sampling on a CPU.
+    pub throttled: u64,
+    /// False where the kernel has no `bpf_loop`.
+    pub kernel_walks: bool,
+    /// Samples, by why their walk ended and the file that it ended in.
+    pub truncations: BTreeMap<(End, String), u64>,
+    /// The largest, largest first.
+    pub unnamed: Vec<Shortfall>,
+}
+
+/// Frames that have no name, in one file and for one reason.
+#[derive(Clone, Debug)]
+pub struct Shortfall {
+    pub place: String,
+    pub frames: u64,
+    pub remedy: String,
+}
+
+impl Summary {
+    pub fn truncated(&self) -> u64 {
+        self.truncations.values().sum()
+    }
+
+    pub fn complete(&self) -> u64 {
+        self.samples - self.truncated()
+    }
+}

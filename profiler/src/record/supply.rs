@@ -1,0 +1,172 @@
+//! Giving the kernel what it lacked when it handed a stack over, so that it need not do so again.
+
+use std::{mem, sync::Arc};
+
+use anyhow::Result;
+use profiler_common::{
+    records::Sample,
+    tables::{CHUNK_BITS, ChunkKey, MAX_REGIONS, Region, SpaceKey},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::pipeline::Notes;
+use crate::{
+    binary::Binary,
+    kernel::Tables,
+    process::{Backing, Mapping, Processes, Space},
+    unwind::Unwinder,
+};
+
+/// Code that took the place of other code may go as quickly. The kernel learns of that late, and
+/// its walks in between are cut short. So such code is handed over until it has stayed this long.
+const SETTLING: u64 = 1_000_000_000;
+
+/// What the kernel has of one address space.
+#[derive(Default)]
+pub struct Given {
+    key: Option<SpaceKey>,
+    /// An address in each mapping that stacks have passed through, the most recently new one last.
+    wanted: Vec<u64>,
+    /// When it was last given.
+    at: u64,
+}
+
+#[derive(Default)]
+pub struct Supply {
+    chunks: FxHashMap<ChunkKey, Arc<Binary>>,
+    spaces: FxHashSet<u32>,
+}
+
+fn is_settled(mapping: &Mapping, now: u64) -> bool {
+    !mapping.replaces || now > mapping.since + SETTLING
+}
+
+impl Supply {
+    /// The process's regions in the kernel may be out of date.
+    pub fn refresh(&mut self, pid: u32) {
+        self.spaces.insert(pid);
+    }
+
+    /// Notes what the kernel would have needed to walk `frames`.
+    pub fn note(&mut self, space: &mut Space<Notes>, sample: &Sample, frames: &[u64]) {
+        let mut given = mem::take(&mut space.extra.given);
+        given.key = Some(sample.space);
+        // The kernel has never had the space, or has dropped it.
+        let mut changed = sample.as_of == 0 && sample.tag.time > given.at;
+        let mut last: Option<&Mapping> = None;
+        for &address in frames {
+            if !last.is_some_and(|it| it.range.contains(&address)) {
+                last = space
+                    .find(address, u64::MAX)
+                    .filter(|it| is_settled(it, sample.tag.time));
+                if let Some(mapping) = last {
+                    let is_new = !given.wanted.iter().any(|it| mapping.range.contains(it));
+                    given.wanted.extend(is_new.then_some(address));
+                    changed |= is_new
+                        || given.at <= mapping.since + u64::from(mapping.replaces) * SETTLING;
+                }
+            }
+            if let Some(Backing::File { binary, bias }) = last.map(|it| &it.backing) {
+                let number = address.wrapping_sub(*bias) >> CHUNK_BITS;
+                let key = ChunkKey {
+                    file: binary.id().0.into(),
+                    number,
+                };
+                self.chunks.entry(key).or_insert_with(|| Arc::clone(binary));
+            }
+        }
+        space.extra.given = given;
+        if changed {
+            self.refresh(sample.space.pid);
+        }
+    }
+
+    /// `processes` is up to date as of `now`.
+    pub fn deliver(
+        &mut self,
+        processes: &mut Processes<Notes>,
+        unwinder: &mut Unwinder,
+        now: u64,
+        mut tables: Option<&mut Tables>,
+    ) {
+        let mut deliver = || -> Result<()> {
+            if unwinder.is_full() {
+                *unwinder = Unwinder::default();
+                tables.as_mut().map(|it| it.clear()).transpose()?;
+            }
+            let Some(tables) = &mut tables else {
+                return Ok(());
+            };
+            for (&key, binary) in &self.chunks {
+                if !tables.has_chunk(key) {
+                    let (rows, rules) = unwinder.chunk(binary, key.number);
+                    tables.give_chunk(key, rows, rules)?;
+                }
+            }
+            for &pid in &self.spaces {
+                if let Some(space) = processes.current(pid)
+                    && let Some(key) = space.extra.given.key
+                {
+                    space.extra.given.at = now;
+                    tables.give_space(key, &regions(space, now), now)?;
+                }
+            }
+            Ok(())
+        };
+        // Stacks stay right without the tables: the kernel goes on handing them over.
+        if let Err(error) = deliver() {
+            log::warn!("cannot give the kernel its tables: {error:#}");
+        }
+        self.chunks.clear();
+        self.spaces.clear();
+    }
+}
+
+/// The most recently wanted mappings that the kernel has room for.
+fn regions(space: &mut Space<Notes>, now: u64) -> Vec<Region> {
+    let mut wanted = mem::take(&mut space.extra.given.wanted);
+    let mut regions: Vec<Region> = Vec::new();
+    wanted.reverse();
+    wanted.retain(|&address| {
+        let found = space
+            .position(address)
+            .and_then(|at| region(space.mappings(), at, now));
+        let found = found.filter(|it| regions.len() < MAX_REGIONS && !regions.contains(it));
+        regions.extend(found);
+        found.is_some()
+    });
+    wanted.reverse();
+    space.extra.given.wanted = wanted;
+    regions.sort_unstable_by_key(|it| it.start);
+    regions
+}
+
+fn region(mappings: &[Mapping], at: usize, now: u64) -> Option<Region> {
+    let mapping = Some(&mappings[at]).filter(|it| is_settled(it, now))?;
+    let (start, end) = (mapping.range.start, mapping.range.end);
+    match &mapping.backing {
+        Backing::File { binary, bias } => Some(Region {
+            start,
+            end,
+            bias: *bias,
+            file: binary.id().0.into(),
+        }),
+        Backing::Generated => {
+            // Runtimes map their code in many small pieces, close together. Those make one region.
+            let joins = |pair: &&[Mapping]| {
+                pair.iter()
+                    .all(|it| it.backing == Backing::Generated && is_settled(it, now))
+                    && pair[1].range.start - pair[0].range.end <= 64 << 10
+            };
+            let first = mappings[..=at].windows(2).rev().take_while(joins).last();
+            let last = mappings[at..].windows(2).take_while(joins).last();
+            Some(Region {
+                start: first.map_or(start, |pair| pair[0].range.start),
+                end: last.map_or(end, |pair| pair[1].range.end),
+                bias: 0,
+                file: Region::NO_FILE,
+            })
+        }
+        Backing::Unknown => None,
+    }
+}

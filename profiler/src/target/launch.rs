@@ -1,0 +1,118 @@
+//! Launching the command, as the user who ran sudo.
+#![expect(
+    unsafe_code,
+    reason = "work between fork and exec, and the password database"
+)]
+
+use std::{
+    env,
+    ffi::{CStr, OsStr, OsString},
+    io,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    process::{Child, Command},
+};
+
+use anyhow::Result;
+use rustix::{
+    process::{Gid, Resource, Rlimit, Uid, getrlimit, setrlimit},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
+
+use crate::{failure::Failure, output::SudoUser};
+
+pub struct Launch {
+    words: Vec<OsString>,
+    user: Option<SudoUser>,
+    /// As it was before we raised our own.
+    descriptor_limit: Rlimit,
+}
+
+impl Launch {
+    /// `words` is not empty.
+    pub fn new(words: Vec<OsString>, as_root: bool) -> Self {
+        Self {
+            words,
+            user: SudoUser::from_env().filter(|_| !as_root),
+            descriptor_limit: getrlimit(Resource::Nofile),
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let text = self.words.join(OsStr::new(" "));
+        let text = text.to_string_lossy();
+        match text.char_indices().nth(80) {
+            Some((end, _)) => format!("{}…", &text[..end]),
+            None => text.into_owned(),
+        }
+    }
+
+    /// `stdout_is_ours` sends the command's output to stderr.
+    pub fn spawn(&self, stdout_is_ours: bool) -> Result<Child> {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]);
+        if stdout_is_ours {
+            command.stdout(io::stderr());
+        }
+        if let Some((name, home)) = self.user.as_ref().and_then(|it| account(it.uid)) {
+            command
+                .env("USER", &name)
+                .env("LOGNAME", name)
+                .env("HOME", home);
+        }
+        let limit = self.descriptor_limit;
+        let user = self.user.as_ref().map(|it| {
+            let groups: Vec<Gid> = it.groups.iter().copied().map(Gid::from_raw).collect();
+            (Uid::from_raw(it.uid), Gid::from_raw(it.gid), groups)
+        });
+        let prepare = move || {
+            setrlimit(Resource::Nofile, limit)?;
+            if let Some((uid, gid, groups)) = &user {
+                set_thread_groups(groups)?;
+                set_thread_res_gid(*gid, *gid, *gid)?;
+                set_thread_res_uid(*uid, *uid, *uid)?;
+            }
+            Ok(())
+        };
+        // SAFETY: it makes only system calls, in a child that has one thread.
+        unsafe { command.pre_exec(prepare) };
+        command.spawn().map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &io::Error) -> anyhow::Error {
+        let program = self.words[0].display();
+        if error.kind() != io::ErrorKind::NotFound {
+            let cause = crate::formats::cause(error);
+            let hint = if self.user.is_some() {
+                ". If it needs root, add --as-root"
+            } else {
+                ""
+            };
+            return Failure::with_status(126, format!("cannot run {program}: {cause}{hint}"));
+        }
+        let searched = !self.words[0].as_bytes().contains(&b'/');
+        let hint = match env::var_os("SUDO_USER") {
+            Some(_) if searched => format!("sudo has its own PATH, so try \"$(which {program})\""),
+            _ => "Check its path".to_owned(),
+        };
+        Failure::with_status(127, format!("{program}: command not found. {hint}"))
+    }
+}
+
+/// A user's name and home, which sudo has replaced with root's.
+fn account(uid: u32) -> Option<(OsString, OsString)> {
+    let mut buffer = vec![0; 16 << 10];
+    let mut found = std::ptr::null_mut();
+    // SAFETY: zero is a valid `passwd`, and on success its strings are in the buffer.
+    unsafe {
+        let mut entry: libc::passwd = std::mem::zeroed();
+        libc::getpwuid_r(
+            uid,
+            &mut entry,
+            buffer.as_mut_ptr(),
+            buffer.len(),
+            &mut found,
+        );
+        let text = |it| OsStr::from_bytes(CStr::from_ptr(it).to_bytes()).to_owned();
+        (!found.is_null()).then(|| (text(entry.pw_name), text(entry.pw_dir)))
+    }
+}

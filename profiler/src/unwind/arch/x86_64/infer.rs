@@ -1,0 +1,234 @@
+//! Rules for code that has no unwind data, worked out from its instructions.
+//!
+//! musl, V8's built-ins, PLTs from lld and mold, and start-up code have none. Following the frame
+//! pointer through code that keeps none would skip callers without a sign, so that comes last.
+//!
+//! At a `ret` the return address is on top of the stack. That fact is carried backwards through
+//! the code, and then forwards into the paths that never return. What is left is tried as the start
+//! of a function.
+
+use std::ops::Range;
+
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
+};
+use profiler_common::rule::{Kind, Rule};
+
+use super::effect::{ENTRY, Effect};
+
+/// `mov rax, 15; syscall`, and the same with `eax`.
+const SIGRETURNS: [&[u8]; 2] = [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    Next,
+    Padding,
+    Call,
+    Return,
+    /// It does not go on to the next instruction.
+    Stop,
+}
+
+struct Step {
+    address: u64,
+    effect: Effect,
+    flow: Flow,
+    /// The step that it may jump to.
+    target: Option<usize>,
+    /// It is called, or its address is taken.
+    is_entry: bool,
+    rule: Option<Rule>,
+}
+
+/// Gives a rule for each instruction of `code`, which is at `start`. Later spans win.
+pub fn infer(
+    code: &[u8],
+    start: u64,
+    entry_point: Option<u64>,
+    emit: &mut dyn FnMut(Range<u64>, Rule),
+) {
+    let mut steps = decode(code, start);
+    if let Some(index) = entry_point.and_then(|it| position(&steps, it)) {
+        // The dynamic loader's has no `xor ebp, ebp`. It starts `mov rdi, rsp`.
+        let code = &code[(steps[index].address - start) as usize..];
+        steps[index].is_entry = true;
+        if code
+            .strip_prefix(b"\xf3\x0f\x1e\xfa")
+            .unwrap_or(code)
+            .starts_with(b"\x48\x89\xe7")
+        {
+            spread_forward(&mut steps, index, Rule::ROOT);
+        }
+    }
+    spread_backward(&mut steps);
+    for index in 0..steps.len() {
+        if let Some(rule) = steps[index].rule {
+            spread_forward(&mut steps, index, rule);
+        }
+    }
+    try_as_functions(&mut steps);
+
+    let ends = steps
+        .iter()
+        .skip(1)
+        .map(|it| it.address)
+        .chain([start + code.len() as u64]);
+    for (step, end) in steps.iter().zip(ends) {
+        let last_resort = if step.flow == Flow::Padding {
+            Rule::MISSING
+        } else {
+            Rule::FRAME_POINTER
+        };
+        emit(step.address..end, step.rule.unwrap_or(last_resort));
+    }
+    for sigreturn in SIGRETURNS {
+        for at in memchr::memmem::find_iter(code, sigreturn) {
+            // A handler's return address is looked up less one; a sample in the call, after it.
+            let at = start + at as u64;
+            emit(
+                at.saturating_sub(1)..at + sigreturn.len() as u64 + 1,
+                Rule::SIGNAL,
+            );
+        }
+    }
+}
+
+fn position(steps: &[Step], address: u64) -> Option<usize> {
+    steps.binary_search_by_key(&address, |it| it.address).ok()
+}
+
+fn decode(code: &[u8], start: u64) -> Vec<Step> {
+    let mut info = InstructionInfoFactory::new();
+    let (mut steps, mut jumps, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+    for it in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+        match (it.flow_control(), it.mnemonic()) {
+            (FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch, _) => {
+                jumps.push((steps.len(), it.near_branch_target()));
+            }
+            (_, Mnemonic::Call) => entries.push(it.near_branch_target()),
+            (_, Mnemonic::Lea) if it.is_ip_rel_memory_operand() => {
+                entries.push(it.ip_rel_memory_address());
+            }
+            _ => {}
+        }
+        steps.push(Step {
+            address: it.ip(),
+            effect: Effect::of(&it, &mut info),
+            flow: flow(&it),
+            target: None,
+            is_entry: false,
+            rule: None,
+        });
+    }
+    for (index, target) in jumps {
+        steps[index].target = position(&steps, target);
+    }
+    for entry in entries {
+        if let Some(index) = position(&steps, entry) {
+            steps[index].is_entry = true;
+        }
+    }
+    steps
+}
+
+fn flow(it: &Instruction) -> Flow {
+    match (it.mnemonic(), it.flow_control()) {
+        (Mnemonic::Nop, _) => Flow::Padding,
+        (Mnemonic::Call, _) => Flow::Call,
+        (Mnemonic::Ret, _) => Flow::Return,
+        (Mnemonic::Hlt | Mnemonic::Int3, _)
+        | (_, FlowControl::UnconditionalBranch | FlowControl::IndirectBranch)
+        | (_, FlowControl::Exception | FlowControl::Return) => Flow::Stop,
+        _ => Flow::Next,
+    }
+}
+
+/// The next step, if this one goes on to it. A call before another function does not return.
+fn falls_to(steps: &[Step], index: usize) -> Option<usize> {
+    let next = steps.get(index + 1)?;
+    let falls = match steps[index].flow {
+        Flow::Next => true,
+        Flow::Call | Flow::Padding => !next.is_entry,
+        Flow::Return | Flow::Stop => false,
+    };
+    falls.then_some(index + 1)
+}
+
+fn spread_backward(steps: &mut [Step]) {
+    let jumps = steps
+        .iter()
+        .enumerate()
+        .filter_map(|(from, it)| Some((it.target?, from)));
+    let mut jumps: Vec<(usize, usize)> = jumps.collect();
+    jumps.sort_unstable();
+    let returns = steps
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.flow == Flow::Return);
+    let mut work: Vec<(usize, Rule)> = returns.map(|(index, _)| (index, ENTRY)).collect();
+    while let Some((index, rule)) = work.pop() {
+        if steps[index].rule.is_some() {
+            continue;
+        }
+        steps[index].rule = Some(rule);
+        let jumpers = jumps[jumps.partition_point(|it| it.0 < index)..].iter();
+        let jumpers = jumpers.take_while(|it| it.0 == index).map(|it| it.1);
+        // An empty frame after a call is more likely the next function than this one.
+        let previous = index.checked_sub(1).filter(|&it| {
+            falls_to(steps, it).is_some() && (steps[it].flow != Flow::Call || rule != ENTRY)
+        });
+        for from in jumpers.chain(previous) {
+            work.extend(steps[from].effect.backward(rule).map(|rule| (from, rule)));
+        }
+    }
+}
+
+/// Gives `rule` to a step and what follows from it to those that it leads to, and returns them.
+fn spread_forward(steps: &mut [Step], from: usize, rule: Rule) -> Vec<usize> {
+    steps[from].rule = Some(rule);
+    let (mut reached, mut work) = (Vec::new(), vec![(from, rule)]);
+    while let Some((index, rule)) = work.pop() {
+        // After a change of stack, say, not even the frame pointer can be trusted.
+        let after = steps[index].effect.forward(rule).unwrap_or(Rule::MISSING);
+        for next in [falls_to(steps, index), steps[index].target]
+            .into_iter()
+            .flatten()
+        {
+            if steps[next].rule.is_none() {
+                steps[next].rule = Some(after);
+                reached.push(next);
+                work.push((next, after));
+            }
+        }
+    }
+    reached
+}
+
+fn try_as_functions(steps: &mut [Step]) {
+    for index in 0..steps.len() {
+        if steps[index].rule.is_none() && steps[index].is_entry {
+            spread_forward(steps, index, ENTRY);
+        }
+    }
+    for index in 0..steps.len() {
+        if steps[index].rule.is_some() || steps[index].flow == Flow::Padding {
+            continue;
+        }
+        // It may be the middle of a function, such as a case of a switch. Compilers align the
+        // stack for calls, which shows most such mistakes.
+        let mut reached = spread_forward(steps, index, ENTRY);
+        reached.push(index);
+        let is_wrong = |it: &Step| {
+            it.rule.is_some_and(|rule| {
+                let misaligned =
+                    it.flow == Flow::Call && rule.kind == Kind::SP && rule.cfa % 16 != 0;
+                misaligned || rule == Rule::MISSING
+            })
+        };
+        if reached.iter().any(|&it| is_wrong(&steps[it])) {
+            for index in reached {
+                steps[index].rule = Some(Rule::FRAME_POINTER);
+            }
+        }
+    }
+}

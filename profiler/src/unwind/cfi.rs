@@ -1,0 +1,235 @@
+//! Finding a file's call frame information: `.eh_frame`, with or without its index, and
+//! `.debug_frame`.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
+    UnwindContext, UnwindExpression, UnwindSection,
+};
+use profiler_common::address::ElfAddress;
+
+use super::arch;
+use crate::binary::Binary;
+
+pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub type Fde<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
+pub type CfiRow = gimli::UnwindTableRow<usize>;
+
+/// The most unwind data that one search reads. Real files need a hundredth of it.
+const BUDGET: usize = 4 << 20;
+
+/// One section of unwind data.
+pub struct Frames<'a> {
+    section: Section<'a>,
+    bases: BaseAddresses,
+}
+
+enum Section<'a> {
+    Eh(EhFrame<Bytes<'a>>),
+    Debug(DebugFrame<Bytes<'a>>),
+}
+
+/// Runs the same code on either kind of section.
+macro_rules! either {
+    ($frames:expr, $section:ident => $code:expr) => {
+        match &$frames.section {
+            Section::Eh($section) => $code,
+            Section::Debug($section) => $code,
+        }
+    };
+}
+
+/// Each function's start and the offset of its FDE, in address order.
+type Index = Vec<(u64, usize)>;
+
+impl<'a> Frames<'a> {
+    fn eh(bytes: &'a [u8], address: u64) -> Self {
+        let mut section = EhFrame::new(bytes, LittleEndian);
+        section.set_vendor(arch::VENDOR);
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        Self {
+            section: Section::Eh(section),
+            bases,
+        }
+    }
+
+    fn debug(bytes: &'a [u8]) -> Self {
+        let mut section = DebugFrame::new(bytes, LittleEndian);
+        section.set_vendor(arch::VENDOR);
+        Self {
+            section: Section::Debug(section),
+            bases: BaseAddresses::default(),
+        }
+    }
+
+    fn fde(&self, offset: usize) -> Option<Fde<'a>> {
+        either!(self, it => it.fde_from_offset(&self.bases, offset.into(), UnwindSection::cie_from_offset).ok())
+    }
+
+    pub fn expression(&self, expression: &UnwindExpression<usize>) -> Option<&'a [u8]> {
+        Some(either!(self, it => expression.get(it)).ok()?.0.slice())
+    }
+
+    /// Gives the FDE's rows until `visit` returns false, or one cannot be read.
+    pub fn rows(
+        &self,
+        fde: &Fde<'a>,
+        context: &mut UnwindContext<usize>,
+        mut visit: impl FnMut(&CfiRow) -> bool,
+    ) {
+        if let Ok(mut table) = either!(self, it => fde.rows(it, &self.bases, context)) {
+            while table.next_row().ok().flatten().is_some_and(&mut visit) {}
+        }
+    }
+
+    fn scan(&self) -> Index {
+        let mut index = Index::new();
+        either!(self, it => {
+            let mut entries = it.entries(&self.bases);
+            while let Ok(Some(entry)) = entries.next() {
+                // Linkers leave the FDEs of discarded functions at address zero.
+                if let CieOrFde::Fde(partial) = entry
+                    && let Ok(fde) = partial.parse(UnwindSection::cie_from_offset)
+                    && fde.initial_address() != 0
+                {
+                    index.push((fde.initial_address(), fde.offset()));
+                }
+            }
+        });
+        index.sort_unstable();
+        index
+    }
+
+    /// `entry` is an index, which gives `None` past its end.
+    fn search(
+        &self,
+        entry: impl Fn(usize) -> Option<(u64, usize)>,
+        range: &Range<u64>,
+        visit: &mut dyn FnMut(&Frames<'a>, &Fde<'a>),
+    ) {
+        let (mut first, mut after) = (0, u32::MAX as usize);
+        while after - first > 1 {
+            let middle = first.midpoint(after);
+            match entry(middle) {
+                Some((start, _)) if start <= range.start => first = middle,
+                _ => after = middle,
+            }
+        }
+        let mut spent = 0;
+        for (_, offset) in (first..).map_while(entry).take_while(|it| it.0 < range.end) {
+            let fde = self.fde(offset);
+            spent += 16
+                + fde
+                    .as_ref()
+                    .map_or(0, |it| it.entry_len() + it.cie().entry_len());
+            match fde {
+                _ if spent > BUDGET => return,
+                Some(fde) if fde.end_address() > range.start => visit(self, &fde),
+                _ => {}
+            }
+        }
+    }
+
+    fn search_index(
+        &self,
+        index: &Index,
+        range: &Range<u64>,
+        visit: &mut dyn FnMut(&Frames<'a>, &Fde<'a>),
+    ) {
+        self.search(|at| index.get(at).copied(), range, visit);
+    }
+}
+
+/// What has had to be worked out to search one file.
+#[derive(Default)]
+pub struct Cfi {
+    /// For a file that has no index of its own.
+    eh_index: Option<Index>,
+    debug: Option<(Vec<u8>, Index)>,
+}
+
+/// Takes each FDE that a search finds.
+pub type Visit<'v> = &'v mut dyn for<'a> FnMut(&Frames<'a>, &Fde<'a>);
+
+impl Cfi {
+    pub fn bytes(&self) -> usize {
+        let debug = self
+            .debug
+            .as_ref()
+            .map_or(0, |it| it.0.len() + size_of_val(&it.1[..]));
+        size_of::<Self>() + self.eh_index.as_deref().map_or(0, size_of_val) + debug
+    }
+
+    /// Visits the FDEs of `.eh_frame` that reach into `range`.
+    pub fn search_eh_frame(&mut self, binary: &Binary, range: &Range<u64>, visit: Visit) {
+        if search_by_header(binary, range, visit).is_none()
+            && let Some(section) = binary.section(".eh_frame")
+        {
+            let frames = Frames::eh(&section.data, section.address.0);
+            frames.search_index(
+                self.eh_index.get_or_insert_with(|| frames.scan()),
+                range,
+                visit,
+            );
+        }
+    }
+
+    /// The same for `.debug_frame`. Looking for a separate debug file is slow, so it is only done
+    /// when that is `worth_a_search`.
+    pub fn search_debug_frame(
+        &mut self,
+        binary: &Binary,
+        range: &Range<u64>,
+        worth_a_search: bool,
+        visit: Visit,
+    ) {
+        if self.debug.is_none() && (worth_a_search || binary.raw_section(".debug_frame").is_some())
+        {
+            let bytes = binary.debug_frame().unwrap_or_default().into_owned();
+            let index = Frames::debug(&bytes).scan();
+            self.debug = Some((bytes, index));
+        }
+        if let Some((bytes, index)) = &self.debug {
+            Frames::debug(bytes).search_index(index, range, visit);
+        }
+    }
+
+    pub fn with_fde_at<T>(
+        &mut self,
+        binary: &Binary,
+        ElfAddress(address): ElfAddress,
+        mut read: impl for<'a> FnMut(&Frames<'a>, &Fde<'a>) -> Option<T>,
+    ) -> Option<T> {
+        let range = address..address.checked_add(1)?;
+        let mut found = None;
+        self.search_eh_frame(binary, &range, &mut |frames, fde| found = read(frames, fde));
+        if found.is_none() {
+            self.search_debug_frame(binary, &range, false, &mut |frames, fde| {
+                found = read(frames, fde)
+            });
+        }
+        found
+    }
+}
+
+/// Returns `None` if the file has no usable `.eh_frame_hdr`.
+fn search_by_header(binary: &Binary, range: &Range<u64>, visit: Visit) -> Option<()> {
+    let section = binary.eh_frame_hdr()?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(section.address.0);
+    let header = EhFrameHdr::new(&section.data, LittleEndian)
+        .parse(&bases, 8)
+        .ok()?;
+    let (table, address) = (header.table()?, header.eh_frame_ptr().direct().ok()?);
+    let count = table.iter(&bases).size_hint().0;
+    let entry = |at: usize| {
+        let (start, fde) = (at < count).then(|| table.iter(&bases).nth(at).ok())???;
+        Some((
+            start.direct().ok()?,
+            fde.direct().ok()?.wrapping_sub(address) as usize,
+        ))
+    };
+    entry(0)?;
+    Frames::eh(binary.bytes_at(ElfAddress(address))?, address).search(entry, range, visit);
+    Some(())
+}

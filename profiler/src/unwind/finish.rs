@@ -1,0 +1,82 @@
+//! Finishing a walk that the kernel handed over, with the step function that it would have used.
+
+use profiler_common::{
+    address::ElfAddress,
+    arch::native::step,
+    rule::{Kind, Rule},
+    walk::{End, MAX_USER_FRAMES},
+};
+
+use super::{Unwinder, precise::AllRegisters, stack_copy::StackCopy};
+use crate::{
+    kernel::HandedOver,
+    process::{Backing, Space},
+};
+
+impl Unwinder {
+    /// Adds to `frames`, which holds those that the kernel found.
+    pub fn finish<T>(&mut self, space: &Space<T>, from: &HandedOver, frames: &mut Vec<u64>) -> End {
+        let found = frames.len();
+        match self.walk(space, from, None, frames) {
+            End::COMPLEX_RULE => {
+                frames.truncate(found);
+                let registers = match found {
+                    0 => AllRegisters::of_leaf(&from.handover.registers),
+                    _ => AllRegisters::of(&from.handover.cursor),
+                };
+                self.walk(space, from, Some(registers), frames)
+            }
+            end => end,
+        }
+    }
+
+    /// With `registers`, follows the unwind data itself wherever there is some, which is slower.
+    fn walk<T>(
+        &mut self,
+        space: &Space<T>,
+        from: &HandedOver,
+        mut registers: Option<AllRegisters>,
+        frames: &mut Vec<u64>,
+    ) -> End {
+        let (mut cursor, mut memory) = (from.handover.cursor, StackCopy(from));
+        while frames.len() < MAX_USER_FRAMES {
+            let address = cursor.instruction();
+            let Some(mapping) = space.find(address, from.handover.tag.time) else {
+                // Any later frame would be stack bytes, which must reach no output.
+                if frames.is_empty() {
+                    frames.push(address);
+                }
+                return End::NOT_CODE;
+            };
+            let (rule, file) = match &mapping.backing {
+                Backing::File { binary, bias } => {
+                    let address = ElfAddress(address.wrapping_sub(*bias));
+                    (self.rule(binary, address), Some((binary, address)))
+                }
+                Backing::Generated => (Rule::FRAME_POINTER, None),
+                Backing::Unknown => (Rule::MISSING, None),
+            };
+            frames.push(cursor.frame(&rule));
+
+            let precisely = registers
+                .as_mut()
+                .zip(file)
+                .filter(|_| rule.kind != Kind::ROOT);
+            let stepped = precisely.and_then(|(registers, (binary, address))| {
+                let cfi = self.files.entry(binary.id()).or_default();
+                cfi.with_fde_at(binary, address, |section, fde| {
+                    registers.step(section, fde, address, &mut cursor, &mut memory)
+                })
+            });
+            let stepped = stepped.unwrap_or_else(|| {
+                step(&rule, &mut cursor, &mut memory)?;
+                registers = registers.is_some().then(|| AllRegisters::of(&cursor));
+                Ok(())
+            });
+            if let Err(end) = stepped {
+                return end;
+            }
+        }
+        End::TOO_DEEP
+    }
+}

@@ -1,0 +1,57 @@
+//! Rules for Go, from the frame sizes in its own function table.
+
+use std::ops::Range;
+
+use profiler_common::{address::ElfAddress, rule::Rule};
+
+use super::arch;
+use crate::binary::{GoFunction, GoTable};
+
+/// Gives the rules of the functions that reach into `range`. Later spans win.
+pub fn rules(table: &GoTable, range: &Range<u64>, emit: &mut dyn FnMut(Range<u64>, Rule)) {
+    // Far more rows than real code has in a chunk.
+    let mut budget: usize = 1 << 20;
+    let mut at = range.start;
+    while at < range.end {
+        let Some(function) = table.function_at(ElfAddress(at)) else {
+            at += 1;
+            continue;
+        };
+        let whole = function.start.0..function.end.0;
+        at = whole.end.max(at + 1);
+        if function.name.starts_with("runtime.sigreturn") {
+            emit(whole.start.saturating_sub(1)..whole.end, Rule::SIGNAL);
+            continue;
+        }
+        let sizes: Vec<(Range<u64>, i32)> = table.frame_sizes(&function).take(budget).collect();
+        budget -= sizes.len();
+        // With none it is C, which Go's linker lists too.
+        if let Some(largest) = sizes.iter().map(|it| it.1).max() {
+            emit(whole, Rule::MISSING);
+            for (span, size) in sizes {
+                emit(span, rule(&function, size, largest > 0));
+            }
+        }
+    }
+}
+
+fn rule(function: &GoFunction, size: i32, has_frame: bool) -> Rule {
+    match function.name.strip_prefix("runtime.").unwrap_or_default() {
+        // Go's own tracebacks end at the first of these, and pass through the second.
+        "sigtramp" | "cgocallback" => arch::go_rule(size),
+        // These leave a goroutine for good, and it may be running elsewhere by now.
+        "goexit" | "mstart" | "rt0_go" | "mcall" | "morestack" | "clone" | "gogo" => Rule::ROOT,
+        // These call on the system stack and come back. Before Go 1.21 the first two kept no
+        // frame, so nothing leads back to their caller.
+        "systemstack" | "asmcgocall" | "nanotime1" | "walltime" | "callCgoMmap"
+        | "callCgoMunmap" | "callCgoSigaction" | "vgetrandom1" => match (has_frame, size) {
+            (false, _) => Rule::ROOT,
+            (true, 0) => arch::go_rule(0),
+            (true, _) => Rule::STACK_SWITCH,
+        },
+        _ if function.is_top_frame => Rule::ROOT,
+        _ if function.writes_sp && size > 0 => Rule::FRAME_POINTER,
+        _ if function.writes_sp && !has_frame => Rule::MISSING,
+        _ => arch::go_rule(size),
+    }
+}
