@@ -16,10 +16,11 @@ pub const THREAD_POINTER: &str = "thread.uw.tp_value";
 /// Bytes below the stack pointer that may hold saved registers. Go keeps its frame pointer there.
 pub const RED_ZONE: u64 = 16;
 
-/// The start of the kernel's `pt_regs`: x0 to x30, sp, pc and pstate.
+/// The start of the kernel's `pt_regs`: x0 to x30, sp, pc, pstate, and the system call's first
+/// argument and number.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Registers(pub [u64; 34]);
+pub struct Registers(pub [u64; 36]);
 
 impl Registers {
     /// Which word is the instruction pointer.
@@ -39,6 +40,16 @@ impl Registers {
             lr: self.0[30],
             returning: 0,
         }
+    }
+
+    /// Whether this is a thread on its way out of `clone` for the first time, with nothing yet on
+    /// the stack that it was given.
+    #[inline(always)]
+    pub fn is_new_thread(&self) -> bool {
+        const CLONE: u32 = 220;
+        const CLONE3: u32 = 435;
+        let (result, stack, call) = (self.0[0], self.0[1], self.0[35] as u32);
+        result == 0 && (call == CLONE3 || (call == CLONE && stack != 0))
     }
 
     #[inline(always)]
@@ -101,7 +112,12 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
         0 => return Err(End::BAD_FRAME),
         offset => memory.word(plus(cfa, offset))?,
     };
-    cursor.return_to(code_address(caller), cfa, caller_fp)
+    let caller = code_address(caller);
+    // musl's entry point clears both registers, as the ABI asks, and jumps: it leaves no frame.
+    if caller | caller_fp == 0 {
+        return Err(End::ROOT);
+    }
+    cursor.return_to(caller, cfa, caller_fp)
 }
 
 #[inline(always)]

@@ -143,3 +143,10 @@ fn code_with_no_rules_keeps_its_caller_at_each_instruction() {
         );
     }
 }
+
+#[test]
+fn only_a_wholly_blank_pair_ends_the_chain() {
+    let after = |fp, ra| walk(leaf(), &[from_sp(16, -16, -8)], &[(SP, fp), (SP + 8, ra)]);
+    assert_eq!(after(0, 0), Err(End::ROOT));
+    assert_eq!(after(FP, 0), Err(End::BAD_FRAME));
+}

@@ -116,6 +116,10 @@ fn linker() -> Result<PathBuf> {
             .args(["--no-default-features", "--features=llvm-22", "--root"])
             .arg(folder)
             .env("PATH", path_with(Path::new(LLVM_BIN)))
+            // LLVM's library does the work, so optimising the rest would only take minutes.
+            .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+            .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
+            .env("CARGO_PROFILE_RELEASE_LTO", "off")
             .run()
     })?;
     Ok(root.join("bin"))
