@@ -1,5 +1,8 @@
 //! Recording, which is what `profiler` does with no subcommand.
 
+mod archive;
+mod rotate;
+
 use std::{
     path::PathBuf,
     process::ExitCode,
@@ -9,6 +12,10 @@ use std::{
 use anyhow::Result;
 use clap::ValueHint;
 
+use self::{
+    archive::Archive,
+    rotate::{RotateArgs, Rotation},
+};
 use super::{
     outputs::OutputArgs,
     sampling::SamplingArgs,
@@ -36,7 +43,9 @@ pub struct Args {
     delay: Option<Duration>,
     #[command(flatten)]
     outputs: OutputArgs,
-    /// Write the summary as JSON
+    #[command(flatten)]
+    rotation: RotateArgs,
+    /// Write the summary as JSON. With --rotate, one for each period if the name has %t
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Output")]
     summary: Option<PathBuf>,
     /// Show no progress and no summary
@@ -53,8 +62,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn record(args: &Args) -> Result<ExitCode> {
     let shaping = args.shaping.shaping()?;
     let target = args.target.target()?;
-    let outputs = args.outputs.for_recording()?;
-    let summary_file = args.summary.as_ref().map(Destination::check).transpose()?;
+    let mut summary_file = args.summary.as_ref().map(Destination::check).transpose()?;
+    let (outputs, mut rotation) = match args.rotation.rotate {
+        None => (args.outputs.for_recording()?, None),
+        Some(period) => {
+            // Not rescued when they fail, or a full disk would go on to fill /tmp.
+            let outputs = args.outputs.for_reading()?;
+            let (summary, keep) = (args.summary.as_ref(), args.rotation.keep);
+            let archive =
+                Archive::new(outputs.clone(), summary, shaping.clone(), keep, args.quiet)?;
+            summary_file.take_if(|_| archive.has_summaries());
+            (outputs, Some(Rotation::start(period, archive)?))
+        }
+    };
     let settings = Settings {
         timeline: outputs.wants_timeline(),
         ..args.sampling.settings(&target)?
@@ -62,8 +82,9 @@ fn record(args: &Args) -> Result<ExitCode> {
 
     let mut watch = Watch::new(&target.selector)?;
     let recorder = Recorder::new(&target, &settings)?;
-    // A command has the terminal to itself.
-    let progress = Progress::new(!args.quiet && target.command.is_none(), args.duration);
+    // A command has the terminal to itself, and rotation prints a line for each period.
+    let shown = !args.quiet && target.command.is_none() && rotation.is_none();
+    let progress = Progress::new(shown, args.duration);
     let delay = args.delay.filter(|it| !it.is_zero());
     recorder.set_running(delay.is_none())?;
     if let Some(command) = &target.command {
@@ -72,17 +93,27 @@ fn record(args: &Args) -> Result<ExitCode> {
     progress.show("Waiting to sample. Ctrl-C stops.");
     if delay.is_none() || watch.wait(delay).is_none() {
         recorder.set_running(true)?;
-        sample(&recorder, &mut watch, &progress, args.duration);
+        sample(
+            &recorder,
+            &mut watch,
+            &progress,
+            args.duration,
+            &mut rotation,
+        )?;
     }
     recorder.set_running(false)?;
     progress.show("Naming the frames. Ctrl-C again gives up.");
     let period = recorder.cut()?;
     // Closing the events waits on the kernel, which the profile need not do.
     std::thread::spawn(move || drop(recorder));
-    let (profile, summary) = period.finish();
-    drop(progress);
-
-    let written = outputs.write(&profile, &shaping);
+    let (summary, written) = match rotation {
+        Some(rotation) => rotation.finish(period),
+        None => {
+            let (profile, summary) = period.finish();
+            drop(progress);
+            (summary, outputs.write(&profile, &shaping))
+        }
+    };
     let summary_written = summary_file.map_or(Ok(()), |file| {
         file.write(|to| writeln!(to, "{:#}", ui::summary::json(&summary)))
     });
@@ -98,20 +129,27 @@ fn record(args: &Args) -> Result<ExitCode> {
 }
 
 /// Returns when the duration has passed, or something else has ended the recording.
-fn sample(recorder: &Recorder, watch: &mut Watch, progress: &Progress, duration: Option<Duration>) {
+fn sample(
+    recorder: &Recorder,
+    watch: &mut Watch,
+    progress: &Progress,
+    duration: Option<Duration>,
+    rotation: &mut Option<Rotation>,
+) -> Result<()> {
     let began = Instant::now();
     let redraw = progress.is_shown().then_some(Duration::from_millis(100));
-    loop {
-        let left = duration.map(|it| it.saturating_sub(began.elapsed()));
-        if left == Some(Duration::ZERO)
-            || watch.wait(left.into_iter().chain(redraw).min()).is_some()
-        {
-            return;
+    let left = || duration.map(|it| it.saturating_sub(began.elapsed()));
+    while left() != Some(Duration::ZERO) {
+        let next_cut = rotation.as_mut().map(|it| it.keep_up(recorder, began));
+        let waits = [next_cut.transpose()?, left(), redraw];
+        if watch.wait(waits.into_iter().flatten().min()).is_some() {
+            break;
         }
         if progress.is_shown() {
             progress.show_sampling(began.elapsed(), recorder.samples());
         }
     }
+    Ok(())
 }
 
 fn why_none(target: &Target, summary: &Summary) -> &'static str {
