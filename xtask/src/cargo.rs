@@ -37,6 +37,9 @@ pub fn release_for(arch: Arch, subcommand: &str) -> Result<Command> {
 }
 
 pub fn install_cross_compiler(arch: Arch) -> Result<()> {
+    if arch == Arch::host()? {
+        return Ok(());
+    }
     let name = arch.name();
     apt::install(&[
         (

@@ -27,6 +27,7 @@ const PACKAGES: &[Need] = &[
     ("gdb", "gdb"),
     ("git", "git"),
     ("golang-go", "go"),
+    ("iproute2", "ip"),
     ("libc6-dbg", "/usr/share/doc/libc6-dbg"),
     ("linux-perf", "perf"),
     ("lld", "ld.lld"),

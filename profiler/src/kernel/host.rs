@@ -37,6 +37,11 @@ pub fn check_privileges() -> Result<()> {
     Ok(())
 }
 
+/// Fails if the kernel does not describe the structures that our programs read.
+pub fn check_kernel() -> Result<()> {
+    super::btf::offsets().map(drop)
+}
+
 const LOCKED_DOWN: &str = "the kernel is in confidentiality lockdown, which forbids eBPF to read \
      its memory. Boot with lockdown=integrity";
 

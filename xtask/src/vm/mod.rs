@@ -73,9 +73,7 @@ pub fn install() -> Result<()> {
 
 fn prepare(guest: Guest) -> Result<(Qemu, Kernel)> {
     apt::install(&[("cpio", "cpio"), ("xz-utils", "xz")])?;
-    if guest.arch != Arch::host()? {
-        cargo::install_cross_compiler(guest.arch)?;
-    }
+    cargo::install_cross_compiler(guest.arch)?;
     Ok((
         Qemu::install(guest.arch)?,
         Kernel::fetch(guest.arch, guest.series)?,

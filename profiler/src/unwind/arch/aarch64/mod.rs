@@ -1,0 +1,78 @@
+//! arm64: rules from unwind data, from Go's frame sizes, and from the code itself.
+
+mod effect;
+mod infer;
+#[cfg(test)]
+mod tests;
+
+use gimli::{AArch64, CfaRule, Register, RegisterRule, Vendor};
+pub use profiler_common::arch::aarch64::code_address;
+use profiler_common::rule::{Kind, Rule};
+
+pub use self::infer::infer;
+use crate::unwind::cfi::{CfiRow, Fde, Frames};
+
+pub const MACHINE: u16 = object::elf::EM_AARCH64;
+pub const VENDOR: Vendor = Vendor::AArch64;
+pub const SP: Register = AArch64::SP;
+pub const FP: Register = AArch64::X29;
+/// The register that holds the return address on entry.
+pub const LINK: Option<Register> = Some(AArch64::X30);
+
+const NOP: u32 = 0xd503_201f;
+
+/// The rule for Go code that has moved the stack pointer down by `size`. It keeps the return
+/// address at the bottom of its frame, and the frame pointer just below.
+pub fn go_rule(size: i32) -> Rule {
+    let ra = size.saturating_neg();
+    Rule {
+        kind: Kind::SP,
+        cfa: size,
+        fp: if size > 0 { ra.saturating_sub(8) } else { 0 },
+        ra,
+    }
+}
+
+/// The compact form of a row of unwind data.
+pub fn rule(_frames: &Frames, fde: &Fde, row: &CfiRow) -> Rule {
+    if fde.is_signal_trampoline() {
+        return Rule::SIGNAL;
+    }
+    let column = fde.cie().return_address_register();
+    match row.register(column) {
+        Some(RegisterRule::Undefined) => Rule::ROOT,
+        _ if Some(column) == LINK => compact(row, column).unwrap_or(Rule::COMPLEX),
+        _ => Rule::COMPLEX,
+    }
+}
+
+fn compact(row: &CfiRow, link: Register) -> Option<Rule> {
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else {
+        return None;
+    };
+    let kind = match register {
+        SP => Kind::SP,
+        FP => Kind::FP,
+        _ => return None,
+    };
+    let slot = |register| match row.register(register) {
+        None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
+        Some(RegisterRule::Offset(offset)) if offset != 0 => offset.try_into().ok(),
+        Some(_) => None,
+    };
+    row.register(SP).is_none().then_some(Rule {
+        kind,
+        cfa: offset.try_into().ok()?,
+        fp: slot(FP)?,
+        ra: slot(link)?,
+    })
+}
+
+fn instructions(code: &[u8]) -> impl Iterator<Item = u32> {
+    code.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it))
+}
+
+/// Whether these few bytes between two functions are only filler.
+pub fn is_padding(code: &[u8]) -> bool {
+    instructions(code).all(|it| it == 0 || it == NOP)
+}
