@@ -19,7 +19,7 @@ use crate::profile::{Profile, Shaping};
 pub use input::{Reading, read};
 pub use safe::{cause, printable};
 pub use svg::write_diff as write_diff_svg;
-pub use text::{matching, write_diff as write_diff_text};
+pub use text::{Table, matching, write_diff as write_diff_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

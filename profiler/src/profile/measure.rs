@@ -156,7 +156,8 @@ pub fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }
 
-pub(super) fn time(nanoseconds: f64) -> String {
+/// `12.3 ms`.
+pub fn time(nanoseconds: f64) -> String {
     match nanoseconds {
         0.0 => "0 s".into(),
         ..1e3 => format!("{nanoseconds:.0} ns"),

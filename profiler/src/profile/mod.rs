@@ -23,7 +23,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
 pub use diff::{Change, Comparison};
-pub use measure::{Measure, grouped, percent};
+pub use measure::{Measure, grouped, percent, time};
 pub use shaping::{Filters, Query, Shaping};
 pub use sums::{Direction, Sum};
 pub use tree::{Detail, Tree};
@@ -34,6 +34,9 @@ type Set<T> = IndexSet<T, FxBuildHasher>;
 /// The markers that end the stack of a thread that is off the CPU.
 pub const WAITING: [&str; 2] = ["[blocked]", "[runnable]"];
 pub const UNKNOWN: &str = "[unknown]";
+
+/// Of a long command, a heading shows this many characters.
+const LONGEST_TARGET: usize = 70;
 
 /// What was measured, of what, and when.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -287,6 +290,11 @@ impl Profile {
         }))
     }
 
+    /// Makes room for this many more distinct samples.
+    pub fn reserve(&mut self, samples: usize) {
+        self.amounts.reserve(samples);
+    }
+
     /// `weight` is in the measure's unit.
     pub fn add(&mut self, task: TaskId, stack: StackId, samples: u64, weight: u64) {
         let amount = Amount { samples, weight };
@@ -411,10 +419,12 @@ impl Profile {
         let meta = &self.meta;
         let mut parts = Vec::new();
         if !meta.target.is_empty() {
-            parts.push(meta.target.clone());
+            let mut target: String = meta.target.chars().take(LONGEST_TARGET).collect();
+            target.extend((target.len() < meta.target.len()).then_some("..."));
+            parts.push(target);
         }
         if !meta.duration.is_zero() {
-            parts.push(measure::time(meta.duration.as_nanos() as f64));
+            parts.push(time(meta.duration.as_nanos() as f64));
         }
         parts.push(meta.measure.describe(self.total));
         let mut sentences = vec![parts.join(", ")];

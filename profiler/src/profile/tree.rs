@@ -3,7 +3,7 @@
 
 use std::{collections::BinaryHeap, ops::Range};
 
-use super::{FrameId, View};
+use super::{FrameId, View, view::Row};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -35,8 +35,20 @@ pub struct Tree {
     pub nodes: Vec<Node>,
     /// The weight of the widest node that was left out, or 0.
     pub widest_omitted: u64,
-    order: Vec<u32>,
+    order: Vec<Cursor>,
 }
+
+/// A row, with what sorting needs of it at hand.
+#[derive(Clone, Copy, Debug)]
+struct Cursor {
+    row: u32,
+    /// The row's frame below the node that is being split, or `END`.
+    next: FrameId,
+    span: (usize, usize),
+    weight: u64,
+}
+
+const END: FrameId = FrameId::MAX;
 
 /// A node that may yet be kept. The order of the fields is the order of choice.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -58,13 +70,19 @@ impl Tree {
             children: Vec::new(),
             rows: 0..view.rows.len(),
         };
+        let cursor = |(it, row): (&Row, u32)| Cursor {
+            row,
+            next: END,
+            span: (it.span.start, it.span.end),
+            weight: it.amount.weight,
+        };
         let mut tree = Self {
             nodes: vec![root],
             widest_omitted: 0,
-            order: (0..view.rows.len() as u32).collect(),
+            order: view.rows.iter().zip(0..).map(cursor).collect(),
         };
-        let (mut candidates, mut keyed) = (BinaryHeap::new(), Vec::new());
-        tree.branch(view, &mut candidates, &mut keyed);
+        let mut candidates = BinaryHeap::new();
+        tree.branch(view, &mut candidates);
         while let Some(next) = candidates.pop() {
             let wide = next.weight as f64 >= detail.share * weight as f64;
             if tree.nodes.len() >= if wide { detail.most } else { detail.budget } {
@@ -85,7 +103,7 @@ impl Tree {
                 children: Vec::new(),
                 rows: next.rows.0..next.rows.1,
             });
-            tree.branch(view, &mut candidates, &mut keyed);
+            tree.branch(view, &mut candidates);
         }
         let kept = tree.nodes.len();
         for node in &mut tree.nodes {
@@ -95,34 +113,30 @@ impl Tree {
     }
 
     /// Groups the newest node's rows by their next frame, and offers each group.
-    fn branch(
-        &mut self,
-        view: &View,
-        candidates: &mut BinaryHeap<Candidate>,
-        keyed: &mut Vec<(Option<FrameId>, u32, u64)>,
-    ) {
+    fn branch(&mut self, view: &View, candidates: &mut BinaryHeap<Candidate>) {
         let parent = self.nodes.len() - 1;
         let node = &mut self.nodes[parent];
         let order = &mut self.order[node.rows.clone()];
-        keyed.clear();
-        keyed.extend(order.iter().map(|&index| {
-            let row = &view.rows[index as usize];
-            let next = view.frames_of(row).get(node.depth).copied();
-            (next, index, row.amount.weight)
-        }));
-        keyed.sort_unstable_by_key(|it| it.0);
-        for (place, row) in order.iter_mut().zip(keyed.iter()) {
-            *place = row.1;
+        for cursor in order.iter_mut() {
+            let at = cursor.span.0 + node.depth;
+            cursor.next = if at < cursor.span.1 {
+                view.cells[at]
+            } else {
+                END
+            };
         }
+        order.sort_unstable_by_key(|it| it.next);
         let mut start = node.rows.start;
-        for group in keyed.chunk_by(|a, b| a.0 == b.0) {
-            let weight = group.iter().fold(0, |sum, it| it.2.saturating_add(sum));
+        for group in order.chunk_by(|a, b| a.next == b.next) {
+            let weight = group
+                .iter()
+                .fold(0, |sum, it| it.weight.saturating_add(sum));
             let rows = (start, start + group.len());
             start = rows.1;
-            match group[0].0 {
-                None => node.own = weight,
-                Some(_) if weight == 0 => {}
-                Some(frame) => candidates.push(Candidate {
+            match group[0].next {
+                END => node.own = weight,
+                _ if weight == 0 => {}
+                frame => candidates.push(Candidate {
                     weight,
                     parent: std::cmp::Reverse(parent),
                     frame,
@@ -135,8 +149,8 @@ impl Tree {
     /// For each node, the sum of `value` over the view's rows that pass through it.
     pub fn add_up(&self, value: impl Fn(usize) -> u64) -> Vec<u64> {
         let mut running = vec![0_u64; self.order.len() + 1];
-        for (at, &row) in self.order.iter().enumerate() {
-            running[at + 1] = running[at].saturating_add(value(row as usize));
+        for (at, cursor) in self.order.iter().enumerate() {
+            running[at + 1] = running[at].saturating_add(value(cursor.row as usize));
         }
         let sum = |node: &Node| running[node.rows.end] - running[node.rows.start];
         self.nodes.iter().map(sum).collect()

@@ -60,7 +60,7 @@ fn unsigned(word: &str) -> Option<Count> {
 /// of their total.
 pub fn decimals(values: &[u128], total: u128) -> u32 {
     let mut decimals = 0;
-    for value in values {
+    for value in values.iter().filter(|&it| it % ONE != 0) {
         while value % 10_u128.pow(PLACES - decimals) != 0 {
             decimals += 1;
         }

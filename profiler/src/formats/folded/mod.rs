@@ -1,6 +1,7 @@
 //! Folded stacks: `process;root;...;leaf COUNT`, a line for each stack.
 
 mod count;
+mod frames;
 mod read;
 mod write;
 

@@ -1,15 +1,17 @@
 //! Reading folded stacks, as other tools write them and as people edit them.
 
 use anyhow::{Result, bail, ensure};
-use rustc_hash::FxHashMap;
 
-use super::count::{self, Count};
+use super::{
+    count::{self, Count},
+    frames::Locator,
+};
 use crate::{
     formats::input::{
         Lines, Loaded, READABLE, Reading, Skipped, TextLine,
-        limits::{Budget, TOO_HEAVY, check_depth},
+        limits::{Budget, TOO_HEAVY},
     },
-    profile::{Kind, Line, LocationId, Measure, Profile, Role, StackId, Task},
+    profile::{Measure, Profile, StackId, Task},
 };
 
 pub fn is_stack(line: &str) -> bool {
@@ -36,8 +38,7 @@ pub fn read(lines: Lines, reading: Reading) -> Result<Loaded> {
 #[derive(Default)]
 struct Reader {
     profile: Profile,
-    /// By the text of a function and of the calls inlined into it.
-    locations: FxHashMap<Box<str>, LocationId>,
+    locator: Locator,
     /// The stacks, in the order of their ids, and their counts.
     stacks: Vec<StackId>,
     counts: Vec<u128>,
@@ -49,7 +50,6 @@ struct Reader {
     doubtful: Option<(u64, String)>,
     skipped: Skipped,
     budget: Budget,
-    buffer: Vec<LocationId>,
 }
 
 impl Reader {
@@ -79,7 +79,7 @@ impl Reader {
                 bail!("the count {word:.40} could be read in two ways. Write it as 1234 or 1.234")
             }
         };
-        if may_be_title {
+        if may_be_title && frames.starts_with(char::is_uppercase) {
             self.doubtful = Some((line.number, text.to_owned()));
         }
         self.lines += 1;
@@ -88,7 +88,10 @@ impl Reader {
         self.total += value;
         ensure!(self.total <= count::MOST, TOO_HEAVY);
 
-        let (stack, depth) = self.stack(frames)?;
+        let (locations, depth) =
+            self.locator
+                .locate(frames, &mut self.profile, &mut self.budget)?;
+        let stack = self.profile.stack(locations);
         if stack.index() == self.stacks.len() {
             self.budget.entry(64 + 4 * depth)?;
             self.budget.watch(&self.profile)?;
@@ -96,54 +99,6 @@ impl Reader {
             self.counts.push(0);
         }
         self.counts[stack.index()] += value;
-        Ok(())
-    }
-
-    /// Also gives the number of frames.
-    fn stack(&mut self, text: &str) -> Result<(StackId, usize)> {
-        self.buffer.clear();
-        // The function whose inlined calls are being gathered, as a range of the text.
-        let (mut run, mut depth) = (0..0, 0);
-        for frame in frames(text) {
-            depth += 1;
-            check_depth(depth)?;
-            let joins = text[frame.clone()].ends_with(Role::Inlined.suffix())
-                && !run.is_empty()
-                && takes_inlined_calls(&text[run.clone()]);
-            if joins {
-                run.end = frame.end;
-            } else {
-                self.push(&text[std::mem::replace(&mut run, frame)])?;
-            }
-        }
-        self.push(&text[run])?;
-        Ok((self.profile.stack(&self.buffer), depth))
-    }
-
-    fn push(&mut self, run: &str) -> Result<()> {
-        if let Some(&known) = self.locations.get(run) {
-            self.buffer.push(known);
-        } else if !run.is_empty() {
-            let mut lines: Vec<Line> = frames(run).map(|it| Line::named(&run[it])).collect();
-            self.budget.entry(run.len())?;
-            let mut strip = |index: usize, role: Role| {
-                let name = lines[index].function.strip_suffix(role.suffix());
-                name.filter(|it| !it.is_empty())
-                    .map(|it| lines[index].function = it)
-                    .is_some()
-            };
-            let kind = match () {
-                () if strip(0, Role::Kernel) => Kind::Kernel,
-                () if strip(0, Role::Jit) => Kind::Jit,
-                () => Kind::User,
-            };
-            for index in 1..frames(run).count() {
-                strip(index, Role::Inlined);
-            }
-            let location = self.profile.location(kind, None, 0, &lines);
-            self.locations.insert(run.into(), location);
-            self.buffer.push(location);
-        }
         Ok(())
     }
 
@@ -164,14 +119,19 @@ impl Reader {
             remarks.push("every line has two numbers, and the first is taken as part of a name. To compare profiles, use `profiler diff`".into());
         }
         if let Some((number, text)) = self.doubtful.take().filter(|_| self.first_stands_alone()) {
-            remarks.push(format!(
-                "line {number} is read as a stack: {text:.60}. If it is a title, start it with #"
-            ));
+            // `Results for 2024` is a title. `Xorg 2024` may well be a stack.
+            remarks.push(if text.split_whitespace().count() > 2 {
+                self.total -= std::mem::take(&mut self.counts[0]);
+                format!("skipped what looks like a title, line {number}: {text:.60}")
+            } else {
+                format!("line {number} is read as a stack: {text:.60}. If it is a title, start it with #")
+            });
         }
         let decimals = count::decimals(&self.counts, self.total);
         let unit = 10_u128.pow(count::PLACES - decimals);
         self.profile.meta.measure = Measure::Counts { decimals };
         let task = self.profile.task(Task::default());
+        self.profile.reserve(self.stacks.len());
         for (&stack, count) in self.stacks.iter().zip(&self.counts) {
             let weight = ((count + unit / 2) / unit) as u64;
             // Fractions are not counts of samples, and nothing else says how many there were.
@@ -190,30 +150,4 @@ impl Reader {
         let root = stacks.next().and_then(<[_]>::first);
         stacks.len() > 0 && stacks.all(|it| it.len() > 1 && it.first() != root)
     }
-}
-
-/// The kernel's frames and markers have no inlined calls in the model, so there the suffix stays
-/// in the name.
-fn takes_inlined_calls(run: &str) -> bool {
-    let is_marker = run.starts_with('[') && run.ends_with(']') && !run.ends_with("_[i]");
-    !run.ends_with(Role::Kernel.suffix()) && !is_marker
-}
-
-/// The ranges of a stack's frames, trimmed, without the empty ones.
-fn frames(text: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
-    let mut start = 0;
-    let ends = memchr::memchr_iter(b';', text.as_bytes()).chain([text.len()]);
-    ends.filter_map(move |end| {
-        // Some tools leave the semicolon in Rust's `[u8; 2]`.
-        if let Some(rest) = text[end..].strip_prefix("; ")
-            && let after = rest.trim_start_matches(|it: char| it.is_alphanumeric() || it == '_')
-            && after.starts_with(']')
-        {
-            return None;
-        }
-        let frame = text[start..end].trim_ascii_end();
-        let range = start + frame.len() - frame.trim_ascii_start().len()..start + frame.len();
-        start = end + 1;
-        (!range.is_empty()).then_some(range)
-    })
 }

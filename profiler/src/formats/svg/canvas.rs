@@ -32,6 +32,24 @@ const DETAIL: Detail = Detail {
 /// The characters that fit across inferno's picture until its script has measured the window.
 const COLUMNS: f64 = 1200.0 / (defaults::FONT_SIZE as f64 * defaults::FONT_WIDTH);
 
+/// Parts neighbours of one shade, and shows Search, which inferno all but hides. A graph taller than
+/// the window opens at its roots, not at the blank above them, and its heading stays in sight.
+const ADDITIONS: &str = r##"<style>
+#search { opacity:0.6; }
+#frames > g:not(:hover) > rect { stroke:rgba(0,0,0,0.2); stroke-width:0.4; }
+</style>
+<g id="heading"><rect width="100%" height="0" fill="#f8f8f8"/></g>
+<script><![CDATA[
+addEventListener("load", () => {
+    const heading = document.getElementById("heading");
+    heading.firstChild.setAttribute("height", 54);
+    heading.append(...document.querySelectorAll("#title, #subtitle, #unzoom, #search"));
+    addEventListener("scroll", () => heading.setAttribute("transform", `translate(0 ${scrollY})`));
+    if (!inverted) scrollTo(0, document.documentElement.getBoundingClientRect().height);
+});
+]]></script>
+"##;
+
 pub struct Look {
     pub colour: Color,
     /// What follows the name when the frame is pointed at.
@@ -150,8 +168,10 @@ impl<'a> Canvas<'a> {
                 "<g><title>{name} ({details}{role})</title>{shapes}{label}</text></g>"
             )?;
         }
-        to.write_all(&drawing.as_bytes()[copied..])?;
-        writeln!(to)
+        let rest = drawing[copied..]
+            .strip_suffix("</svg>")
+            .ok_or_else(unexpected)?;
+        writeln!(to, "{rest}\n{ADDITIONS}</svg>")
     }
 }
 

@@ -1,0 +1,192 @@
+//! From the text of a stack to its locations. Reading a large file spends its time here.
+
+use std::{hash::BuildHasher, ops::Range};
+
+use anyhow::Result;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+use crate::{
+    formats::input::limits::{Budget, check_depth},
+    profile::{Kind, Line, LocationId, Profile, Role},
+};
+
+/// A function and the calls inlined into it, which make one location.
+struct Run {
+    text: Range<usize>,
+    /// The stack's frames up to the end of this run.
+    depth: usize,
+}
+
+/// A run that has been seen. It is small, and its text is in one buffer, to spare the CPU's cache.
+#[derive(Clone, Copy)]
+struct Known {
+    hash: u32,
+    start: u32,
+    end: u32,
+    location: LocationId,
+}
+
+#[derive(Default)]
+pub struct Locator {
+    known: HashTable<Known>,
+    texts: String,
+    /// The last stack. In a sorted file, most of the next one is the same.
+    previous: String,
+    runs: Vec<Run>,
+    locations: Vec<LocationId>,
+    guesses: Vec<(u32, Option<Known>)>,
+}
+
+/// The table wants its bits at both ends.
+fn widened(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl Locator {
+    /// The stack's locations, and how many frames they hold.
+    pub fn locate(
+        &mut self,
+        text: &str,
+        profile: &mut Profile,
+        budget: &mut Budget,
+    ) -> Result<(&[LocationId], usize)> {
+        let kept = self.shared_runs(text);
+        self.runs.truncate(kept);
+        self.locations.truncate(kept);
+        self.split(text)?;
+
+        // A loop for each step, so that one frame's cache misses overlap with the next's.
+        self.guesses.clear();
+        let hash = |run: &Run| FxBuildHasher.hash_one(&text.as_bytes()[run.text.clone()]) as u32;
+        self.guesses
+            .extend(self.runs[kept..].iter().map(|it| (hash(it), None)));
+        for (hash, guess) in &mut self.guesses {
+            *guess = self
+                .known
+                .find(widened(*hash), |it| it.hash == *hash)
+                .copied();
+        }
+        for (run, &(hash, guess)) in self.runs[kept..].iter().zip(&self.guesses) {
+            let run = &text[run.text.clone()];
+            let is_it = |it: &Known| {
+                self.texts.as_bytes()[it.start as usize..it.end as usize] == *run.as_bytes()
+            };
+            let known = guess
+                .filter(is_it)
+                .or_else(|| self.known.find(widened(hash), is_it).copied());
+            if let Some(known) = known {
+                self.locations.push(known.location);
+                continue;
+            }
+            // The budget keeps the buffer under 4 GiB.
+            budget.entry(run.len())?;
+            let (start, location) = (self.texts.len() as u32, location(run, profile));
+            self.texts += run;
+            let known = Known {
+                hash,
+                start,
+                end: self.texts.len() as u32,
+                location,
+            };
+            self.known
+                .insert_unique(widened(hash), known, |it| widened(it.hash));
+            self.locations.push(location);
+        }
+        text.clone_into(&mut self.previous);
+        Ok((&self.locations, self.runs.last().map_or(0, |it| it.depth)))
+    }
+
+    /// How many of the last stack's runs this one surely starts with.
+    fn shared_runs(&self, text: &str) -> usize {
+        let [old, new] = [&self.previous, text].map(|it| it.as_bytes().as_chunks::<16>().0);
+        let same = 16
+            * old
+                .iter()
+                .zip(new)
+                .take_while(|(old, new)| old == new)
+                .count();
+        let ends_alike = |run: &&Run| {
+            let end = run.text.end;
+            end + 2 <= same && matches!(text.as_bytes()[end..end + 2], [b';', next] if next != b' ')
+        };
+        // The last of those may go on, with more inlined calls.
+        self.runs
+            .iter()
+            .take_while(ends_alike)
+            .count()
+            .saturating_sub(1)
+    }
+
+    /// Adds the runs that follow those already there.
+    fn split(&mut self, text: &str) -> Result<()> {
+        let (from, mut depth) = self
+            .runs
+            .last()
+            .map_or((0, 0), |it| (it.text.end, it.depth));
+        for frame in frames(text, from) {
+            depth += 1;
+            check_depth(depth)?;
+            let is_inlined = text.as_bytes()[frame.clone()].ends_with(b"_[i]");
+            match self.runs.last_mut() {
+                Some(run) if is_inlined && takes_inlined_calls(&text[run.text.clone()]) => {
+                    (run.text.end, run.depth) = (frame.end, depth);
+                }
+                _ => self.runs.push(Run { text: frame, depth }),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The kernel's frames and markers have no inlined calls in the model, so there the suffix stays
+/// in the name.
+fn takes_inlined_calls(run: &str) -> bool {
+    let is_marker = run.starts_with('[') && run.ends_with(']') && !run.ends_with("_[i]");
+    !run.ends_with(Role::Kernel.suffix()) && !is_marker
+}
+
+fn location(run: &str, profile: &mut Profile) -> LocationId {
+    fn strip(line: &mut Line, role: Role) -> bool {
+        let name = line
+            .function
+            .strip_suffix(role.suffix())
+            .filter(|it| !it.is_empty());
+        line.function = name.unwrap_or(line.function);
+        name.is_some()
+    }
+    let mut lines: Vec<Line> = frames(run, 0).map(|it| Line::named(&run[it])).collect();
+    let mut kinds = [Kind::Kernel, Kind::Jit].into_iter();
+    let kind = kinds.find(|&it| strip(&mut lines[0], Role::of(it, false)));
+    for line in &mut lines[1..] {
+        strip(line, Role::Inlined);
+    }
+    profile.location(kind.unwrap_or(Kind::User), None, 0, &lines)
+}
+
+/// The ranges of a stack's frames from `from` on, trimmed, without the empty ones.
+fn frames(text: &str, from: usize) -> impl Iterator<Item = Range<usize>> {
+    let (bytes, mut start) = (text.as_bytes(), from);
+    let mut ends = memchr::memchr_iter(b';', &bytes[from..]);
+    std::iter::from_fn(move || {
+        while start < bytes.len() {
+            let end = ends.next().map_or(bytes.len(), |it| from + it);
+            if bytes.get(end + 1) == Some(&b' ') && is_array_length(&text[end + 2..]) {
+                continue;
+            }
+            let frame = bytes[start..end].trim_ascii_end();
+            let range = start + frame.len() - frame.trim_ascii_start().len()..start + frame.len();
+            start = end + 1;
+            if !range.is_empty() {
+                return Some(range);
+            }
+        }
+        None
+    })
+}
+
+/// Some tools leave the semicolon in Rust's `[u8; 2]`.
+fn is_array_length(text: &str) -> bool {
+    let rest = text.trim_start_matches(|it: char| it.is_alphanumeric() || it == '_');
+    rest.starts_with(']')
+}
