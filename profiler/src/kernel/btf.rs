@@ -34,6 +34,14 @@ pub fn offsets() -> Result<Offsets> {
     })
 }
 
+/// Of fields of `task_struct` that only one program reads.
+pub fn task_offsets(fields: &[&str]) -> Result<Vec<u32>> {
+    let bytes = std::fs::read(PATH).context(PATH)?;
+    let btf = Btf::parse(&bytes).context(PATH)?;
+    let offset = |field: &&str| btf.byte_offset("task_struct", field);
+    fields.iter().map(offset).collect()
+}
+
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 /// Real types nest far less. This ends a cycle.

@@ -11,6 +11,7 @@ mod sampler;
 mod samples;
 mod tables;
 
+pub use btf::task_offsets;
 pub use changes::{Change, Changes, Mapped, What};
 pub use event::{Event, Rate};
 pub use perf::PerfEvent;

@@ -133,6 +133,11 @@ impl Programs {
         Ok(map.try_into()?)
     }
 
+    /// Those not yet taken.
+    pub fn maps(&self) -> impl Iterator<Item = (&str, &Map)> {
+        self.ebpf.maps()
+    }
+
     /// Prints what the programs have logged, under `-v`.
     pub fn flush_log(&mut self) {
         if let Some(logger) = &mut self.logger {

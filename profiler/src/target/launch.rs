@@ -37,6 +37,10 @@ impl Launch {
         }
     }
 
+    pub fn program(&self) -> &OsStr {
+        &self.words[0]
+    }
+
     pub fn describe(&self) -> String {
         let text = self.words.join(OsStr::new(" "));
         let text = text.to_string_lossy();
