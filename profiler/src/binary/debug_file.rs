@@ -88,7 +88,6 @@ impl Binary {
             self.open_in_each_view(path)
                 .map(|file| Binary::from_file(origin.clone(), file))
                 .find(&matches)
-                // There may be thousands, and the path leads to it again.
                 .inspect(Binary::close_descriptor)
         })
     }

@@ -166,7 +166,8 @@ impl Binary {
         })
     }
 
-    fn close_descriptor(&self) {
+    /// For a file that its path leads to again: there may be thousands.
+    pub fn close_descriptor(&self) {
         *self.file.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 

@@ -139,7 +139,7 @@ impl Client {
     fn fetch(&self, build_id: &[u8], download: &Download) -> Option<Arc<Binary>> {
         let id = hex(build_id);
         let cached = self.cache.as_ref().map(|it| it.join(format!("{id}.debug")));
-        let found = cached.as_ref().map(Binary::from_path);
+        let found = cached.as_deref().map(open_cached);
         let found = found.filter(|it| it.build_id() == build_id).or_else(|| {
             self.servers.iter().find_map(|server| {
                 let scheme = if server.contains("://") {
@@ -187,10 +187,16 @@ impl Client {
         if let Some(cached) = cached
             && keep(&path, cached).is_ok()
         {
-            return Ok(Binary::from_path(cached));
+            return Ok(open_cached(cached));
         }
         Ok(binary)
     }
+}
+
+fn open_cached(path: &Path) -> Binary {
+    let binary = Binary::from_path(path);
+    binary.close_descriptor();
+    binary
 }
 
 fn keep(unnamed: &Path, path: &Path) -> io::Result<()> {

@@ -78,45 +78,31 @@ fn for_jit(map: &PerfMap, missing: Missing) -> String {
     }
 }
 
+/// The summary has just named the file.
 fn for_file(binary: &Binary, missing: Missing) -> String {
-    let path = binary.path();
-    match missing {
-        Missing::Unreadable => format!(
-            "{path} could not be read: it was gone or replaced before we could open it, is closed \
-             to this user, or is not a sound ELF file."
-        ),
-        Missing::Changed => format!(
-            "{path} or its debug file was overwritten while we recorded: record again, and \
-             replace files by renaming."
-        ),
-        Missing::Slow => format!(
-            "The symbols of {path} did not arrive in time: record for longer, or pass a local \
-             copy with --debug-dir."
-        ),
-        _ if binary.is_vdso() => {
-            "The vDSO's inner functions have no symbols: install the kernel's debug package.".into()
+    let sentence = match missing {
+        Missing::Unreadable => {
+            "It could not be read: gone or replaced before we opened it, not ours to read, or not ELF."
         }
-        Missing::NoSymbol => format!(
-            "The symbol table of {path} leaves some code out: build all of it without stripping."
-        ),
+        Missing::Changed => "It or its debug file was overwritten while we recorded: record again.",
+        Missing::Slow => "Its symbols came too slowly: record for longer, or use --debug-dir.",
+        _ if binary.is_vdso() => "Install the kernel's debug package.",
+        Missing::NoSymbol => "Part of it is stripped: build all of it without stripping.",
         _ => {
             let ours = Root::at("/");
-            let how = binary
-                .root()
-                .or(ours.as_ref())
-                .and_then(|it| from_distribution(it, path));
-            match how {
-                Some(how) if binary.root().is_some() => {
-                    format!("{path} is stripped: in its container, {how}.")
-                }
-                Some(how) => format!("{path} is stripped: {how}."),
-                None => format!(
-                    "{path} is stripped: build it without stripping, or pass the folder of its \
-                     debug file with --debug-dir."
-                ),
+            let root = binary.root().or(ours.as_ref());
+            let place = if binary.root().is_some() {
+                "in its container, "
+            } else {
+                ""
+            };
+            match root.and_then(|it| from_distribution(it, binary.path())) {
+                Some(how) => return format!("It is stripped: {place}{how}."),
+                None => "It is stripped: build it without stripping, or use --debug-dir.",
             }
         }
-    }
+    };
+    sentence.into()
 }
 
 fn from_distribution(root: &Root, path: &str) -> Option<String> {

@@ -4,7 +4,10 @@ use std::{fs, path::Path};
 
 use profiler_tests::{Build, Recorder, Running, build, profiler_path};
 
-use crate::{MS, SHARE, is_named_with_inlining, jit::is_generated, sh, shell, split};
+use crate::{
+    MS, MS_TO_ATTACH, SHARE, TO_ITS_END, is_named_with_inlining, jit::is_generated, sh, shell,
+    split,
+};
 
 /// A folder in which `ENTER` runs its arguments in namespaces and a root of their own.
 /// There, `/app` has the programs and `/usr/lib/debug` their debug file; here, no path leads to them.
@@ -54,9 +57,9 @@ fn attaching_from_outside() {
         let image = container(root);
         let running = Running::start(&mut shell(
             &image.folder,
-            &format!("exec {ENTER} /app/named"),
+            &format!("exec {ENTER} /app/named {MS_TO_ATTACH}"),
         ));
-        let recording = Recorder::new().attach(innermost(running.pid()), "500ms");
+        let recording = Recorder::new().attach(innermost(running.pid()), TO_ITS_END);
         recording
             .folded
             .assert_percent(SHARE, is_named_with_inlining);
@@ -92,8 +95,11 @@ fn short_processes_in_a_container() {
 #[test]
 fn a_chroot() {
     let image = container("");
-    let running = Running::start(&mut shell(&image.folder, "exec chroot image /app/named"));
-    let recording = Recorder::new().attach(running.pid(), "500ms");
+    let running = Running::start(&mut shell(
+        &image.folder,
+        &format!("exec chroot image /app/named {MS_TO_ATTACH}"),
+    ));
+    let recording = Recorder::new().attach(running.pid(), TO_ITS_END);
     recording
         .folded
         .assert_percent(SHARE, is_named_with_inlining);
@@ -130,7 +136,6 @@ fn the_profiler_in_a_container_that_lacks_the_targets_files() {
         &program.folder,
         "objcopy --add-gnu-debuglink=split.dbg named",
     );
-    let running = program.start(&[]);
     // Where the target has its files, the profiler has another program.
     let script = "gcc -O2 -g -DLEAF=wrong $SOURCES/named.c -o wrong; mkdir other; cp wrong other/named; mv wrong other/split.dbg";
     sh(&program.folder, script);
@@ -139,7 +144,8 @@ fn the_profiler_in_a_container_that_lacks_the_targets_files() {
         "exec unshare -m sh -ec 'mount --bind other .; exec \"$@\"' - \"$@\"",
     );
     hidden.arg("-").arg(profiler_path());
-    let recording = Recorder::through(hidden).attach(running.pid(), "500ms");
+    let running = program.start(&[MS_TO_ATTACH]);
+    let recording = Recorder::through(hidden).attach(running.pid(), TO_ITS_END);
     recording
         .folded
         .assert_percent(SHARE, is_named_with_inlining);

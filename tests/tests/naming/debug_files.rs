@@ -189,7 +189,7 @@ fn a_server_that_sends_another_build_is_ignored() {
         &["--debuginfod", &serving(&other.path, Duration::ZERO)],
     );
     recording.folded.assert_percent(SHARE, is_unnamed);
-    assert_advises(&recording, "named is stripped");
+    assert_advises(&recording, "in named. It is stripped");
 }
 
 #[test]

@@ -4,7 +4,10 @@ use std::process::Command;
 
 use profiler_tests::{Recorder, Running, Stack, build, profiler_path};
 
-use crate::{MS, SHARE, assert_advises, is_named, is_named_with_inlining, sh, shell};
+use crate::{
+    MS, MS_TO_ATTACH, SHARE, TO_ITS_END, assert_advises, is_named, is_named_with_inlining, sh,
+    shell,
+};
 
 /// A second program, `twin`, laid out as `named` is but for the name of its leaf.
 const TWIN: &str = "gcc -O2 -DLEAF=hidden_twin $SOURCES/named.c -o twin";
@@ -22,9 +25,10 @@ fn a_process_that_has_exited() {
 fn a_program_deleted_or_replaced_before_we_attach() {
     for change in ["rm named", "mv twin named"] {
         let program = build("named.c", &[]);
-        let running = program.start(&[]);
-        sh(&program.folder, &format!("{TWIN}; {change}"));
-        let recording = Recorder::new().attach(running.pid(), "500ms");
+        sh(&program.folder, TWIN);
+        let running = program.start(&[MS_TO_ATTACH]);
+        sh(&program.folder, change);
+        let recording = Recorder::new().attach(running.pid(), TO_ITS_END);
         recording.folded.assert_percent(SHARE, is_named);
     }
 }
@@ -102,7 +106,7 @@ fn a_stripped_function_goes_by_its_start_and_not_by_its_neighbour() {
     recording
         .folded
         .assert_none(|it| it.has("exported_neighbour"));
-    assert_advises(&recording, "named is stripped");
+    assert_advises(&recording, "in named. It is stripped");
 }
 
 #[test]
@@ -141,5 +145,26 @@ fn more_binaries_than_descriptors() {
         it.frames
             .iter()
             .any(|it| it.starts_with("named") && it.contains("+0x"))
+    });
+}
+
+#[test]
+fn with_only_the_capabilities_for_sampling() {
+    // They do not open /proc/PID/map_files, and the program has no path any more.
+    let program = build("named.c", &["-g"]);
+    let limited = |program: &std::path::Path| {
+        let mut command = Command::new("setpriv");
+        command
+            .args(["--bounding-set=-all,+bpf,+perfmon", "--inh-caps=-all"])
+            .arg(program);
+        command
+    };
+    let running = Running::start(limited(&program.path).arg(MS_TO_ATTACH));
+    sh(&program.folder, "rm named");
+    let folded = Recorder::through(limited(&profiler_path()))
+        .attach(running.pid(), TO_ITS_END)
+        .folded;
+    folded.assert_percent(SHARE, |it| {
+        is_named_with_inlining(it) && it.has("__libc_start_main")
     });
 }

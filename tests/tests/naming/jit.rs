@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use profiler_tests::{Recorder, Recording, Running, Stack, build, scratch, source};
 
-use crate::{SHARE, assert_advises, sh};
+use crate::{MS_TO_ATTACH, SHARE, TO_ITS_END, assert_advises, sh};
 
 /// The true stack of `toy_jit.c`.
 pub fn is_generated(stack: &Stack, name: &str) -> bool {
@@ -80,16 +80,21 @@ fn node(flags: &[&str]) -> Recording {
     let mut node = Command::new("node");
     node.args(flags)
         .arg(source("named.js"))
-        .arg("60000")
+        .arg(MS_TO_ATTACH)
         .current_dir(&folder);
     let running = Running::start(&mut node);
     let _map = MapOf(running.pid());
-    Recorder::new().attach(running.pid(), "1s")
+    Recorder::new().attach(running.pid(), TO_ITS_END)
 }
 
 #[test]
 fn node_with_a_perf_map() {
-    let folded = node(&["--perf-basic-prof", "--no-turbo-inlining"]).folded;
+    let folded = node(&[
+        "--perf-basic-prof",
+        "--no-turbo-inlining",
+        "--interpreted-frames-native-stack",
+    ])
+    .folded;
     let calls = ["outerLoop named.js:8_[j]", "hotLeaf named.js:2_[j]"];
     folded.assert_percent(SHARE, |it| it.is_rooted_at("_start") && it.has_run(&calls));
 }
@@ -111,7 +116,7 @@ fn java(flags: &[&str]) -> Recording {
             .current_dir(&folder),
     );
     let _map = MapOf(running.pid());
-    Recorder::new().attach(running.pid(), "60s")
+    Recorder::new().attach(running.pid(), TO_ITS_END)
 }
 
 #[test]

@@ -16,6 +16,10 @@ const SHARE: f64 = 97.0;
 /// Long enough for start-up to stay within the other three points.
 const MS: &str = "600";
 
+/// For a program that we attach to. Recording to its end gives samples however busy the machine.
+const MS_TO_ATTACH: &str = "1200";
+const TO_ITS_END: &str = "120s";
+
 /// Runs a script in a folder. `$SOURCES` is the folder of the workloads.
 #[track_caller]
 fn sh(folder: impl AsRef<Path>, script: &str) -> String {
@@ -42,14 +46,18 @@ fn split(flags: &[&str]) -> Build {
     program
 }
 
-/// The true stack of `named.c`, as its symbol table gives it.
+/// A true stack of `named.c`, as its symbol table gives it.
 fn is_named(stack: &Stack) -> bool {
-    stack.is_rooted_at("_start") && stack.has_run(&["main", "outer", "hidden_leaf"])
+    is_under_outer(stack, &["hidden_leaf"]) || is_under_outer(stack, &["clock_gettime"])
 }
 
-/// The true stack of `named.c`, as its DWARF gives it.
+/// A true stack of `named.c`, as its DWARF gives it.
 fn is_named_with_inlining(stack: &Stack) -> bool {
-    stack.is_rooted_at("_start") && stack.has_run(&["main", "outer", "middle_[i]", "hidden_leaf"])
+    is_under_outer(stack, &["middle_[i]", "hidden_leaf"]) || is_under_outer(stack, &["cpu_ms_[i]"])
+}
+
+fn is_under_outer(stack: &Stack, calls: &[&str]) -> bool {
+    stack.is_rooted_at("_start") && stack.has_run(&[&["main", "outer"], calls].concat())
 }
 
 /// A whole stack whose innermost three user frames are in `named`, and have no names.

@@ -7,24 +7,18 @@ use proptest::{
     collection::vec,
     prelude::*,
     sample::{Index, select},
-    test_runner::{Config, RngSeed, TestRunner},
+    test_runner::TestRunner,
 };
 
 use super::{Workshop, frame, go, name_all, perf_maps};
 use crate::{
     binary::Binary,
     symbols::{Missing, Options, demangle::demangle, dwarf_copy::Input, plt, table::Table},
+    testing::seeded,
 };
 
 fn check<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(3),
-        failure_persistence: None,
-        max_shrink_iters: 50,
-        ..Config::default()
-    };
-    let outcome = TestRunner::new(config).run(&strategy, |value| {
+    let outcome = TestRunner::new(seeded(cases)).run(&strategy, |value| {
         test(value);
         Ok(())
     });
