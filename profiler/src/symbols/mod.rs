@@ -24,6 +24,7 @@ mod watchdog;
 use std::{path::PathBuf, sync::Arc};
 
 pub use batch::Batch;
+pub use demangle::{demangle, without_version};
 pub use jit::PerfMap;
 use profiler_common::address::ElfAddress;
 pub use remedy::remedy;
