@@ -1,0 +1,90 @@
+//! The requests of the `bpf` system call that aya does not make.
+#![expect(unsafe_code, reason = "a system call")]
+
+use std::{
+    ffi::CStr,
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
+
+use super::PerfEvent;
+
+const MANY_UPROBES: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+
+/// # Safety
+/// The addresses that `fill` sets are of what `command` expects there, and outlive the call.
+unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+    // SAFETY: all its fields are numbers, and the rest is the caller's promise.
+    let result = unsafe {
+        let mut request: bpf_attr = std::mem::zeroed();
+        fill(&mut request);
+        let (command, size) = (command as libc::c_long, size_of::<bpf_attr>());
+        libc::syscall(libc::SYS_bpf, command, &raw mut request, size)
+    };
+    match result {
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Ok(result as i32),
+    }
+}
+
+/// Puts a counter in an array of perf events, for programs to read on that CPU.
+pub fn set_counter(array: BorrowedFd, cpu: u32, counter: &PerfEvent) -> io::Result<()> {
+    let counter = counter.as_fd().as_raw_fd();
+    // SAFETY: such an array's keys and values have four bytes.
+    let result = unsafe {
+        bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |request| {
+            let request = &mut request.__bindgen_anon_2;
+            request.map_fd = array.as_raw_fd() as u32;
+            request.key = &raw const cpu as u64;
+            request.__bindgen_anon_1.value = &raw const counter as u64;
+        })
+    };
+    result.map(drop)
+}
+
+/// Loads a program for `link_uprobes`.
+pub fn load_for_uprobes(name: &str, code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
+    // SAFETY: the code comes with its length, and a new descriptor is ours alone.
+    unsafe {
+        let program = bpf(bpf_cmd::BPF_PROG_LOAD, |request| {
+            let request = &mut request.__bindgen_anon_3;
+            request.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+            request.expected_attach_type = MANY_UPROBES;
+            request.insns = code.as_ptr() as u64;
+            request.insn_cnt = code.len() as u32;
+            request.license = license.as_ptr() as u64;
+            for (into, byte) in request.prog_name[..15].iter_mut().zip(name.bytes()) {
+                *into = byte as _;
+            }
+        });
+        Ok(OwnedFd::from_raw_fd(program?))
+    }
+}
+
+/// Places a uprobe at each offset in a file, with its cookie, until the link is closed. They are
+/// in one process, or in all that map the file. This needs Linux 6.6.
+pub fn link_uprobes(
+    program: BorrowedFd,
+    path: &CStr,
+    probes: impl Iterator<Item = (u64, u64)>,
+    pid: Option<u32>,
+) -> io::Result<OwnedFd> {
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.unzip();
+    // SAFETY: both arrays have the length given, and a new descriptor is ours alone.
+    unsafe {
+        let link = bpf(bpf_cmd::BPF_LINK_CREATE, |request| {
+            let request = &mut request.link_create;
+            request.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+            request.attach_type = MANY_UPROBES;
+            let request = &mut request.__bindgen_anon_3.uprobe_multi;
+            request.path = path.as_ptr() as u64;
+            request.offsets = offsets.as_ptr() as u64;
+            request.cookies = cookies.as_ptr() as u64;
+            request.cnt = offsets.len() as u32;
+            request.pid = pid.unwrap_or(0);
+        });
+        Ok(OwnedFd::from_raw_fd(link?))
+    }
+}
