@@ -1,1 +1,6 @@
-//! Not built yet.
+//! Events by name, and counting them.
+
+mod names;
+mod tracepoints;
+
+pub use names::find;
