@@ -205,7 +205,7 @@ fn section_as<'a, Elf: FileHeader<Endian = LE>>(
     let sections = sections.filter(|it| it.len() <= MOST_SECTIONS)?;
     let names = sections.get(header.shstrndx(LE, data).ok()? as usize)?;
     let names = names.data(LE, data).ok()?;
-    let section = sections.iter().find(|section| {
+    let section = sections.iter().skip(1).find(|section| {
         let rest = names.get(section.sh_name(LE) as usize..);
         let rest = rest.and_then(|it| it.strip_prefix(name.as_bytes()));
         rest.is_some_and(|it| it.first() == Some(&0))

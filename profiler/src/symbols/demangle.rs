@@ -22,7 +22,24 @@ const CLONE_SUFFIXES: [&str; 11] = [
     "warm",
 ];
 
+/// In libstdc++ and in libc++.
+const STD_STRING: [&str; 2] = [
+    "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >",
+    "std::__1::basic_string<char, std::__1::char_traits<char>, std::__1::allocator<char> >",
+];
+
 pub fn demangle(symbol: &[u8]) -> String {
+    // mold gives its stubs symbols.
+    if let Some(target) = symbol
+        .strip_suffix(b"$plt")
+        .or(symbol.strip_suffix(b"$pltgot"))
+    {
+        return function(target) + "@plt";
+    }
+    function(symbol)
+}
+
+fn function(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(without_version(symbol));
     let symbol = without_clone_suffixes(&symbol);
     let mut name = Bounded(String::new());
@@ -78,6 +95,9 @@ fn cpp(symbol: &str, name: &mut Bounded) -> Option<()> {
     let options = DemangleOptions::new().no_params().no_return_type();
     let parsed = BorrowedSymbol::new(mangled.as_bytes()).ok()?;
     parsed.structured_demangle(name, &options).ok()?;
+    for spelled_out in STD_STRING {
+        name.0 = name.0.replace(spelled_out, "std::string");
+    }
     name.write_str(suffix).ok()
 }
 
@@ -113,6 +133,11 @@ mod tests {
     fn names_are_as_programmers_write_them() {
         let cases = [
             ("f", "f"),
+            ("_Z3foov$plt", "foo@plt"),
+            (
+                "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE6appendEPKc",
+                "std::string::append",
+            ),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("__GI___libc_free", "__libc_free"),
             ("parse.constprop.0.isra.0.cold", "parse"),

@@ -63,9 +63,9 @@ impl Worker for Dwarf {
     /// blazesym recurses into nested inlined calls. Only the pages that it touches cost memory.
     const STACK_SIZE: usize = 3 * watchdog::MOST_GROWTH;
 
-    fn run(&mut self, jobs: Vec<Job>) {
+    fn run(&mut self, jobs: Vec<Job>, progress: &dyn Fn()) {
         for job in jobs {
-            self.refine(job);
+            self.refine(job, progress);
             self.trim();
         }
         self.trim();
@@ -80,6 +80,7 @@ impl Dwarf {
             supplement,
             frames,
         }: Job,
+        progress: &dyn Fn(),
     ) {
         let mut unknown = Vec::new();
         for frame in frames {
@@ -89,6 +90,7 @@ impl Dwarf {
             }
         }
         for chunk in unknown.chunks(FRAMES_PER_RELEASE) {
+            progress();
             let open = || catch(|| Reader::open(&file, supplement.as_deref())).flatten();
             let reader = self.readers.get_or(&file, open);
             let names = reader

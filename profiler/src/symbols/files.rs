@@ -21,8 +21,7 @@ const BUDGET: usize = 64 << 20;
 /// How many frames are named before the pages that they touched are released.
 const FRAMES_PER_RELEASE: usize = 256;
 
-/// Without an address, a hint.
-pub type Job = (Arc<Binary>, Option<(ElfAddress, Ticket)>);
+pub type Job = (Arc<Binary>, ElfAddress, Ticket);
 
 pub struct Files {
     debug_dirs: Vec<PathBuf>,
@@ -112,12 +111,14 @@ impl Files {
 impl Worker for Files {
     type Job = Job;
 
-    fn run(&mut self, mut jobs: Vec<Job>) {
-        jobs.sort_unstable_by_key(|(binary, frame)| (binary.id(), frame.as_ref().map(|it| it.0)));
+    fn run(&mut self, mut jobs: Vec<Job>, progress: &dyn Fn()) {
+        jobs.sort_unstable_by_key(|(binary, address, _)| (binary.id(), *address));
         let mut jobs = jobs.into_iter().peekable();
-        while let Some((binary, first)) = jobs.next() {
+        while let Some((binary, address, ticket)) = jobs.next() {
+            progress();
             let rest = std::iter::from_fn(|| jobs.next_if(|it| it.0.id() == binary.id()));
-            let frames: Vec<_> = first.into_iter().chain(rest.flat_map(|it| it.1)).collect();
+            let mut frames = vec![(address, ticket)];
+            frames.extend(rest.map(|it| (it.1, it.2)));
             if binary.data().is_some() {
                 catch(|| self.name_all(&binary, frames));
             } else {

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How long a lane may spend on one round, and a batch wait for it, before we go on without.
+/// How long a lane may go without progress, and a batch wait for it, before we go on without.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
 pub trait Worker {
@@ -19,7 +19,8 @@ pub trait Worker {
     const STACK_SIZE: usize = 8 << 20;
 
     /// Also called with no jobs, whenever the lane has been idle for [`Self::idle_period`].
-    fn run(&mut self, jobs: Vec<Self::Job>);
+    /// A long round calls `progress` now and then, to show that it is not stuck.
+    fn run(&mut self, jobs: Vec<Self::Job>, progress: &dyn Fn());
 
     fn idle_period(&self) -> Duration {
         Duration::from_secs(5)
@@ -59,8 +60,9 @@ impl<Job: Send + 'static> Lane<Job> {
         let thread = thread::Builder::new().name(name.into());
         let started = thread.stack_size(W::STACK_SIZE).spawn(move || {
             let mut worker = make();
+            let progress = || lock(&theirs.queue).busy_since = Some(Instant::now());
             while let Some(jobs) = theirs.next_round(worker.idle_period(), W::GATHER) {
-                catch(|| worker.run(jobs));
+                catch(|| worker.run(jobs, &progress));
             }
         });
         if let Err(error) = started {

@@ -135,24 +135,14 @@ impl Symbols {
         }))
     }
 
-    /// A hint that frames in this file will come.
-    pub fn prepare(&self, binary: &Arc<Binary>) {
-        self.0.files.push((Arc::clone(binary), None));
-    }
-
-    /// A hint that kernel frames will come.
-    pub fn prepare_kernel(&self) {
-        self.0.kernel.push(None);
-    }
-
     pub fn batch(&self) -> Batch {
         Batch::new(self.clone())
     }
 
     fn submit(&self, frame: Frame, ticket: Ticket) {
         match frame {
-            Frame::File { binary, address } => self.0.files.push((binary, Some((address, ticket)))),
-            Frame::Kernel(address) => self.0.kernel.push(Some((address, ticket))),
+            Frame::File { binary, address } => self.0.files.push((binary, address, ticket)),
+            Frame::Kernel(address) => self.0.kernel.push((address, ticket)),
             Frame::Jit { map, address } => self.0.jit.push((map, address, ticket)),
         }
     }

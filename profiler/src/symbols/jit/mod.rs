@@ -85,7 +85,7 @@ pub struct Jit {
 impl Worker for Jit {
     type Job = Job;
 
-    fn run(&mut self, mut jobs: Vec<Job>) {
+    fn run(&mut self, mut jobs: Vec<Job>, _: &dyn Fn()) {
         self.watched
             .retain(|it| it.upgrade().inspect(|it| it.refresh()).is_some());
         jobs.sort_unstable_by_key(|it| Arc::as_ptr(&it.0));

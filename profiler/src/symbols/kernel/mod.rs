@@ -12,8 +12,7 @@ use blazesym::{
 use self::lookup::Lookup;
 use super::{Missing, Named, batch::Ticket, cache::Strings, demangle::demangle, lane::Worker};
 
-/// Without an address, a hint.
-pub type Job = Option<(u64, Ticket)>;
+pub type Job = (u64, Ticket);
 
 pub struct Kernel {
     source: LazyCell<Source>,
@@ -39,13 +38,9 @@ impl Default for Kernel {
 impl Worker for Kernel {
     type Job = Job;
 
-    fn run(&mut self, jobs: Vec<Job>) {
-        for job in jobs {
-            let source = &*self.source;
-            let Some((address, ticket)) = job else {
-                continue;
-            };
-            ticket.answer(match source.symbol_at(address) {
+    fn run(&mut self, jobs: Vec<Job>, _: &dyn Fn()) {
+        for (address, ticket) in jobs {
+            ticket.answer(match self.source.symbol_at(address) {
                 Ok(symbol) => Named::function(self.strings.get(&demangle(symbol.as_bytes()))),
                 Err(missing) => missing.into(),
             });
@@ -104,4 +99,24 @@ fn may_see_addresses() -> bool {
     addresses
         .map(|it| it.0)
         .any(|it| it.bytes().any(|digit| digit != b'0'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_sources_agree_with_the_kernels_list() {
+        let list = std::fs::read_to_string("/proc/kallsyms").unwrap();
+        let line = list.lines().find(|it| it.ends_with(" T vfs_read")).unwrap();
+        let address = u64::from_str_radix(line.split(' ').next().unwrap(), 16).unwrap();
+        if address == 0 {
+            assert_eq!(Source::open().symbol_at(1), Err(Missing::KernelHidden));
+            return;
+        }
+        for source in [Source::open(), Source::kallsyms()] {
+            assert_eq!(source.symbol_at(address + 8).as_deref(), Ok("vfs_read"));
+            assert_eq!(source.symbol_at(u64::MAX - 4096), Err(Missing::NotInKernel));
+        }
+    }
 }
