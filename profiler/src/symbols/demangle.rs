@@ -93,12 +93,42 @@ fn cpp(symbol: &str, name: &mut Bounded) -> Option<()> {
     symbol.starts_with("_Z").then_some(())?;
     let (mangled, suffix) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
     let options = DemangleOptions::new().no_params().no_return_type();
-    let parsed = BorrowedSymbol::new(mangled.as_bytes()).ok()?;
+    // Some types defeat the parser. Those of the result and the parameters come last, and the
+    // name before them is a symbol in itself.
+    let ends = mangled.match_indices('E').map(|it| it.0 + 1).take(128);
+    let mut ends = std::iter::once(mangled.len()).chain(ends);
+    let parsed = ends.find_map(|end| BorrowedSymbol::new(&mangled.as_bytes()[..end]).ok())?;
     parsed.structured_demangle(name, &options).ok()?;
+    name.0 = without_outer_parameters(&name.0);
     for spelled_out in STD_STRING {
         name.0 = name.0.replace(spelled_out, "std::string");
     }
     name.write_str(suffix).ok()
+}
+
+/// A lambda's name holds the signature of the function around it: `run(int) const::$_0`.
+fn without_outer_parameters(name: &str) -> String {
+    let (mut result, mut opened) = (String::new(), Vec::new());
+    let mut rest = name.strip_suffix(" const").unwrap_or(name);
+    while let Some(at) = rest.find(['(', ')']) {
+        let is_opening = rest[at..].starts_with('(');
+        result.push_str(&rest[..=at]);
+        rest = &rest[at + 1..];
+        if is_opening {
+            opened.push(result.len() - 1);
+        } else if let Some(start) = opened.pop() {
+            let after = rest.strip_prefix(" const").unwrap_or(rest);
+            let (before, list) = result.split_at(start);
+            if after.starts_with("::")
+                && list != "(anonymous namespace)"
+                && !before.ends_with("operator")
+            {
+                result.truncate(start);
+                rest = after;
+            }
+        }
+    }
+    result + rest
 }
 
 /// Text that ends in an ellipsis, and fails, once it is too long.
@@ -133,6 +163,16 @@ mod tests {
     fn names_are_as_programmers_write_them() {
         let cases = [
             ("f", "f"),
+            (
+                "_ZZNK12_GLOBAL__N_14Pass3runEiPFviEENK3$_0clEi",
+                "(anonymous namespace)::Pass::run::$_0::operator()",
+            ),
+            ("_ZZ4mainENKUliE_clEi", "main::{lambda(int)#1}::operator()"),
+            (
+                "_Z4fillIiEN9__gnu_cxx11__enable_ifIXntsrSt11__is_scalarIT_E7__valueEvE6__typeES3_",
+                "fill<int>",
+            ),
+            ("_Z4fillIiE?", "fill<int>"),
             ("_Z3foov$plt", "foo@plt"),
             (
                 "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE6appendEPKc",
