@@ -57,16 +57,21 @@ pub fn infer(
             .unwrap_or(code)
             .starts_with(b"\x48\x89\xe7")
         {
-            spread_forward(&mut steps, index, Rule::ROOT);
+            settle(&mut steps, index, &[], Rule::ROOT);
         }
     }
     spread_backward(&mut steps);
     for index in 0..steps.len() {
-        if let Some(rule) = steps[index].rule {
-            spread_forward(&mut steps, index, rule);
+        if let Some(rule) = steps[index].rule.or(steps[index].is_entry.then_some(ENTRY)) {
+            settle(&mut steps, index, &[], rule);
         }
     }
-    try_as_functions(&mut steps);
+    for index in 0..steps.len() {
+        // It may be the middle of a function, such as a case of a switch.
+        if steps[index].rule.is_none() && steps[index].flow != Flow::Padding {
+            settle(&mut steps, index, &[ENTRY], Rule::FRAME_POINTER);
+        }
+    }
 
     let ends = steps
         .iter()
@@ -183,17 +188,16 @@ fn spread_backward(steps: &mut [Step]) {
     }
 }
 
-/// Gives `rule` to a step and what follows from it to those that it leads to, and returns them.
+/// Gives `rule` to a step, and what follows from it to those that it leads to, as far as the next
+/// calls. Returns all those steps.
 fn spread_forward(steps: &mut [Step], from: usize, rule: Rule) -> Vec<usize> {
     steps[from].rule = Some(rule);
-    let (mut reached, mut work) = (Vec::new(), vec![(from, rule)]);
+    let (mut reached, mut work) = (vec![from], vec![(from, rule)]);
     while let Some((index, rule)) = work.pop() {
         // After a change of stack, say, not even the frame pointer can be trusted.
         let after = steps[index].effect.forward(rule).unwrap_or(Rule::MISSING);
-        for next in [falls_to(steps, index), steps[index].target]
-            .into_iter()
-            .flatten()
-        {
+        let next = falls_to(steps, index).filter(|_| steps[index].flow != Flow::Call);
+        for next in [next, steps[index].target].into_iter().flatten() {
             if steps[next].rule.is_none() {
                 steps[next].rule = Some(after);
                 reached.push(next);
@@ -204,30 +208,34 @@ fn spread_forward(steps: &mut [Step], from: usize, rule: Rule) -> Vec<usize> {
     reached
 }
 
-fn try_as_functions(steps: &mut [Step]) {
-    for index in 0..steps.len() {
-        if steps[index].rule.is_none() && steps[index].is_entry {
-            spread_forward(steps, index, ENTRY);
-        }
-    }
-    for index in 0..steps.len() {
-        if steps[index].rule.is_some() || steps[index].flow == Flow::Padding {
+/// Compilers align the stack for calls, which shows up most wrong guesses.
+fn looks_wrong(step: &Step) -> bool {
+    step.rule.is_some_and(|rule| {
+        let is_misaligned = step.flow == Flow::Call && rule.kind == Kind::SP && rule.cfa % 16 != 0;
+        is_misaligned || rule == Rule::MISSING
+    })
+}
+
+/// Spreads the first of `guesses` that does not look wrong, or else `fallback`. What follows a call
+/// is the same function, unless the call never returns and another function starts there.
+fn settle(steps: &mut [Step], from: usize, guesses: &[Rule], fallback: Rule) {
+    let mut work = vec![(from, guesses.to_vec(), fallback)];
+    while let Some((from, guesses, fallback)) = work.pop() {
+        if !guesses.is_empty() && steps[from].rule.is_some() {
             continue;
         }
-        // It may be the middle of a function, such as a case of a switch. Compilers align the
-        // stack for calls, which shows most such mistakes.
-        let mut reached = spread_forward(steps, index, ENTRY);
-        reached.push(index);
-        let is_wrong = |it: &Step| {
-            it.rule.is_some_and(|rule| {
-                let misaligned =
-                    it.flow == Flow::Call && rule.kind == Kind::SP && rule.cfa % 16 != 0;
-                misaligned || rule == Rule::MISSING
-            })
-        };
-        if reached.iter().any(|&it| is_wrong(&steps[it])) {
-            for index in reached {
-                steps[index].rule = Some(Rule::FRAME_POINTER);
+        let guessed = guesses.iter().find_map(|&guess| {
+            let reached = spread_forward(steps, from, guess);
+            if !reached.iter().any(|&it| looks_wrong(&steps[it])) {
+                return Some(reached);
+            }
+            reached.iter().for_each(|&it| steps[it].rule = None);
+            None
+        });
+        for index in guessed.unwrap_or_else(|| spread_forward(steps, from, fallback)) {
+            if let (Flow::Call, Some(rule)) = (steps[index].flow, steps[index].rule) {
+                let guesses = if rule == Rule::MISSING { vec![rule] } else { vec![rule, ENTRY] };
+                work.extend(falls_to(steps, index).map(|next| (next, guesses, rule)));
             }
         }
     }

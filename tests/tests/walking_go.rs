@@ -1,0 +1,43 @@
+//! Go: goroutines, the runtime's system stack, and calls into C.
+
+use std::process::Command;
+
+use profiler_tests::{Recorder, scratch, source};
+
+const ROOTS: [&str; 9] = [
+    "runtime.goexit",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.mcall",
+    "runtime.morestack",
+    "runtime.systemstack",
+    "runtime.asmcgocall",
+    "runtime.clone",
+    "_start",
+];
+
+#[test]
+fn every_stack_reaches_a_root_of_the_runtime() {
+    let folder = scratch();
+    let program = folder.path().join("go_stacks");
+    let mut go = Command::new("go");
+    go.args(["build", "-buildvcs=false", "-o"]).arg(&program).current_dir(source("go_stacks"));
+    assert!(go.env("CGO_ENABLED", "1").status().expect("CANNOT RUN: no go").success());
+
+    let record = |case| {
+        let folded = Recorder::new().launch(&program, &[case]).folded.only(|it| it.has_user_half());
+        folded.assert_percent(97.0, |it| {
+            let in_c_thread = !it.is_truncated() && it.has_in_order(&["threadentry"]);
+            in_c_thread || ROOTS.iter().any(|root| it.is_rooted_at(root))
+        });
+        folded
+    };
+    let goroutine = record("goroutine");
+    goroutine.assert_percent(90.0, |it| {
+        it.is_rooted_at("runtime.goexit") && it.has_run(&["main.repeat", "main.middle", "main.leaf"])
+    });
+    // `leaf` has no frame, so following frame pointers would skip its caller.
+    goroutine.assert_none(|it| it.has("main.leaf") && !it.is_truncated() && !it.has("main.middle"));
+    record("system").assert_percent(5.0, |it| it.has("runtime.systemstack"));
+    record("cgo").assert_percent(90.0, |it| it.has_in_order(&["runtime.asmcgocall", "c_outer", "c_leaf"]));
+}
