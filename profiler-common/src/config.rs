@@ -28,7 +28,8 @@ pub struct Offsets {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,
-    pub spare: u32,
+    /// Zero in a kernel for one CPU, which has no such field.
+    pub task_on_cpu: u32,
 }
 
 /// Which tasks are targets.
@@ -72,10 +73,15 @@ pub struct Sampling {
     pub kernel_stacks: u32,
     /// This kernel can hang if user memory is read while it is interrupted.
     pub user_read_hangs: u32,
+    pub timed: u64,
 }
 
-/// Words of the `LOST` map: samples that the programs saw and could not send.
-pub mod lost {
+/// Words of the `COUNTERS` map.
+pub mod counter {
+    /// These two are samples that the programs saw and could not send.
     pub const RING_FULL: u32 = 0;
-    pub const WORDS: u32 = 1;
+    pub const TOO_MANY_THREADS: u32 = 1;
+    /// Spent taking samples of perf events, if `Sampling::timed`.
+    pub const NANOSECONDS: u32 = 2;
+    pub const WORDS: u32 = 3;
 }

@@ -32,9 +32,12 @@ impl Tag {
     pub const SAMPLE: u32 = 1;
     pub const HANDOVER: u32 = 2;
     pub const PAGE: u32 = 3;
+    /// A `Sample` of a thread that is leaving the CPU. A `Waited` will say for how long.
+    pub const WAIT: u32 = 4;
+    pub const WAITED: u32 = 5;
 }
 
-/// Followed by its kernel frames and then its user frames, each leaf first.
+/// Followed by its user frames and then its kernel frames, each leaf first.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sample {
@@ -72,4 +75,66 @@ pub struct Page {
     pub tag: Tag,
     pub address: u64,
     pub bytes: [u8; PAGE],
+}
+
+/// How long a thread has been off the CPU under one sample's stack, in all. A later report on the
+/// same sample replaces an earlier one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Waited {
+    /// The sample's, but for the kind. A time of zero is no sample.
+    pub tag: Tag,
+    /// Nanoseconds.
+    pub blocked: u64,
+    pub runnable: u64,
+    /// Later waits with the same user stack, which were added here and not sampled themselves.
+    pub merged: u64,
+}
+
+/// How many stacks a thread can be adding waits to.
+pub const STACKS_PER_THREAD: usize = 4;
+pub const MAX_THREADS: u32 = 16384;
+
+/// A thread's waits that have not been reported. The loader reads these at the end of a period.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Waits {
+    pub stacks: [Waited; STACKS_PER_THREAD],
+    pub hashes: [u64; STACKS_PER_THREAD],
+    /// When it left the CPU, or zero while it is on one. This follows `stacks` and is cleared
+    /// before they grow, so a copy made meanwhile never has a wait twice.
+    pub since: u64,
+    /// When it could have run again, or zero.
+    pub woken: u64,
+    /// Which of `stacks` it is waiting in.
+    pub current: u32,
+    /// Its switches in the present slice of time, and that slice's number.
+    pub switches: u32,
+    pub slice: u64,
+}
+
+impl Waits {
+    /// The blocked and runnable parts of the present wait.
+    #[inline(always)]
+    pub fn so_far(&self, now: u64) -> (u64, u64) {
+        let woken = if self.woken == 0 {
+            now
+        } else {
+            self.woken.min(now)
+        }
+        .max(self.since);
+        (woken - self.since, now.saturating_sub(woken))
+    }
+}
+
+/// A thread that was already off the CPU when sampling began. The loader copies its stack.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sleeper {
+    /// Its key in the map of `Waits`.
+    pub task: u64,
+    pub stack_top: u64,
+    pub handover: Handover,
+    pub sample: Sample,
+    pub kernel_frames: [u64; MAX_KERNEL_FRAMES],
 }

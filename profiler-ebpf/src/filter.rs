@@ -20,7 +20,6 @@ static TARGETS: Array<u64> = Array::with_max_entries(PID_LIMIT / 64, 0);
 #[map]
 static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
-/// The running task, if it is a target.
 #[derive(Clone, Copy)]
 pub struct Target {
     pub task: Task,
@@ -31,14 +30,21 @@ pub struct Target {
 impl Target {
     #[inline(always)]
     pub fn current() -> Option<Self> {
-        let task = Task::current();
+        Self::of(Task::current(), || {
+            CGROUP.current_task_under_cgroup(0) == Ok(true)
+        })
+    }
+
+    /// Only the running task's cgroup can be tested here.
+    #[inline(always)]
+    pub fn of(task: Task, is_in_cgroup: impl FnOnce() -> bool) -> Option<Self> {
         let leader = task.leader();
         let pid = leader.id();
         let chosen = match setting!(FILTER, by) {
             _ if pid == 0 => setting!(FILTER, include_idle) != 0 && task.global_id() == 0,
             Filter::BY_PID => is_listed(pid),
             Filter::BY_NAME => has_the_name(leader),
-            Filter::BY_CGROUP => CGROUP.current_task_under_cgroup(0) == Ok(true),
+            Filter::BY_CGROUP => is_in_cgroup(),
             _ => true,
         };
         chosen.then_some(Self { task, leader, pid })

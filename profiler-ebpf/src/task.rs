@@ -51,6 +51,9 @@ pub fn read<T: bytemuck::Pod>(address: u64) -> T {
 pub struct Task(pub u64);
 
 impl Task {
+    /// In `state`, at its last switch. A state of zero is runnable.
+    pub const DEAD: u32 = 0x80;
+
     #[inline(always)]
     pub fn current() -> Self {
         // SAFETY: no arguments.
@@ -94,8 +97,16 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn is_runnable(self) -> bool {
-        read::<u32>(self.0 + offset!(task_state)) == 0
+    pub fn state(self) -> u32 {
+        read(self.0 + offset!(task_state))
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        match offset!(task_on_cpu) {
+            0 => self == Self::current(),
+            offset => read::<u8>(self.0 + offset) != 0,
+        }
     }
 
     /// Whether the saved user registers belong to the memory that the task has now.

@@ -5,6 +5,7 @@ mod calls;
 mod completions;
 mod diff;
 mod doctor;
+mod event;
 mod list;
 mod outputs;
 mod record;

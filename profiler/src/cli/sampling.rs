@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueHint;
 
+use super::event::EventArgs;
 use crate::{
-    kernel::{Event, Halves, Rate},
+    kernel::{Halves, Plan},
     record::Settings,
     symbols,
     target::{Selector, Target},
@@ -18,6 +19,14 @@ pub struct SamplingArgs {
     /// Samples a second on each busy CPU [default: 999, or 99 for the whole system]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
+    #[command(flatten)]
+    event: EventArgs,
+    /// Measure time off the CPU, blocked or waiting to run
+    #[arg(long, conflicts_with_all = ["wall", "frequency", "event", "count"])]
+    off_cpu: bool,
+    /// Measure time on and off the CPU together
+    #[arg(long, conflicts_with_all = ["event", "count"])]
+    wall: bool,
     /// Keep only the user half of each stack
     #[arg(short = 'U', long, conflicts_with = "kernel_only")]
     user_only: bool,
@@ -55,13 +64,15 @@ impl SamplingArgs {
             999
         };
         Ok(Settings {
-            event: Event::cpu_clock(),
-            rate: Rate::Frequency(self.frequency.unwrap_or(usual)),
-            halves: Halves {
-                user: !self.kernel_only,
-                kernel: !self.user_only,
+            plan: Plan {
+                event: Some(self.event.choose(self.frequency, usual)?).filter(|_| !self.off_cpu),
+                off_cpu: self.off_cpu || self.wall,
+                halves: Halves {
+                    user: !self.kernel_only,
+                    kernel: !self.user_only,
+                },
+                include_idle: self.include_idle,
             },
-            include_idle: self.include_idle,
             timeline: false,
             symbols: symbols::Options {
                 debug_dirs: self.debug_dir.clone(),

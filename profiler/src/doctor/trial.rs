@@ -11,7 +11,7 @@ use super::{
     host::USUAL_RATE,
 };
 use crate::{
-    kernel::{Event, Halves, Rate, host},
+    kernel::{Event, Halves, Plan, Rate, host},
     record::{Recorder, Settings, Summary},
     symbols,
     target::{Selector, Target},
@@ -29,13 +29,15 @@ pub fn record_ourselves() -> Result<Summary> {
         command: None,
     };
     let settings = Settings {
-        event: Event::cpu_clock(),
-        rate: Rate::Frequency(rate),
-        halves: Halves {
-            user: true,
-            kernel: true,
+        plan: Plan {
+            event: Some((Event::cpu_clock(), Rate::Frequency(rate))),
+            off_cpu: false,
+            halves: Halves {
+                user: true,
+                kernel: true,
+            },
+            include_idle: false,
         },
-        include_idle: false,
         timeline: false,
         symbols: symbols::Options::default(),
     };

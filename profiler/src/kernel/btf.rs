@@ -18,7 +18,7 @@ pub fn offsets() -> Result<Offsets> {
         task_flags: task("flags")?,
         task_mm: task("mm")?,
         task_tid: task("pid")?,
-        spare: 0,
+        task_on_cpu: task("on_cpu").unwrap_or(0),
         task_leader: task("group_leader")?,
         task_pid_struct: task("thread_pid")?,
         task_name: task("comm")?,

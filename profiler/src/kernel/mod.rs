@@ -1,5 +1,6 @@
 //! The boundary with the kernel: loading and attaching programs, their maps, and the rings.
 
+pub mod bpf;
 mod btf;
 mod changes;
 mod event;
@@ -10,13 +11,14 @@ mod programs;
 mod sampler;
 mod samples;
 mod tables;
+mod waits;
 
 pub use btf::task_offsets;
 pub use changes::{Change, Changes, Mapped, What};
 pub use event::{Event, Rate};
 pub use perf::PerfEvent;
 pub use programs::{Plain, Programs};
-pub use sampler::{Halves, Sampler};
+pub use sampler::{Halves, Losses, Plan, Sampler};
 pub use samples::{Batch, HandedOver, Taken};
 pub use tables::Tables;
 

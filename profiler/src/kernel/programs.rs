@@ -101,6 +101,7 @@ impl Programs {
                 Program::TracePoint(it) => it.load(),
                 Program::RawTracePoint(it) => it.load(),
                 Program::UProbe(it) => it.load(),
+                Program::Iter(it) => it.load("task", &aya::Btf::from_sys_fs()?),
                 _ => bail!("{name} is of a kind that we do not load"),
             };
             loaded.map_err(|it| host::explain_refusal(it.into()))?;

@@ -7,9 +7,15 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
-use profiler_common::config::{MAX_RINGS, Sampling, lost};
+use profiler_common::{
+    config::{MAX_RINGS, Sampling, counter},
+    records::Sleeper,
+};
 
-use super::{Batch, Changes, Event, PerfEvent, Programs, Rate, Tables, host, perf::use_our_clock};
+use super::{
+    Batch, Changes, Event, PerfEvent, Programs, Rate, Tables, host, perf::use_our_clock,
+    waits::WaitMap,
+};
 use crate::target::Selector;
 
 #[cfg(target_arch = "x86_64")]
@@ -30,26 +36,43 @@ pub struct Halves {
     pub kernel: bool,
 }
 
+/// What to sample.
+#[derive(Clone)]
+pub struct Plan {
+    /// None for time off the CPU alone.
+    pub event: Option<(Event, Rate)>,
+    pub off_cpu: bool,
+    pub halves: Halves,
+    pub include_idle: bool,
+}
+
+/// Samples that the programs saw and could not send.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Losses {
+    pub ring_full: u64,
+    pub too_many_threads: u64,
+}
+
 pub struct Sampler {
     events: Vec<PerfEvent>,
     programs: Programs,
     rings: Vec<RingBuf<MapData>>,
     running: Array<MapData, u32>,
-    lost: PerCpuArray<MapData, u64>,
+    counters: PerCpuArray<MapData, u64>,
     pub changes: Changes,
+    pub waits: Option<WaitMap>,
     /// None where the kernel cannot walk stacks.
     pub tables: Option<Tables>,
 }
 
 impl Sampler {
     /// Follows changes from now on, but takes no samples until `set_running`.
-    pub fn load(
-        selector: &Selector,
-        event: &Event,
-        rate: Rate,
-        halves: Halves,
-        include_idle: bool,
-    ) -> Result<Self> {
+    pub fn load(selector: &Selector, plan: &Plan) -> Result<Self> {
+        let &Plan {
+            halves,
+            include_idle,
+            ..
+        } = plan;
         let cpus = host::online_cpus()?;
         let rings = cpus
             .len()
@@ -58,7 +81,7 @@ impl Sampler {
             .min(RINGS.len());
         let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(4 << 20, 16 << 20);
         let sampling = Sampling {
-            every: if let Rate::Every(every) = rate {
+            every: if let Some((_, Rate::Every(every))) = plan.event {
                 every
             } else {
                 1
@@ -68,37 +91,49 @@ impl Sampler {
             user_stacks: halves.user.into(),
             kernel_stacks: halves.kernel.into(),
             user_read_hangs: host::user_read_hangs().into(),
+            timed: log::log_enabled!(log::Level::Debug).into(),
         };
         let globals = [("SAMPLING", bytemuck::bytes_of(&sampling))];
-        let sizes: Vec<_> = RINGS[..rings]
+        let mut sizes: Vec<_> = RINGS[..rings]
             .iter()
             .map(|&it| (it, ring_bytes as u32))
             .collect();
+        if !plan.off_cpu {
+            sizes.push(("WAITS", 1));
+        }
         let mut programs = Programs::load(OBJECT, selector, include_idle, &globals, &sizes)?;
 
         let walks = host::has_bpf_loop();
-        let name = if event.is_tracepoint() {
-            "on_trace"
-        } else {
-            "on_event"
-        };
-        let program =
-            programs.descriptor(&format!("{name}{}", if walks { "" } else { "_plain" }))?;
+        let variant = |name: &str| format!("{name}{}", if walks { "" } else { "_plain" });
         let changes = Changes::open(&cpus)?;
-        let events = open_events(event, rate, include_idle, &cpus, &changes)?;
-        for event in &events {
-            event
-                .attach(program)
-                .context("cannot attach to the perf event")?;
+        let mut events = Vec::new();
+        if let Some((event, rate)) = &plan.event {
+            events = open_events(event, *rate, include_idle, &cpus, &changes)?;
+            let name = variant(if event.is_tracepoint() {
+                "on_trace"
+            } else {
+                "on_event"
+            });
+            let program = programs.descriptor(&name)?;
+            for event in &events {
+                event
+                    .attach(program)
+                    .context("cannot attach to the perf event")?;
+            }
         }
+        let waits = plan
+            .off_cpu
+            .then(|| WaitMap::attach(&mut programs, &variant("on_switch")))
+            .transpose()?;
         Ok(Self {
             events,
+            waits,
             rings: RINGS[..rings]
                 .iter()
                 .map(|it| programs.take_map(it))
                 .collect::<Result<_>>()?,
             running: programs.take_map("RUNNING")?,
-            lost: programs.take_map("LOST")?,
+            counters: programs.take_map("COUNTERS")?,
             tables: walks
                 .then(|| Tables::take_from(&mut programs))
                 .transpose()?,
@@ -108,6 +143,9 @@ impl Sampler {
     }
 
     pub fn set_running(&mut self, running: bool) -> Result<()> {
+        if let Some(waits) = self.waits.as_mut().filter(|_| running) {
+            waits.clear();
+        }
         self.running.set(0, u32::from(running), 0)?;
         for event in &self.events {
             event.set_enabled(running)?;
@@ -140,9 +178,28 @@ impl Sampler {
         emptied
     }
 
-    /// How many samples have found no room in a ring, since loading.
-    pub fn lost(&self) -> Result<u64> {
-        Ok(self.lost.get(&lost::RING_FULL, 0)?.iter().sum())
+    fn sum(&self, word: u32) -> Result<u64> {
+        Ok(self.counters.get(&word, 0)?.iter().sum())
+    }
+
+    /// Since loading.
+    pub fn losses(&self) -> Result<Losses> {
+        if let nanoseconds @ 1.. = self.sum(counter::NANOSECONDS)? {
+            log::debug!("{nanoseconds} ns in the sampling program so far");
+        }
+        Ok(Losses {
+            ring_full: self.sum(counter::RING_FULL)?,
+            too_many_threads: self.sum(counter::TOO_MANY_THREADS)?,
+        })
+    }
+
+    /// Begins a wait for each target that is off the CPU already. Of a cgroup's targets it cannot
+    /// tell, and gives every thread.
+    pub fn sleepers(&mut self) -> Result<Vec<Sleeper>> {
+        match self.waits {
+            Some(_) => WaitMap::sleepers(&mut self.programs),
+            None => Ok(Vec::new()),
+        }
     }
 }
 

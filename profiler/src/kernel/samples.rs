@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use profiler_common::records::{Handover, PAGE, Page, Sample, Tag};
+use profiler_common::records::{Handover, PAGE, Page, Sample, Tag, Waited};
 use rustc_hash::FxHashMap;
 
 /// A walk for user space to finish.
@@ -27,6 +27,8 @@ pub struct Taken<'a> {
 pub struct Batch {
     samples: Vec<(Sample, Range<usize>, Option<Box<HandedOver>>)>,
     frames: Vec<u64>,
+    /// The last reports on some waits.
+    pub waited: Vec<Waited>,
     bytes: usize,
     /// By source: handovers whose samples are yet to come.
     begun: FxHashMap<u32, Box<HandedOver>>,
@@ -45,6 +47,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.samples.clear();
         self.frames.clear();
+        self.waited.clear();
         self.bytes = 0;
     }
 
@@ -66,29 +69,43 @@ impl Batch {
                 begun.pages.push(page.address);
                 begun.bytes.extend_from_slice(&page.bytes);
             }
-            Tag::SAMPLE => {
+            Tag::WAITED => self.waited.push(*start(record)?),
+            Tag::SAMPLE | Tag::WAIT => {
                 let sample: &Sample = start(record)?;
                 let frames: &[u64] =
                     bytemuck::try_cast_slice(&record[size_of::<Sample>()..]).ok()?;
-                frames.get(..sample.kernel_frames as usize)?;
+                frames.get(..sample.user_frames as usize)?;
                 // One with another time led a sample that then found no room.
                 let handed_over = (sample.end.needs_user_space())
                     .then(|| self.begun.remove(&tag.source))
                     .flatten()
                     .filter(|it| it.handover.tag.time == tag.time);
-                let range = self.frames.len()..self.frames.len() + frames.len();
-                self.frames.extend_from_slice(frames);
-                self.samples.push((*sample, range, handed_over));
+                self.push_sample(sample, frames, handed_over);
             }
             _ => return None,
         }
         Some(())
     }
 
+    pub(super) fn push_sample(
+        &mut self,
+        sample: &Sample,
+        frames: &[u64],
+        handed_over: Option<Box<HandedOver>>,
+    ) {
+        let range = self.frames.len()..self.frames.len() + frames.len();
+        self.frames.extend_from_slice(frames);
+        self.samples.push((
+            *sample,
+            range,
+            handed_over.filter(|_| sample.end.needs_user_space()),
+        ));
+    }
+
     pub fn samples(&self) -> impl Iterator<Item = Taken<'_>> {
         self.samples.iter().map(|(sample, range, handed_over)| {
             let frames = &self.frames[range.clone()];
-            let (kernel_frames, user_frames) = frames.split_at(sample.kernel_frames as usize);
+            let (user_frames, kernel_frames) = frames.split_at(sample.user_frames as usize);
             Taken {
                 sample,
                 kernel_frames,

@@ -14,7 +14,7 @@ use std::{ops::Range, path::PathBuf};
 use rustc_hash::FxHashMap;
 
 pub use backing::Backing;
-pub use procfs::{cgroup, mappings, running};
+pub use procfs::{cgroup, mappings, own_peak_kib, running, status};
 pub use space::{Mapping, Space};
 
 use crate::{

@@ -52,7 +52,7 @@ pub(super) fn parse(line: &[u8], tid: u32) -> Option<Mapped> {
     Some(Mapped {
         tid,
         start: hex(start)?,
-        end: hex(end)?,
+        end: hex(end).filter(|&end| Some(end) > hex(start))?,
         offset: hex(offset)?,
         major: hex(major)? as u32,
         minor: hex(minor)? as u32,
@@ -74,4 +74,22 @@ pub fn cgroup(pid: u32) -> Option<String> {
             .find_map(|it| it.strip_prefix("0::"))?
             .to_owned(),
     )
+}
+
+/// A field of `/proc/PID/status`.
+pub fn status(pid: u32, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status
+        .lines()
+        .find_map(|it| it.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+/// The most memory that we have had resident.
+pub fn own_peak_kib() -> Option<u64> {
+    status(std::process::id(), "VmHWM")?
+        .strip_suffix(" kB")?
+        .parse()
+        .ok()
 }

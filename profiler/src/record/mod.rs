@@ -10,6 +10,7 @@ mod reader;
 mod summary;
 mod supply;
 mod tally;
+mod waits;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, Weak},
@@ -25,11 +26,7 @@ pub use self::{
     period::Period,
     summary::{Shortfall, Summary},
 };
-use crate::{
-    kernel::{Event, Halves, Rate},
-    symbols,
-    target::Target,
-};
+use crate::{kernel::Plan, symbols, target::Target};
 
 /// The longest that a sample waits in its ring, and so that a process hands over for want of a
 /// table that we could give it.
@@ -42,10 +39,7 @@ const REST: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
 pub struct Settings {
-    pub event: Event,
-    pub rate: Rate,
-    pub halves: Halves,
-    pub include_idle: bool,
+    pub plan: Plan,
     /// Keep each sample's time. Memory then grows with the length of a period.
     pub timeline: bool,
     pub symbols: symbols::Options,

@@ -9,7 +9,7 @@ use super::{
     tally::{Spot, Stacks, Tally, text},
 };
 use crate::{
-    profile::{Kind, Line, LocationId, Meta, ModuleId, Profile, StackId, Task},
+    profile::{Kind, Line, LocationId, Measure, Meta, ModuleId, Profile, StackId, Task},
     symbols::{self, Frame, Missing, Named},
     unwind::Unwinder,
 };
@@ -30,6 +30,14 @@ impl Period {
             mut summary,
         } = self;
         let names = tally.naming.finish();
+        let is_time = matches!(meta.measure, Measure::OffCpu | Measure::Wall);
+        let weight = |it: u64| {
+            if is_time {
+                it.saturating_add(500) / 1000
+            } else {
+                it
+            }
+        };
         let mut profile = Profile::new(meta);
         let locations = locations(&mut profile, &tally.frames, &names);
         let stacks = stacks(&mut profile, &tally.stacks, &locations, &names);
@@ -50,7 +58,7 @@ impl Period {
                 tasks[task as usize],
                 stacks[stack as usize],
                 amount.samples,
-                amount.weight,
+                weight(amount.weight),
             );
             samples[stack as usize] += amount.samples;
         }
@@ -59,12 +67,13 @@ impl Period {
                 it.time,
                 tasks[it.task as usize],
                 stacks[it.stack as usize],
-                it.weight,
+                weight(it.weight),
             );
         }
 
         summary.samples = tally.counts.samples;
         summary.handed_over = tally.counts.handed_over;
+        summary.merged = tally.counts.merged;
         summary.throttled = tally.counts.throttled;
         add_up(&mut summary, &tally.stacks, &samples, &tally.frames, &names);
         (profile, summary)
@@ -124,26 +133,56 @@ fn stacks(
     locations: &[LocationId],
     names: &[Named],
 ) -> Vec<StackId> {
-    let is_hidden = |spot: &Spot| {
-        names
-            .get(spot.0 as usize)
-            .is_some_and(|it| it.missing == Some(Missing::KernelHidden))
-    };
+    let named = |spot: &Spot| names.get(spot.0 as usize);
+    let on_tracepoint =
+        matches!(&profile.meta.measure, Measure::Events { name, .. } if name.contains(':'));
     let mut stack: Vec<LocationId> = Vec::new();
     let mut convert = |(spots, end): (&[Spot], profiler_common::walk::End)| {
         stack.clear();
         if !end.is_complete() {
             stack.push(profile.marker("[truncated]"));
         }
+        let (how, spots) = spots.split_at(spots.iter().take_while(|it| it.is_wait()).count());
+        let ours = spots
+            .iter()
+            .take_while(|it| named(it).is_some_and(is_tracing))
+            .count();
         // With no names, one frame stands for the whole kernel half.
-        let hidden = spots.iter().take_while(|it| is_hidden(it)).count();
-        for spot in spots[hidden.saturating_sub(1)..].iter().rev() {
+        let is_hidden = |it: &Named| it.missing == Some(Missing::KernelHidden);
+        let hidden = spots
+            .iter()
+            .take_while(|it| named(it).is_some_and(is_hidden))
+            .count();
+        let skipped = if on_tracepoint || !how.is_empty() {
+            ours
+        } else {
+            0
+        }
+        .max(hidden.saturating_sub(1));
+        for spot in spots[skipped..].iter().rev().chain(how) {
             let location = locations.get(spot.0 as usize).copied();
-            stack.push(location.unwrap_or_else(|| profile.marker("[unknown]")));
+            stack.push(location.unwrap_or_else(|| profile.marker(spot.marker())));
         }
         profile.stack(&stack)
     };
     stacks.iter().map(&mut convert).collect()
+}
+
+/// Whether this is one of the frames between a tracepoint and our program.
+fn is_tracing(named: &Named) -> bool {
+    let prefixes = [
+        "bpf_prog_",
+        "bpf_trace_run",
+        "__bpf_trace_",
+        "__traceiter_",
+        "perf_trace_",
+        "perf_syscall_",
+    ];
+    named.lines.first().is_some_and(|it| {
+        prefixes
+            .iter()
+            .any(|prefix| it.function.starts_with(prefix))
+    })
 }
 
 /// The file, or the kind of code, that a frame is in.
@@ -166,11 +205,13 @@ fn add_up(
 ) {
     let mut uses = vec![0; frames.len()];
     for ((spots, end), &samples) in stacks.iter().zip(samples) {
-        summary.frames += samples * spots.len() as u64;
-        for spot in spots.iter().filter(|&&it| it != Spot::UNKNOWN) {
-            uses[spot.0 as usize] += samples;
+        for spot in spots.iter().filter(|it| !it.is_wait()) {
+            summary.frames += samples;
+            if let Some(uses) = uses.get_mut(spot.0 as usize) {
+                *uses += samples;
+            }
         }
-        if !end.is_complete() {
+        if !end.is_complete() && samples > 0 {
             let outermost = spots.last().and_then(|it| frames.get(it.0 as usize));
             *summary
                 .truncations

@@ -2,12 +2,16 @@
 
 use std::{mem, sync::Arc};
 
-use profiler_common::walk::End;
+use profiler_common::{
+    records::{Tag, Waited},
+    walk::End,
+};
 
 use super::{
     Settings,
     supply::{Given, Supply},
     tally::{Spot, Tally},
+    waits::OpenWaits,
 };
 use crate::{
     kernel::{self, Batch, Change, Tables, Taken, What},
@@ -31,9 +35,11 @@ pub struct Pipeline {
     processes: Processes<Notes>,
     unwinder: Unwinder,
     supply: Supply,
+    waits: OpenWaits,
     symbols: Symbols,
     timeline: bool,
-    counts_events: bool,
+    /// Samples weigh their period, which for a clock is nanoseconds.
+    weighs_periods: bool,
     /// Reused for each sample: its user frames, then its whole stack. Both are leaf first.
     addresses: Vec<u64>,
     stack: Vec<Spot>,
@@ -52,16 +58,20 @@ impl Pipeline {
             processes,
             unwinder: Unwinder::default(),
             supply: Supply::default(),
+            waits: OpenWaits::default(),
             symbols,
             timeline: settings.timeline,
-            counts_events: matches!(measure, Measure::Events { .. }),
+            weighs_periods: !matches!(measure, Measure::CpuTime { .. }),
             addresses: Vec::new(),
             stack: Vec::new(),
         }
     }
 
-    pub fn next_tally(&mut self) -> Tally {
-        mem::replace(&mut self.tally, Tally::new(&self.symbols, self.timeline))
+    /// Ends a period, given the waits that the kernel has not reported.
+    pub fn next_tally(&mut self, unreported: &[Waited]) -> Tally {
+        let mut old = mem::replace(&mut self.tally, Tally::new(&self.symbols, self.timeline));
+        self.waits.cut(unreported, &mut old, &mut self.tally);
+        old
     }
 
     pub fn forget_before(&mut self, time: u64) {
@@ -85,6 +95,7 @@ impl Pipeline {
         for taken in batch.samples() {
             self.add(taken);
         }
+        self.waits.end(&batch.waited, &mut self.tally);
         self.supply
             .deliver(&mut self.processes, &mut self.unwinder, now, tables);
     }
@@ -140,12 +151,25 @@ impl Pipeline {
                 .cgroup
                 .get_or_insert_with(|| process::cgroup(pid).unwrap_or_default().into())
         });
-        let weight = if self.counts_events { sample.period } else { 1 };
-        let counts = &mut self.tally.counts;
-        counts.handed_over += u64::from(taken.handed_over.is_some());
+
+        self.tally.counts.handed_over += u64::from(taken.handed_over.is_some());
         let stack = self.tally.stack(&self.stack, end);
         let task = self.tally.task(sample, cgroup);
-        self.tally.add(task, stack, time, weight);
+        if sample.tag.kind == Tag::WAIT {
+            self.waits.begin(&sample.tag, task, stack);
+        } else {
+            self.tally.add(
+                task,
+                stack,
+                time,
+                1,
+                if self.weighs_periods {
+                    sample.period
+                } else {
+                    1
+                },
+            );
+        }
     }
 }
 

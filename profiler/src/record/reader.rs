@@ -1,6 +1,7 @@
 //! Moving what the kernel has sent into the pipeline, and keeping the time of each period.
 
 use std::{
+    fs::File,
     mem,
     os::fd::OwnedFd,
     time::{Duration, SystemTime},
@@ -11,9 +12,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Period, Settings, Summary, pipeline::Pipeline};
 use crate::{
-    kernel::{self, Batch, Change, Rate, Sampler},
+    kernel::{self, Batch, Change, Losses, Plan, Rate, Sampler},
     profile::{Measure, Meta},
-    target::Target,
+    target::{Target, cgroup_members},
 };
 
 /// How long what has been replaced is kept, once the rings have been seen empty. It covers a
@@ -28,7 +29,10 @@ pub struct Reader {
     /// Of the current period.
     meta: Meta,
     running_since: Option<u64>,
-    lost_before: u64,
+    lost_before: Losses,
+    /// When sampling last stopped.
+    stopped: u64,
+    cgroup: Option<File>,
     tidied: u64,
 }
 
@@ -44,25 +48,8 @@ impl Reader {
             },
         );
 
-        let Settings {
-            event,
-            rate,
-            halves,
-            include_idle,
-            ..
-        } = settings;
-        let sampler = Sampler::load(&target.selector, event, *rate, *halves, *include_idle)?;
-        let measure = match *rate {
-            Rate::Frequency(frequency) if event.is_clock() => Measure::CpuTime { frequency },
-            Rate::Frequency(_) => Measure::Events {
-                name: event.name.clone(),
-                period: 0,
-            },
-            Rate::Every(period) => Measure::Events {
-                name: event.name.clone(),
-                period,
-            },
-        };
+        let sampler = Sampler::load(&target.selector, &settings.plan)?;
+        let measure = measure(&settings.plan);
         Ok(Self {
             sampler,
             pipeline: Pipeline::new(&target.selector, settings, &measure),
@@ -74,7 +61,9 @@ impl Reader {
                 ..Meta::default()
             },
             running_since: None,
-            lost_before: 0,
+            lost_before: Losses::default(),
+            stopped: 0,
+            cgroup: target.selector.cgroup().map(File::try_clone).transpose()?,
             tidied: kernel::now(),
         })
     }
@@ -90,6 +79,16 @@ impl Reader {
     pub fn read(&mut self) -> bool {
         // In this order, every change that led to one of the samples is read with them.
         let emptied = self.sampler.read(&mut self.batch);
+        let now = self.take_batch();
+        if emptied && now > self.tidied + GRACE {
+            self.pipeline
+                .forget_before(mem::replace(&mut self.tidied, now));
+        }
+        emptied
+    }
+
+    /// Returns the time up to which changes have been read.
+    fn take_batch(&mut self) -> u64 {
         self.changes.clear();
         let now = self.sampler.changes.read(&mut self.changes);
         self.pipeline.take(
@@ -98,11 +97,7 @@ impl Reader {
             now,
             self.sampler.tables.as_mut(),
         );
-        if emptied && now > self.tidied + GRACE {
-            self.pipeline
-                .forget_before(mem::replace(&mut self.tidied, now));
-        }
-        emptied
+        now
     }
 
     pub fn samples(&self) -> u64 {
@@ -110,14 +105,39 @@ impl Reader {
     }
 
     pub fn set_running(&mut self, running: bool) -> Result<()> {
+        if running == self.running_since.is_some() {
+            return Ok(());
+        }
+        self.sampler.set_running(running)?;
         self.keep_time(running);
-        self.sampler.set_running(running)
+        if running { self.add_sleepers() } else { Ok(()) }
+    }
+
+    /// Threads that sleep throughout never switch, so they are sampled here.
+    fn add_sleepers(&mut self) -> Result<()> {
+        let mut sleepers = self.sampler.sleepers()?;
+        if let Some(cgroup) = self.cgroup.as_ref().filter(|_| !sleepers.is_empty()) {
+            let members = cgroup_members(cgroup);
+            sleepers.retain(|it| members.contains(&it.sample.tid));
+        }
+        for sleepers in sleepers.chunks(64) {
+            self.batch.clear();
+            if let Some(waits) = &self.sampler.waits {
+                sleepers
+                    .iter()
+                    .for_each(|it| waits.add_sleeper(it, &mut self.batch));
+            }
+            self.take_batch();
+            self.read();
+        }
+        Ok(())
     }
 
     fn keep_time(&mut self, running: bool) {
         let now = kernel::now();
         if let Some(since) = mem::replace(&mut self.running_since, running.then_some(now)) {
             self.meta.duration += Duration::from_nanos(now - since);
+            self.stopped = now;
         }
         if running && self.meta.start.is_none() {
             self.meta.start = Some(SystemTime::now());
@@ -137,15 +157,23 @@ impl Reader {
             duration: Duration::ZERO,
             ..self.meta.clone()
         };
-        let (meta, tally) = (
-            mem::replace(&mut self.meta, next),
-            self.pipeline.next_tally(),
-        );
+        let unreported = self
+            .sampler
+            .waits
+            .as_ref()
+            .map(|it| it.unreported(self.stopped));
+        let tally = self.pipeline.next_tally(&unreported.unwrap_or_default());
+        let meta = mem::replace(&mut self.meta, next);
+        self.running_since = running.then_some(self.stopped);
         self.keep_time(running);
 
-        let lost = self.sampler.lost()?;
+        let lost = self.sampler.losses()?;
+        let before = mem::replace(&mut self.lost_before, lost);
         let summary = Summary {
-            lost: lost - mem::replace(&mut self.lost_before, lost),
+            losses: Losses {
+                ring_full: lost.ring_full - before.ring_full,
+                too_many_threads: lost.too_many_threads - before.too_many_threads,
+            },
             duration: meta.duration,
             kernel_walks: self.sampler.tables.is_some(),
             ..Summary::default()
@@ -155,5 +183,23 @@ impl Reader {
             tally,
             summary,
         })
+    }
+}
+
+fn measure(plan: &Plan) -> Measure {
+    match &plan.event {
+        None => Measure::OffCpu,
+        Some(_) if plan.off_cpu => Measure::Wall,
+        Some((event, Rate::Frequency(frequency))) if event.is_clock() => Measure::CpuTime {
+            frequency: *frequency,
+        },
+        Some((event, rate)) => Measure::Events {
+            name: event.name.clone(),
+            period: if let Rate::Every(period) = rate {
+                *period
+            } else {
+                0
+            },
+        },
     }
 }

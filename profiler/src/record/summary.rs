@@ -4,11 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use profiler_common::walk::End;
 
+use crate::kernel::Losses;
+
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub samples: u64,
-    /// Seen by the kernel program, with no room in the ring.
-    pub lost: u64,
+    pub losses: Losses,
+    /// Waits that were added to an earlier one with the same user stack.
+    pub merged: u64,
     /// Each frame counts once for each sample that it is in.
     pub frames: u64,
     pub frames_named: u64,
@@ -33,6 +36,10 @@ pub struct Shortfall {
 }
 
 impl Summary {
+    pub fn lost(&self) -> u64 {
+        self.losses.ring_full + self.losses.too_many_threads
+    }
+
     pub fn truncated(&self) -> u64 {
         self.truncations.values().sum()
     }

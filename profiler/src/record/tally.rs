@@ -20,6 +20,21 @@ pub struct Spot(pub u32);
 impl Spot {
     /// Code in no mapping that we know.
     pub const UNKNOWN: Self = Self(u32::MAX);
+    pub const BLOCKED: Self = Self(u32::MAX - 1);
+    pub const RUNNABLE: Self = Self(u32::MAX - 2);
+
+    pub fn is_wait(self) -> bool {
+        self == Self::BLOCKED || self == Self::RUNNABLE
+    }
+
+    /// The name of one that is not in `Tally::frames`.
+    pub fn marker(self) -> &'static str {
+        match self {
+            Self::BLOCKED => "[blocked]",
+            Self::RUNNABLE => "[runnable]",
+            _ => "[unknown]",
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,7 +45,7 @@ enum Origin {
     Generated(usize, u32),
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TaskKey {
     pub pid: u32,
     pub tid: u32,
@@ -43,6 +58,7 @@ pub struct Counts {
     pub samples: u64,
     pub handed_over: u64,
     pub throttled: u64,
+    pub merged: u64,
 }
 
 pub struct Moment {
@@ -130,10 +146,29 @@ impl Tally {
         index as u32
     }
 
-    pub fn add(&mut self, task: u32, stack: u32, time: u64, weight: u64) {
-        self.counts.samples += 1;
+    /// Gives a task and a stack of `old` their numbers here.
+    pub fn carry_over(&mut self, old: &Self, task: u32, stack: u32) -> (u32, u32) {
+        let (spots, end) = old.stacks.get(stack);
+        let mut carry = |&spot: &Spot| match old.frames.get(spot.0 as usize) {
+            Some(Frame::File { binary, address }) => self.file_spot(binary, address.0),
+            Some(Frame::Kernel(address)) => self.kernel_spot(*address),
+            Some(Frame::Jit { map, address }) => self.generated_spot(map, *address),
+            None => spot,
+        };
+        let spots: Vec<Spot> = spots.iter().map(&mut carry).collect();
+        let (key, cgroup) = &old
+            .tasks
+            .get_index(task as usize)
+            .expect("a task of that tally");
+        let (task, _) = self.tasks.insert_full((*key).clone(), (*cgroup).clone());
+        (task as u32, self.stack(&spots, end))
+    }
+
+    /// Time is weighed in nanoseconds here.
+    pub fn add(&mut self, task: u32, stack: u32, time: u64, samples: u64, weight: u64) {
+        self.counts.samples += samples;
         let amount = self.amounts.entry((task, stack)).or_default();
-        amount.samples += 1;
+        amount.samples += samples;
         amount.weight = amount.weight.saturating_add(weight);
         if let Some(timeline) = &mut self.timeline {
             timeline.push(Moment {

@@ -5,7 +5,7 @@ mod selector;
 mod watch;
 
 pub use launch::Launch;
-pub use selector::Selector;
+pub use selector::{Selector, cgroup_members};
 pub use watch::{Ending, Watch};
 
 use crate::failure::Failure;

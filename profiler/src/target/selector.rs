@@ -1,12 +1,15 @@
 //! Which processes are targets, checked before anything is loaded.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+
+use crate::{binary::descriptor_path, process::status};
 
 pub enum Selector {
     Everything,
@@ -59,6 +62,13 @@ impl Selector {
         })
     }
 
+    pub fn cgroup(&self) -> Option<&File> {
+        match self {
+            Self::Cgroup { directory, .. } => Some(directory),
+            _ => None,
+        }
+    }
+
     /// The first targets, where the rest are their descendants.
     pub fn pids(&self) -> Option<&[u32]> {
         match self {
@@ -86,13 +96,20 @@ impl Selector {
     }
 }
 
-fn status(pid: u32, field: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let value = status
-        .lines()
-        .find_map(|it| it.strip_prefix(field)?.strip_prefix(':'))?;
-    Some(value.trim().to_owned())
+/// The threads in a cgroup and in those below it.
+pub fn cgroup_members(directory: &File) -> HashSet<u32> {
+    let (mut members, mut folders) = (HashSet::new(), vec![descriptor_path(directory)]);
+    while let Some(folder) = folders.pop() {
+        let threads = fs::read_to_string(folder.join("cgroup.threads")).unwrap_or_default();
+        members.extend(threads.lines().flat_map(str::parse::<u32>));
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries
+                .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
+                .map(|it| it.path()),
+        );
+    }
+    members
 }
 
 fn check_process(pid: u32) -> Result<()> {

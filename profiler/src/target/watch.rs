@@ -133,10 +133,8 @@ fn process_descriptor(pid: u32) -> Result<OwnedFd> {
 
 /// Whether we were started by `nohup`.
 fn ignores_hangups() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status
-        .lines()
-        .find_map(|it| u64::from_str_radix(it.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let mask = crate::process::status(std::process::id(), "SigIgn");
+    let mask = mask.and_then(|it| u64::from_str_radix(&it, 16).ok());
     mask.is_some_and(|mask| mask >> (libc::SIGHUP - 1) & 1 != 0)
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use profiler_common::walk::End;
+use profiler_common::{records::MAX_THREADS, walk::End};
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::{
@@ -69,9 +70,10 @@ pub fn json(summary: &Summary) -> Value {
     let unnamed = summary.unnamed.iter();
     let unnamed =
         unnamed.map(|it| json!({"in": it.place, "frames": it.frames, "remedy": it.remedy}));
+    let own_cpu = clock_gettime(ClockId::ProcessCPUTime);
     json!({
         "samples": summary.samples,
-        "lost": summary.lost,
+        "lost": summary.lost(),
         "complete": summary.complete(),
         "truncated": summary.truncated(),
         "frames": summary.frames,
@@ -81,7 +83,13 @@ pub fn json(summary: &Summary) -> Value {
             "unwound_in_kernel": summary.samples.saturating_sub(summary.handed_over),
             "handed_over": summary.handed_over,
             "throttled": summary.throttled,
-            "lost": {"ring_full": summary.lost},
+            "merged_waits": summary.merged,
+            "own_cpu_ms": own_cpu.tv_sec * 1000 + own_cpu.tv_nsec / 1_000_000,
+            "own_peak_kib": crate::process::own_peak_kib(),
+            "lost": {
+                "ring_full": summary.losses.ring_full,
+                "too_many_threads": summary.losses.too_many_threads,
+            },
             "truncated": reasons,
             "truncated_in": places,
             "unnamed": unnamed.collect::<Vec<Value>>(),
@@ -100,12 +108,15 @@ fn share(part: u64, whole: u64) -> String {
 
 /// `why_none` is what to say if there are no samples.
 pub fn text(summary: &Summary, why_none: &str) -> String {
-    let &Summary {
-        samples,
+    let (
+        &Summary {
+            samples,
+            frames,
+            losses,
+            ..
+        },
         lost,
-        frames,
-        ..
-    } = summary;
+    ) = (summary, summary.lost());
     let seconds = summary.duration.as_secs_f64();
     let mut lines = vec![match samples {
         0 => format!("No samples in {seconds:.2} s. {why_none}"),
@@ -122,10 +133,24 @@ pub fn text(summary: &Summary, why_none: &str) -> String {
             },
         ),
     }];
-    if lost > 0 {
+    if losses.ring_full > 0 {
         lines.push(format!(
             "{} of samples were lost: the profiler fell behind, or was paused. Try a lower -F.",
-            share(lost, samples + lost)
+            share(losses.ring_full, samples + lost)
+        ));
+    }
+    if losses.too_many_threads > 0 {
+        lines.push(format!(
+            "{} of waits were lost: only {} threads can be followed. Choose fewer processes.",
+            share(losses.too_many_threads, samples + lost),
+            grouped(MAX_THREADS.into())
+        ));
+    }
+    if summary.merged * 200 > samples {
+        lines.push(format!(
+            "Threads switched very often, so {} of waits were added up in the kernel. Their times \
+             and user stacks are exact, and their kernel frames are sampled.",
+            share(summary.merged, samples)
         ));
     }
     if summary.throttled > 0 {

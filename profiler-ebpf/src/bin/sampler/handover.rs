@@ -6,9 +6,13 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::{
     arch::native::RED_ZONE,
     records::{Handover, PAGE, Page, Tag},
-    walk::End,
+    walk::{Cursor, End},
 };
-use profiler_ebpf::{setting, task::Task, verifier::Loop};
+use profiler_ebpf::{
+    setting,
+    task::Task,
+    verifier::{Loop, opaque},
+};
 
 use crate::{
     maps::{SAMPLING, Scratch},
@@ -40,7 +44,12 @@ impl Scratch {
     #[inline(always)]
     pub fn restart(&mut self) {
         self.sample.user_frames = 0;
-        self.handover.cursor = self.handover.registers.cursor();
+        let leaf = self.handover.registers.cursor();
+        // Side by side, plain zeros become a call to `memset`, which is a loop over bytes here.
+        self.handover.cursor = Cursor {
+            returning: opaque(0),
+            ..leaf
+        };
     }
 }
 
@@ -69,14 +78,9 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
     }
 
     let sp = scratch.handover.cursor.sp;
-    let [first, second] = Task::current().stack_tops().map(|top| top.wrapping_sub(sp));
-    let size = match first.min(second) {
-        size if size <= LARGEST_STACK => size,
-        _ => UNKNOWN_STACK,
-    };
     scratch.copying = Copying {
         next: sp.wrapping_sub(RED_ZONE) & !(PAGE as u64 - 1),
-        top: sp.wrapping_add(size),
+        top: stack_top(Task::current(), sp),
         pages_left: PAGES_SENT.min(room / PAGE as u64),
     };
     if LOOP {
@@ -85,6 +89,16 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
         (0..PAGES_TRIED_PLAIN).all(|_| copy_page(scratch));
     }
     end
+}
+
+/// How far up from `sp` there may be frames.
+#[inline(always)]
+pub fn stack_top(task: Task, sp: u64) -> u64 {
+    let [first, second] = task.stack_tops().map(|top| top.wrapping_sub(sp));
+    sp.wrapping_add(match first.min(second) {
+        size if size <= LARGEST_STACK => size,
+        _ => UNKNOWN_STACK,
+    })
 }
 
 struct CopyPages<'a>(&'a mut Scratch);

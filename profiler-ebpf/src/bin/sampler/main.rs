@@ -8,22 +8,25 @@ mod handover;
 mod maps;
 mod ring;
 mod sample;
+mod waits;
 mod walk;
+
+use core::ffi::c_void;
 
 use aya_ebpf::{
     EbpfContext,
     macros::{perf_event, raw_tracepoint, tracepoint},
     programs::{PerfEventContext, RawTracePointContext, TracePointContext},
 };
-use profiler_common::arch::native::Registers;
+use profiler_common::{arch::native::Registers, config::counter};
 use profiler_ebpf::{
     filter::{Target, follow_fork},
     setting,
 };
 
 use crate::{
-    maps::{RUNNING, SAMPLING, Scratch, Slot, current},
-    sample::{Interrupted, take},
+    maps::{RUNNING, SAMPLING, Scratch, Slot, count, current},
+    sample::{Interrupted, begin, complete, now},
 };
 
 #[raw_tracepoint]
@@ -57,8 +60,44 @@ fn on_trace_plain(context: TracePointContext) -> u32 {
     1
 }
 
+#[raw_tracepoint]
+fn on_switch(context: RawTracePointContext) -> i32 {
+    waits::on_switch::<true>(&context);
+    0
+}
+
+#[raw_tracepoint]
+fn on_switch_plain(context: RawTracePointContext) -> i32 {
+    waits::on_switch::<false>(&context);
+    0
+}
+
+#[raw_tracepoint]
+fn on_wakeup(context: RawTracePointContext) -> i32 {
+    waits::on_wakeup(&context);
+    0
+}
+
+/// The kernel's `bpf_iter__task`, whose layout is fixed. `meta` starts with the file to write to.
+#[repr(C)]
+struct TaskIteration {
+    meta: *const *mut c_void,
+    task: *mut c_void,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn on_task(context: &TaskIteration) -> i32 {
+    if !context.task.is_null() {
+        // SAFETY: the kernel always gives a `meta`.
+        waits::on_task(unsafe { *context.meta }, context.task);
+    }
+    0
+}
+
 #[inline(always)]
 fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
+    let began = (setting!(SAMPLING, timed) != 0).then(now);
     let target = Target::current()?;
     // `bpf_perf_event_data` is the interrupted registers, then the period.
     let words = context.as_ptr().cast::<u64>();
@@ -74,7 +113,9 @@ fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
     };
     let scratch = Scratch::get(Slot::Event)?;
     scratch.sample.period = period;
-    take::<WALK>(context, Slot::Event, scratch, target, interrupted);
+    begin::<WALK>(Slot::Event, scratch, target, interrupted);
+    complete(context, scratch, interrupted);
+    count(counter::NANOSECONDS, began.map(|it| now() - it)?);
     Some(())
 }
 
@@ -85,7 +126,8 @@ fn sample_tracepoint<const WALK: bool>(context: &TracePointContext) -> Option<()
     scratch.skipped += u64::from(current(&RUNNING));
     if scratch.skipped >= setting!(SAMPLING, every) {
         scratch.sample.period = core::mem::take(&mut scratch.skipped);
-        take::<WALK>(context, Slot::Event, scratch, target, Interrupted::Kernel);
+        begin::<WALK>(Slot::Event, scratch, target, Interrupted::Kernel);
+        complete(context, scratch, Interrupted::Kernel);
     }
     Some(())
 }

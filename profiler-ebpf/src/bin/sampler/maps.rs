@@ -5,7 +5,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap, PerCpuArray},
 };
 use profiler_common::{
-    config::{Sampling, lost},
+    config::{Sampling, counter},
     records::{Handover, MAX_KERNEL_FRAMES, Sample},
     rule::Rule,
     tables::{
@@ -45,7 +45,7 @@ pub static EPOCH: Array<u32> = Array::with_max_entries(1, 0);
 pub static RUNNING: Array<u32> = Array::with_max_entries(1, 0);
 
 #[map]
-static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(lost::WORDS, 0);
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::WORDS, 0);
 
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Slot::COUNT, 0);
@@ -61,10 +61,10 @@ pub fn current(map: &Array<u32>) -> u32 {
 }
 
 #[inline(always)]
-pub fn count_lost(reason: u32) {
-    if let Some(count) = LOST.get_ptr_mut(reason) {
+pub fn count(word: u32, amount: u64) {
+    if let Some(count) = COUNTERS.get_ptr_mut(word) {
         // SAFETY: the pointer is the map's.
-        unsafe { profiler_ebpf::verifier::atomic_add(count, 1) };
+        unsafe { profiler_ebpf::verifier::atomic_add(count, amount) };
     }
 }
 
@@ -72,10 +72,14 @@ pub fn count_lost(reason: u32) {
 #[derive(Clone, Copy)]
 pub enum Slot {
     Event,
+    Switch,
+    /// Needs none.
+    Sleeper,
 }
 
 impl Slot {
-    pub const COUNT: u32 = 1;
+    pub const COUNT: u32 = 2;
+    pub const SOURCES: u32 = 3;
 }
 
 pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
@@ -84,6 +88,8 @@ pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
 pub struct Scratch {
     /// Tracepoint hits since the last sample.
     pub skipped: u64,
+    /// Of the user frames.
+    pub hash: u64,
     /// Its cursor is the walk's.
     pub handover: Handover,
     pub copying: Copying,

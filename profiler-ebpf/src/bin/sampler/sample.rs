@@ -1,14 +1,17 @@
 //! Taking one sample of the running task, and sending it.
 
+use core::{mem::offset_of, ptr};
+
 use aya_ebpf::{
     EbpfContext,
     helpers::{bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns, bpf_task_pt_regs},
 };
 use aya_log_ebpf::debug;
 use profiler_common::{
-    config::lost,
+    arch::native::Registers,
+    config::counter,
     records::{MAX_KERNEL_FRAMES, Sample, Tag},
-    walk::End,
+    walk::{End, MAX_USER_FRAMES},
 };
 use profiler_ebpf::{
     filter::Target,
@@ -19,7 +22,7 @@ use profiler_ebpf::{
 
 use crate::{
     handover::hand_over,
-    maps::{MAX_FRAMES, SAMPLING, Scratch, Slot, count_lost},
+    maps::{MAX_FRAMES, SAMPLING, Scratch, Slot, count},
     ring::{cpu, send},
     walk::walk,
 };
@@ -27,26 +30,48 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Interrupted {
     User,
+    /// Which may hold any lock.
     Kernel,
+    Scheduler,
 }
 
-/// The caller has set the sample's period. Returns whether the sample was sent.
 #[inline(always)]
-pub fn take<const WALK: bool>(
-    context: &impl EbpfContext,
+pub fn now() -> u64 {
+    // SAFETY: no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// Fills in the sample as far as its user frames.
+#[inline(always)]
+pub fn begin<const WALK: bool>(
     slot: Slot,
     scratch: &mut Scratch,
     target: Target,
     interrupted: Interrupted,
-) -> bool {
+) {
     describe(&mut scratch.sample, slot, target);
-    if interrupted != Interrupted::User && setting!(SAMPLING, kernel_stacks) != 0 {
+    scratch.hash = 0;
+    scratch.sample.end = user_half::<WALK>(slot, scratch, target.task, interrupted);
+}
+
+/// Adds the kernel frames and sends the sample. Returns whether there was room.
+#[inline(always)]
+pub fn complete(
+    context: &impl EbpfContext,
+    scratch: &mut Scratch,
+    interrupted: Interrupted,
+) -> bool {
+    let user_frames = opaque(scratch.sample.user_frames.into()) as usize;
+    if interrupted != Interrupted::User
+        && setting!(SAMPLING, kernel_stacks) != 0
+        && user_frames <= MAX_USER_FRAMES
+    {
         let (frames, size) = (scratch.frames.as_mut_ptr(), 8 * MAX_KERNEL_FRAMES as u32);
-        // SAFETY: the frames have that much room.
-        let size = unsafe { bpf_get_stack(context.as_ptr(), frames.cast(), size, 0) };
+        // SAFETY: the frames have that much room left.
+        let size =
+            unsafe { bpf_get_stack(context.as_ptr(), frames.add(user_frames).cast(), size, 0) };
         scratch.sample.kernel_frames = (size.max(0) / 8) as u32;
     }
-    scratch.sample.end = user_half::<WALK>(slot, scratch, target.task, interrupted);
     let sent = send_sample(scratch);
     if !sent {
         debug!(
@@ -58,12 +83,11 @@ pub fn take<const WALK: bool>(
 }
 
 #[inline(always)]
-fn describe(sample: &mut Sample, slot: Slot, Target { task, leader, pid }: Target) {
+pub fn describe(sample: &mut Sample, slot: Slot, Target { task, leader, pid }: Target) {
     sample.tag = Tag {
         kind: Tag::SAMPLE,
-        source: cpu() * Slot::COUNT + slot as u32,
-        // SAFETY: no arguments.
-        time: unsafe { bpf_ktime_get_ns() },
+        source: cpu() * Slot::SOURCES + slot as u32,
+        time: now(),
     };
     sample.space = leader.space_key(pid, task);
     sample.tid = task.id();
@@ -72,6 +96,18 @@ fn describe(sample: &mut Sample, slot: Slot, Target { task, leader, pid }: Targe
     sample.as_of = 0;
     sample.kernel_frames = 0;
     sample.user_frames = 0;
+}
+
+/// How the stack ends, if its registers show that there is none to walk.
+#[inline(always)]
+pub fn without_walking(registers: &Registers) -> Option<End> {
+    // The kernel's workers inside a process have blank registers.
+    let is_blank = registers.cursor().sp == 0 && registers.cursor().pc == 0;
+    if is_blank || registers.is_new_thread() {
+        Some(End::NO_USER_HALF)
+    } else {
+        registers.is_32_bit().then_some(End::THIRTY_TWO_BIT)
+    }
 }
 
 #[inline(always)]
@@ -89,20 +125,15 @@ fn user_half<const WALK: bool>(
     // SAFETY: the running task is a valid argument.
     let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
     read_into(&mut scratch.handover.registers, registers as u64);
-    scratch.handover.cursor = scratch.handover.registers.cursor();
-    // The kernel's workers inside a process have blank registers.
-    let is_blank = scratch.handover.cursor.sp == 0 && scratch.handover.cursor.pc == 0;
-    if is_blank || scratch.handover.registers.is_new_thread() {
-        return End::NO_USER_HALF;
-    }
-    let mut end = if scratch.handover.registers.is_32_bit() {
-        End::THIRTY_TWO_BIT
-    } else if interrupted == Interrupted::Kernel && setting!(SAMPLING, user_read_hangs) != 0 {
-        End::UNSAFE_KERNEL
-    } else if WALK {
-        walk(slot, scratch)
-    } else {
-        End::NO_TABLE
+    scratch.restart();
+    let mut end = match without_walking(&scratch.handover.registers) {
+        Some(End::NO_USER_HALF) => return End::NO_USER_HALF,
+        Some(end) => end,
+        None if interrupted == Interrupted::Kernel && setting!(SAMPLING, user_read_hangs) != 0 => {
+            End::UNSAFE_KERNEL
+        }
+        None if WALK => walk(slot, scratch),
+        None => End::NO_TABLE,
     };
     if end.needs_user_space() {
         end = hand_over::<WALK>(scratch, end);
@@ -116,29 +147,22 @@ fn user_half<const WALK: bool>(
 impl Scratch {
     #[inline(always)]
     pub fn push_frame(&mut self, address: u64) {
-        let index = opaque(self.frame_count()) as usize;
-        if let Some(frame) = self.frames.get_mut(index) {
-            *frame = address;
-            self.sample.user_frames += 1;
-        }
-    }
-
-    #[inline(always)]
-    fn frame_count(&self) -> u64 {
-        u64::from(self.sample.kernel_frames) + u64::from(self.sample.user_frames)
+        self.frames[self.sample.user_frames as usize % MAX_USER_FRAMES] = address;
+        self.sample.user_frames += 1;
+        self.hash = (self.hash.rotate_left(26) ^ address).wrapping_mul(0xf135_7aea_2e62_a9c5);
     }
 }
 
 #[inline(never)]
 fn send_sample(scratch: &Scratch) -> bool {
-    let size = opaque(size_of::<Sample>() as u64 + 8 * scratch.frame_count());
+    let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
+    let size = opaque(size_of::<Sample>() as u64 + 8 * frames);
     let fits = size <= (size_of::<Sample>() + 8 * MAX_FRAMES) as u64;
-    let record =
-        core::ptr::from_ref(scratch).wrapping_byte_add(core::mem::offset_of!(Scratch, sample));
+    let record = ptr::from_ref(scratch).wrapping_byte_add(offset_of!(Scratch, sample));
     // SAFETY: the frames follow the sample, and `size` ends within them.
     let sent = fits && unsafe { send(record.cast(), size) };
     if !sent {
-        count_lost(lost::RING_FULL);
+        count(counter::RING_FULL, 1);
     }
     sent
 }

@@ -197,7 +197,9 @@ impl Own {
 fn add_up(total: &mut Summary, period: Summary) {
     const MOST_PLACES: usize = 64;
     total.samples += period.samples;
-    total.lost += period.lost;
+    total.losses.ring_full += period.losses.ring_full;
+    total.losses.too_many_threads += period.losses.too_many_threads;
+    total.merged += period.merged;
     total.frames += period.frames;
     total.frames_named += period.frames_named;
     total.duration += period.duration;

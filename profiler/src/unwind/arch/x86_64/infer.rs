@@ -91,7 +91,7 @@ pub fn infer(
             // A handler's return address is looked up less one; a sample in the call, after it.
             let at = start + at as u64;
             emit(
-                at.saturating_sub(1)..at + sigreturn.len() as u64 + 1,
+                at.saturating_sub(1)..at.saturating_add(sigreturn.len() as u64 + 1),
                 Rule::SIGNAL,
             );
         }
@@ -234,7 +234,11 @@ fn settle(steps: &mut [Step], from: usize, guesses: &[Rule], fallback: Rule) {
         });
         for index in guessed.unwrap_or_else(|| spread_forward(steps, from, fallback)) {
             if let (Flow::Call, Some(rule)) = (steps[index].flow, steps[index].rule) {
-                let guesses = if rule == Rule::MISSING { vec![rule] } else { vec![rule, ENTRY] };
+                let guesses = if rule == Rule::MISSING {
+                    vec![rule]
+                } else {
+                    vec![rule, ENTRY]
+                };
                 work.extend(falls_to(steps, index).map(|next| (next, guesses, rule)));
             }
         }

@@ -1,0 +1,272 @@
+//! Time off the CPU. The stack is taken at switch-out, and the duration at switch-in.
+//!
+//! A thread that switches very often mostly repeats itself. Its user stack is still walked every
+//! time, but a repeat is added to the earlier sample, with no kernel stack and no record. So the
+//! totals stay exact while the traffic to user space stays small.
+
+use core::{
+    ffi::c_void,
+    ptr,
+    sync::atomic::{Ordering, compiler_fence},
+};
+
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    helpers::{bpf_get_task_stack, bpf_seq_write, bpf_task_pt_regs},
+    macros::map,
+    maps::{HashMap, PerCpuArray},
+    programs::RawTracePointContext,
+};
+use profiler_common::{
+    config::counter,
+    records::{MAX_KERNEL_FRAMES, MAX_THREADS, STACKS_PER_THREAD, Sleeper, Tag, Waited, Waits},
+    walk::End,
+};
+use profiler_ebpf::{
+    filter::Target,
+    setting,
+    task::{Task, read_into},
+    verifier::opaque,
+};
+
+use crate::{
+    handover::stack_top,
+    maps::{RUNNING, SAMPLING, Scratch, Slot, count, current},
+    ring::{backlog, send},
+    sample::{Interrupted, begin, complete, describe, now, without_walking},
+};
+
+/// By the task's address, which not even exec changes.
+#[map]
+static WAITS: HashMap<u64, Waits> = HashMap::with_max_entries(MAX_THREADS, 0);
+
+/// Too large for the stack.
+#[map]
+static SLEEPER: PerCpuArray<Sleeper> = PerCpuArray::with_max_entries(1, 0);
+
+// SAFETY: all its fields are numbers.
+static NO_WAITS: Waits = unsafe { core::mem::zeroed() };
+
+/// A thread switches very often if it does so this many times in a slice of about 4 ms.
+const VERY_OFTEN: u32 = 16;
+const SLICE_BITS: u32 = 22;
+/// Repeats are added to a sample for this long, so that kernel stacks are sampled too.
+const MERGE_FOR: u64 = 10_000_000;
+
+#[inline(always)]
+fn waits_of(task: Task) -> Option<&'static mut Waits> {
+    // SAFETY: the scheduler's locks keep a task's events from overlapping.
+    WAITS.get_ptr_mut(task.0).map(|it| unsafe { &mut *it })
+}
+
+#[inline(always)]
+fn new_waits(task: Task) -> Option<&'static mut Waits> {
+    WAITS.insert(task.0, &NO_WAITS, BPF_NOEXIST.into()).ok()?;
+    waits_of(task)
+}
+
+#[inline(always)]
+pub fn on_wakeup(context: &RawTracePointContext) {
+    if let Some(waits) = waits_of(Task(context.arg(0)))
+        && waits.since != 0
+        && waits.woken == 0
+    {
+        waits.woken = now();
+    }
+}
+
+#[inline(always)]
+pub fn on_switch<const WALK: bool>(context: &RawTracePointContext) {
+    if current(&RUNNING) == 0 {
+        return;
+    }
+    if let Some(waits) = waits_of(Task(context.arg(2)))
+        && waits.since != 0
+    {
+        let (blocked, runnable) = waits.so_far(now());
+        waits.since = 0;
+        compiler_fence(Ordering::SeqCst);
+        let waited = &mut waits.stacks[waits.current as usize % STACKS_PER_THREAD];
+        waited.blocked += blocked;
+        waited.runnable += runnable;
+    }
+    let task = Task(context.arg(1));
+    let state = task.state();
+    if state & Task::DEAD != 0 {
+        forget(task);
+    } else if let Some(target) = Target::current()
+        && target.pid != 0
+    {
+        let was_preempted = context.arg::<u64>(0) as u8 != 0;
+        switch_out::<WALK>(context, target, was_preempted || state == 0);
+    }
+}
+
+#[inline(never)]
+fn forget(task: Task) {
+    if let Some(waits) = waits_of(task) {
+        waits.stacks.iter().for_each(report);
+        // It fails only if the loader has just removed it.
+        let _ = WAITS.remove(task.0);
+    }
+}
+
+#[inline(never)]
+fn report(waited: &Waited) {
+    // SAFETY: that is its size.
+    if waited.tag.time != 0
+        && !unsafe { send(ptr::from_ref(waited).cast(), size_of::<Waited>() as u64) }
+    {
+        count(counter::RING_FULL, 1);
+    }
+}
+
+#[inline(always)]
+fn switch_out<const WALK: bool>(
+    context: &RawTracePointContext,
+    target: Target,
+    runnable: bool,
+) -> Option<()> {
+    let Some(waits) = waits_of(target.task).or_else(|| new_waits(target.task)) else {
+        count(counter::TOO_MANY_THREADS, 1);
+        return None;
+    };
+    let scratch = Scratch::get(Slot::Switch)?;
+    begin::<WALK>(Slot::Switch, scratch, target, Interrupted::Scheduler);
+    let time = scratch.sample.tag.time;
+    scratch.hash ^= u64::from(runnable);
+    waits.since = 0;
+    waits.woken = if runnable { time } else { 0 };
+
+    if !merge(waits, scratch) {
+        scratch.sample.tag.kind = Tag::WAIT;
+        if !complete(context, scratch, Interrupted::Scheduler) {
+            return None;
+        }
+        take_over_a_stack(waits, &scratch.sample.tag, scratch.hash);
+    }
+    waits.since = time;
+    Some(())
+}
+
+/// Returns whether the wait that is beginning was added to an earlier sample.
+#[inline(never)]
+fn merge(waits: &mut Waits, scratch: &Scratch) -> bool {
+    let sample = &scratch.sample;
+    let slice = sample.tag.time >> SLICE_BITS;
+    if waits.slice != slice {
+        // Half carries over, so that a thread stays fast across the edge of a slice.
+        waits.switches = if slice == waits.slice + 1 {
+            waits.switches / 2
+        } else {
+            0
+        };
+        waits.slice = slice;
+    }
+    waits.switches += 1;
+    if sample.user_frames == 0 || sample.end.needs_user_space() {
+        return false;
+    }
+    let Some(index) = waits.hashes.iter().position(|&it| it == scratch.hash) else {
+        return false;
+    };
+    let index = opaque(index as u64) as usize % STACKS_PER_THREAD;
+    let is_fresh = sample.tag.time - waits.stacks[index].tag.time < MERGE_FOR;
+    if !(is_fresh && waits.switches >= VERY_OFTEN) && backlog() < setting!(SAMPLING, ring_bytes) / 4
+    {
+        // The new sample takes this one's place.
+        waits.hashes[index] = 0;
+        return false;
+    }
+    waits.stacks[index].merged += 1;
+    waits.current = index as u32;
+    true
+}
+
+/// Reports the oldest stack, and puts the sample with this tag in its place.
+#[inline(never)]
+fn take_over_a_stack(waits: &mut Waits, tag: &Tag, hash: u64) {
+    let age = |index: usize| (waits.hashes[index] != 0, waits.stacks[index].tag.time);
+    let oldest = (0..STACKS_PER_THREAD)
+        .min_by_key(|&it| age(it))
+        .unwrap_or(0);
+    let index = opaque(oldest as u64) as usize % STACKS_PER_THREAD;
+    report(&waits.stacks[index]);
+    // In this order, a copy made meanwhile never has one sample's tag and another's times.
+    let waited = &mut waits.stacks[index];
+    waited.tag.time = 0;
+    compiler_fence(Ordering::SeqCst);
+    (waited.blocked, waited.runnable, waited.merged) = (0, 0, opaque(0));
+    compiler_fence(Ordering::SeqCst);
+    waited.tag = Tag {
+        kind: Tag::WAITED,
+        ..*tag
+    };
+    waits.hashes[index] = hash;
+    waits.current = index as u32;
+}
+
+/// Begins a wait for a target that is off the CPU already, and writes a `Sleeper` to `file`.
+#[inline(always)]
+pub fn on_task(file: *mut c_void, pointer: *mut c_void) -> Option<()> {
+    let task = Task(pointer as u64);
+    let target = Target::of(task, || true)?;
+    if task.is_on_cpu() || task.state() & Task::DEAD != 0 {
+        return None;
+    }
+    // SAFETY: only this program uses it.
+    let sleeper = unsafe { &mut *SLEEPER.get_ptr_mut(0)? };
+    let Some(waits) = new_waits(task) else {
+        // Unless it has just switched out, and been sampled.
+        return waits_of(task)
+            .is_none()
+            .then(|| count(counter::TOO_MANY_THREADS, 1));
+    };
+    sleeper.task = task.0;
+    describe(&mut sleeper.sample, Slot::Sleeper, target);
+    sleeper.sample.tag.kind = Tag::WAIT;
+    sleeper.handover.tag = sleeper.sample.tag;
+    let time = sleeper.sample.tag.time;
+    take_over_a_stack(waits, &sleeper.sample.tag, 0);
+    waits.woken = if task.state() == 0 { time } else { 0 };
+    waits.since = time;
+
+    // SAFETY: the iterator holds the task, and the frames have that much room.
+    unsafe {
+        read_into(
+            &mut sleeper.handover.registers,
+            bpf_task_pt_regs(pointer.cast()) as u64,
+        );
+        if setting!(SAMPLING, kernel_stacks) != 0 {
+            let (frames, size) = (
+                sleeper.kernel_frames.as_mut_ptr(),
+                8 * MAX_KERNEL_FRAMES as u32,
+            );
+            let size = bpf_get_task_stack(pointer.cast(), frames.cast(), size, 0);
+            sleeper.sample.kernel_frames = (size.max(0) / 8) as u32;
+        }
+    }
+    sleeper.handover.cursor = sleeper.handover.registers.cursor();
+    sleeper.stack_top = stack_top(task, sleeper.handover.cursor.sp);
+    sleeper.sample.end = if setting!(SAMPLING, user_stacks) != 0 && task.has_user_half() {
+        without_walking(&sleeper.handover.registers).unwrap_or(End::NO_TABLE)
+    } else {
+        End::NO_USER_HALF
+    };
+    if task.is_on_cpu() {
+        waits.since = 0;
+    }
+    // SAFETY: that is its size.
+    if unsafe {
+        bpf_seq_write(
+            file.cast(),
+            ptr::from_ref(sleeper).cast(),
+            size_of::<Sleeper>() as u32,
+        )
+    } != 0
+    {
+        // The buffer is full, and the iterator will come to this task again.
+        let _ = WAITS.remove(task.0);
+    }
+    Some(())
+}

@@ -1,0 +1,105 @@
+//! Off-CPU samples whose durations are still growing. Each report on one adds what is new in it.
+
+use profiler_common::{
+    records::{Tag, Waited},
+    walk::End,
+};
+use rustc_hash::FxHashMap;
+
+use super::tally::{Spot, Tally};
+
+#[derive(Clone, Copy)]
+struct Wait {
+    task: u32,
+    /// Without the frame that says how it waited.
+    stack: u32,
+    /// What is in a tally already, this period's or an earlier one's.
+    blocked: u64,
+    runnable: u64,
+    waits: u64,
+    /// The kernel had forgotten it at the last cut.
+    is_gone: bool,
+}
+
+/// By the sample's source and time.
+#[derive(Default)]
+pub struct OpenWaits {
+    open: FxHashMap<(u32, u64), Wait>,
+    /// Last reports that came through another ring, ahead of their samples.
+    early: Vec<Waited>,
+}
+
+fn key(tag: &Tag) -> (u32, u64) {
+    (tag.source, tag.time)
+}
+
+impl OpenWaits {
+    pub fn begin(&mut self, tag: &Tag, task: u32, stack: u32) {
+        self.open.insert(
+            key(tag),
+            Wait {
+                task,
+                stack,
+                blocked: 0,
+                runnable: 0,
+                waits: 0,
+                is_gone: false,
+            },
+        );
+    }
+
+    /// Takes the last reports on some samples.
+    pub fn end(&mut self, reports: &[Waited], tally: &mut Tally) {
+        let early = std::mem::take(&mut self.early);
+        for (index, report) in reports.iter().chain(&early).enumerate() {
+            match self.open.remove(&key(&report.tag)) {
+                Some(mut wait) => wait.add(report, tally),
+                None if index < reports.len() => self.early.push(*report),
+                None => {}
+            }
+        }
+    }
+
+    /// Ends a period, given every wait that the kernel has not reported, and carries those over.
+    pub fn cut(&mut self, unreported: &[Waited], old: &mut Tally, new: &mut Tally) {
+        // A last report that has not come in a whole period found no room in the ring.
+        self.open
+            .retain(|_, wait| !std::mem::replace(&mut wait.is_gone, true));
+        for report in unreported {
+            if let Some(wait) = self.open.get_mut(&key(&report.tag)) {
+                wait.is_gone = false;
+                wait.add(report, old);
+            }
+        }
+        for wait in self.open.values_mut() {
+            (wait.task, wait.stack) = new.carry_over(old, wait.task, wait.stack);
+        }
+    }
+}
+
+impl Wait {
+    fn add(&mut self, report: &Waited, tally: &mut Tally) {
+        let mut waits = (1 + report.merged).saturating_sub(self.waits);
+        tally.counts.merged += waits.saturating_sub(u64::from(self.waits == 0));
+        let mut time = report.tag.time + self.blocked + self.runnable;
+        let parts = [
+            (Spot::BLOCKED, report.blocked, &mut self.blocked),
+            (Spot::RUNNABLE, report.runnable, &mut self.runnable),
+        ];
+        for (how, total, counted) in parts.into_iter().filter(|it| it.1 > *it.2) {
+            let (spots, end): (&[Spot], End) = tally.stacks.get(self.stack);
+            let stack = tally.stack(&[&[how], spots].concat(), end);
+            // One that began in an earlier period is a sample of this one too.
+            tally.add(
+                self.task,
+                stack,
+                time,
+                waits.max(u64::from(*counted > 0)),
+                total - *counted,
+            );
+            self.waits += std::mem::take(&mut waits);
+            time += total - *counted;
+            *counted = total;
+        }
+    }
+}
