@@ -7,6 +7,8 @@ use anyhow::Result;
 
 use crate::{
     apt::{self, Need},
+    arch::Arch,
+    cargo,
     ebpf::tools::Tools,
     flags::Flags,
     shell::{Run, cached, command, step},
@@ -18,6 +20,7 @@ const RUFF: &str = "0.17.8";
 /// What the tests and the lints run, beside Rust.
 const PACKAGES: &[Need] = &[
     ("binutils", "objcopy"),
+    ("bsdutils", "script"),
     ("debuginfod", "debuginfod"),
     ("default-jdk-headless", "javac"),
     ("dwz", "dwz"),
@@ -61,7 +64,9 @@ pub fn all() -> Result<()> {
 }
 
 pub fn packages() -> Result<()> {
-    apt::install(PACKAGES)
+    apt::install(PACKAGES)?;
+    // Reading arm64 code is tested on every machine.
+    cargo::install_cross_compiler(Arch::Aarch64)
 }
 
 pub fn rust_components() -> Result<()> {

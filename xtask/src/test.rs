@@ -64,8 +64,6 @@ pub fn run(mut flags: Flags) -> Result<()> {
 
 fn unit(filters: &[String]) -> Result<()> {
     setup::packages()?;
-    // The arm64 unwinder is tested on that architecture's C library.
-    cargo::install_cross_compiler(Arch::Aarch64)?;
     cargo::release("test")
         .args(["--package=profiler", "--package=profiler-common"])
         .args(["--no-fail-fast", "--"])

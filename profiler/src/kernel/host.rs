@@ -10,6 +10,8 @@ use aya::{
 };
 use rustix::thread::{CapabilitySet, capabilities};
 
+use super::{Event, PerfEvent};
+
 /// Fails, with the cause and one remedy, if this process cannot load tracing programs.
 pub fn check_privileges() -> Result<()> {
     const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
@@ -32,9 +34,31 @@ pub fn check_privileges() -> Result<()> {
         }
         (true, _) => {}
     }
+    if !held.contains(CapabilitySet::SYS_ADMIN) {
+        check_paranoia()?;
+    }
     let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     ensure!(!lockdown.contains("[confidentiality]"), LOCKED_DOWN);
     Ok(())
+}
+
+/// Debian and Ubuntu add levels above 2, at which some of their kernels ignore `CAP_PERFMON`.
+fn check_paranoia() -> Result<()> {
+    let Some(level) = setting("perf_event_paranoid").filter(|&it| it > 2) else {
+        return Ok(());
+    };
+    let opened = PerfEvent::open(Event::cpu_clock().attributes(), Some(0), None);
+    ensure!(
+        !opened.is_err_and(|it| it.raw_os_error() == Some(libc::EACCES)),
+        "kernel.perf_event_paranoid is {level}, at which this kernel keeps perf events for root. \
+         Run this with sudo, or `sudo sysctl kernel.perf_event_paranoid=2`"
+    );
+    Ok(())
+}
+
+fn setting(name: &str) -> Option<u32> {
+    let value = fs::read_to_string(format!("/proc/sys/kernel/{name}"));
+    value.ok()?.trim().parse().ok()
 }
 
 /// Fails if the kernel does not describe the structures that our programs read.
@@ -121,8 +145,7 @@ pub fn online_cpus() -> Result<Vec<u32>> {
 
 /// The most samples a second that the kernel allows on each CPU.
 pub fn highest_rate() -> Option<u32> {
-    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    limit.ok()?.trim().parse().ok()
+    setting("perf_event_max_sample_rate")
 }
 
 #[cfg(test)]
