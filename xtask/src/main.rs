@@ -2,6 +2,7 @@
 
 mod apt;
 mod arch;
+mod bench;
 mod cargo;
 mod demo;
 mod dist;
@@ -28,6 +29,7 @@ Usage: cargo xtask CHORE
   build-ebpf [--check] [--arch ARCH]   rebuild the committed eBPF objects, or compare with them
   vm [GUEST...] [-- FILTER...]         test on other kernels, under QEMU: 6.1, 6.12, arm64
      [--kernel IMAGE] [--run COMMAND]  boot this kernel; run this and not the tests
+  bench [JOB...] [--runs N]            measure the profiler, beside perf and others
   dist                                 make a tarball and a .deb in target/dist";
 
 fn main() -> ExitCode {
@@ -50,6 +52,7 @@ fn chore() -> Result<()> {
     let chore = args.next().unwrap_or_default();
     let flags = Flags::new(args);
     match chore.as_str() {
+        "bench" => bench::run(flags),
         "build-ebpf" => ebpf::run(flags),
         "demo" => demo::run(flags),
         "dist" => dist::run(flags),

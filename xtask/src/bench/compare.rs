@@ -1,0 +1,168 @@
+//! Whole jobs, from the start of the tool to the finished flame graph.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+
+use super::{Bench, Python, numbers, table::ratio};
+
+const SECONDS: f64 = 5.0;
+
+enum Tool {
+    Ours,
+    /// With these flags for stacks.
+    Perf(&'static str),
+    Bpftrace,
+}
+
+/// The first peer is what cargo-flamegraph runs.
+const TOOLS: [(&str, Tool); 5] = [
+    ("profiler", Tool::Ours),
+    ("perf, 64 KB copies", Tool::Perf("--call-graph dwarf,64000")),
+    ("perf, 8 KB copies", Tool::Perf("--call-graph dwarf")),
+    ("perf -g", Tool::Perf("-g")),
+    ("bpftrace", Tool::Bpftrace),
+];
+
+const OURS: &str = "profiler -q --summary summary.json -o flame.svg";
+
+fn perf(flags: &str, target: &str) -> String {
+    format!(
+        "perf record -q -e cpu-clock -F 999 {flags} -o perf.data {target}
+         perf script --no-inline -i perf.data | inferno-collapse-perf --kernel | tee peer.folded |
+         inferno-flamegraph > flame.svg"
+    )
+}
+
+/// The share of a peer's stacks that reach start-up code, or rightly have no user half. It is
+/// generous: it looks for such a frame anywhere, since a stripped `_start` has no name.
+fn whole(folded: &str) -> f64 {
+    const START_UP: [&str; 8] = [
+        "_start",
+        "__libc_start_main",
+        "__libc_start_call_main",
+        "start_thread",
+        "_dl_start",
+        "_dl_init",
+        "clone3",
+        "__clone3",
+    ];
+    let (mut whole, mut all) = (0.0, 0.0);
+    for (stack, count) in folded.lines().filter_map(|it| it.rsplit_once(' ')) {
+        let count: f64 = count.parse().unwrap_or(0.0);
+        let mut frames = stack
+            .split(';')
+            .map(|it| it.split(['@', '+']).next().unwrap_or(it));
+        let is_exec_or_exit = ["execve", "do_exit"].iter().any(|it| stack.contains(it));
+        all += count;
+        if is_exec_or_exit || frames.any(|it| START_UP.contains(&it)) {
+            whole += count;
+        }
+    }
+    100.0 * whole / all
+}
+
+impl Bench {
+    fn whole(&self, tool: &Tool) -> Result<f64> {
+        Ok(match tool {
+            Tool::Ours => self.summary()?.whole,
+            _ => whole(&self.read("peer.folded")?),
+        })
+    }
+}
+
+pub fn python(bench: &Bench) -> Result<()> {
+    let columns = [
+        ("Beyond the 5 s (s)", 2),
+        ("CPU time (s)", 2),
+        ("Peak memory (MiB)", 0),
+        ("Whole stacks (%)", 1),
+    ];
+    let medians = bench.table("Attached to `python3`", columns, &TOOLS, |tool| {
+        let python = Python::start()?;
+        let pid = python.pid();
+        let cost = bench.cost(&match tool {
+            Tool::Ours => format!("{OURS} -p {pid} -d {SECONDS}"),
+            Tool::Perf(flags) => perf(flags, &format!("-p {pid} -- sleep {SECONDS}")),
+            // Each stack is printed a frame to a line, leaf first, and ends in `]: COUNT`.
+            Tool::Bpftrace => format!(
+                "bpftrace -q -e 'profile:hz:999 /pid == {pid}/ {{ @[kstack, ustack] = count(); }}
+                     interval:s:{SECONDS} {{ exit(); }}' |
+                 awk '/^    / {{ s = $1 \";\" s }} /]: [0-9]+$/ {{ print s \"leaf\", $NF; s = \"\" }}' |
+                 tee peer.folded | inferno-flamegraph > flame.svg"
+            ),
+        })?;
+        Ok([cost.seconds - SECONDS, cost.cpu_seconds, cost.peak_mib, bench.whole(tool)?])
+    })?;
+    ratio(
+        "Time beyond the sampling, to perf's",
+        medians[0][0],
+        medians[1][0],
+    );
+    ratio("CPU time, to perf's", medians[0][1], medians[1][1]);
+
+    // The command is the profiler's child, so it can see the maps while they exist.
+    let maps = "awk '/^memlock/ { size = $2 } /^map_id/ { sizes[$2] = size } \
+        END { for (id in sizes) sum += sizes[id]; print sum }' /proc/$PPID/fdinfo/*";
+    bench.write("maps", maps)?;
+    let [bytes] = numbers(&bench.shell(&format!("{OURS} -- sh maps"))?)?;
+    println!("Kernel maps: {:.1} MiB", bytes / f64::from(1 << 20));
+    Ok(())
+}
+
+fn launched(bench: &Bench, title: &str, work: &str) -> Result<()> {
+    bench.write("work", &format!("{work}\ndate +%s.%N > ended"))?;
+    let columns = [
+        ("End to SVG (s)", 2),
+        ("Whole stacks (%)", 1),
+        ("Samples", 0),
+        ("Lost", 0),
+        ("Own CPU time (s)", 2),
+        ("Own memory (MiB)", 0),
+    ];
+    let medians = bench.table(title, columns, &TOOLS[..4], |tool| {
+        bench.shell(&match tool {
+            Tool::Perf(flags) => perf(flags, "-- sh -e work"),
+            _ => format!("{OURS} -- sh -e work"),
+        })?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64();
+        let ([ended], whole) = (numbers(&bench.read("ended")?)?, bench.whole(tool)?);
+        let own = matches!(tool, Tool::Ours)
+            .then(|| bench.summary())
+            .transpose()?;
+        let [a, b, c, d] = own.map_or([f64::NAN; 4], |it| {
+            [it.samples, it.lost, it.cpu_seconds, it.peak_mib]
+        });
+        Ok([now - ended, whole, a, b, c, d])
+    })?;
+    ratio("End to SVG, to perf's", medians[0][0], medians[1][0]);
+    Ok(())
+}
+
+pub fn rustc(bench: &Bench) -> Result<()> {
+    let module = |index: u32| {
+        format!(
+            "pub mod m{index} {{
+                #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+                pub struct Key(pub String, pub [u16; {index}]);
+                pub fn run(mut keys: Vec<Key>) -> String {{
+                    keys.sort();
+                    let tree: std::collections::BTreeMap<_, _> = keys.iter().cloned().zip(0..).collect();
+                    let set: std::collections::HashSet<_> = keys.into_iter().collect();
+                    format!(\"{{tree:?}} {{set:?}}\")
+                }}
+            }}\n"
+        )
+    };
+    bench.write("generic.rs", &(1..=10).map(module).collect::<String>())?;
+    launched(
+        bench,
+        "One `rustc -O`",
+        "rustc -O --edition 2021 --crate-type lib generic.rs",
+    )
+}
+
+pub fn gcc(bench: &Bench) -> Result<()> {
+    let work = "for i in $(seq 60); do gcc -O2 -c \"$TOP/tests/workloads/shares.c\"; done";
+    launched(bench, "60 runs of `gcc -c`", work)
+}
