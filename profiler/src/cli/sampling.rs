@@ -7,7 +7,7 @@ use clap::ValueHint;
 
 use super::event::EventArgs;
 use crate::{
-    kernel::{Halves, Plan},
+    kernel::{Halves, Plan, host},
     record::Settings,
     symbols,
     target::{Selector, Target},
@@ -63,6 +63,8 @@ impl SamplingArgs {
         } else {
             999
         };
+        // The kernel lowers its limit on a slow machine.
+        let usual = usual.min(host::highest_rate().unwrap_or(usual));
         Ok(Settings {
             plan: Plan {
                 event: Some(self.event.choose(self.frequency, usual)?).filter(|_| !self.off_cpu),

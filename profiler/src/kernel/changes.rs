@@ -1,6 +1,9 @@
 //! Mappings, forks, execs and exits, from perf's own records, in the order that they happened.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as sys;
@@ -73,8 +76,15 @@ impl Changes {
         attributes.__bindgen_anon_2.wakeup_watermark = 1;
 
         let size = ((4 << 20) / cpus.len().next_power_of_two()).clamp(128 << 10, 1 << 20);
-        let open = |&cpu: &u32| PerfRing::map(PerfEvent::open(attributes, None, Some(cpu))?, size);
-        let rings: Result<_, _> = cpus.iter().map(open).collect();
+        let open_all = |size: usize| -> io::Result<Vec<PerfRing>> {
+            let open =
+                |&cpu: &u32| PerfRing::map(PerfEvent::open(attributes, None, Some(cpu))?, size);
+            cpus.iter().map(open).collect()
+        };
+        // Without CAP_IPC_LOCK only so much may be locked, for all the rings together.
+        let rings = open_all(size)
+            .or_else(|_| open_all(128 << 10))
+            .or_else(|_| open_all(64 << 10));
         Ok(Self {
             rings: rings.context(
                 "cannot open perf events. A seccomp filter or kernel.perf_event_paranoid above 2 \

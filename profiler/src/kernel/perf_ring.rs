@@ -24,25 +24,17 @@ pub struct PerfRing {
 }
 
 impl PerfRing {
-    /// Settles for less than `size`, a power of two, if that much may not be locked.
-    pub fn map(event: PerfEvent, mut size: usize) -> io::Result<Self> {
-        let page = rustix::param::page_size();
-        loop {
-            match MmapOptions::new()
-                .len(page + size)
-                .map_raw(event.as_fd().as_raw_fd())
-            {
-                Ok(memory) => {
-                    return Ok(Self {
-                        event,
-                        memory,
-                        size,
-                    });
-                }
-                Err(_) if size > page.max(4 * LONGEST_RECORD) => size /= 2,
-                Err(error) => return Err(error),
-            }
-        }
+    /// `size` is a power of two, and a page or more.
+    pub fn map(event: PerfEvent, size: usize) -> io::Result<Self> {
+        let len = rustix::param::page_size() + size;
+        let memory = MmapOptions::new()
+            .len(len)
+            .map_raw(event.as_fd().as_raw_fd())?;
+        Ok(Self {
+            event,
+            memory,
+            size,
+        })
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {

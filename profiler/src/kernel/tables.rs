@@ -74,6 +74,14 @@ impl Tables {
         Ok(())
     }
 
+    /// Its rows stay where they are, unreachable, until `clear`.
+    pub fn take_chunk_back(&mut self, key: ChunkKey) -> Result<()> {
+        if self.given_chunks.remove(&key) {
+            self.chunks.remove(&Plain(key))?;
+        }
+        Ok(())
+    }
+
     /// `regions` are in address order, `MAX_REGIONS` at most, and were mapped at `as_of`.
     pub fn give_space(&mut self, key: SpaceKey, regions: &[Region], as_of: u64) -> Result<()> {
         self.generation = self.generation.checked_add(1).unwrap_or(1);

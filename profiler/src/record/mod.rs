@@ -7,6 +7,8 @@
 mod period;
 mod pipeline;
 mod reader;
+#[cfg(test)]
+mod replay;
 mod summary;
 mod supply;
 mod tally;

@@ -9,7 +9,7 @@ use profiler_common::{
 
 use super::{
     Settings,
-    supply::{Given, Supply},
+    supply::{self, Given, Supply},
     tally::{Spot, Tally},
     waits::OpenWaits,
 };
@@ -74,8 +74,9 @@ impl Pipeline {
         old
     }
 
-    pub fn forget_before(&mut self, time: u64) {
+    pub fn forget_before(&mut self, time: u64, tables: Option<&mut Tables>) {
         self.processes.forget_before(time);
+        supply::tidy(&mut self.unwinder, tables);
     }
 
     /// `changes` are all those up to `now`, and the samples are older than that.

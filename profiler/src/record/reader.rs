@@ -81,8 +81,9 @@ impl Reader {
         let emptied = self.sampler.read(&mut self.batch);
         let now = self.take_batch();
         if emptied && now > self.tidied + GRACE {
+            let before = mem::replace(&mut self.tidied, now);
             self.pipeline
-                .forget_before(mem::replace(&mut self.tidied, now));
+                .forget_before(before, self.sampler.tables.as_mut());
         }
         emptied
     }

@@ -87,16 +87,9 @@ impl Supply {
         processes: &mut Processes<Notes>,
         unwinder: &mut Unwinder,
         now: u64,
-        mut tables: Option<&mut Tables>,
+        tables: Option<&mut Tables>,
     ) {
-        let mut deliver = || -> Result<()> {
-            if unwinder.is_full() {
-                *unwinder = Unwinder::default();
-                tables.as_mut().map(|it| it.clear()).transpose()?;
-            }
-            let Some(tables) = &mut tables else {
-                return Ok(());
-            };
+        with_tables(tables, |tables| {
             for (&key, binary) in &self.chunks {
                 if !tables.has_chunk(key) {
                     let (rows, rules) = unwinder.chunk(binary, key.number);
@@ -112,13 +105,33 @@ impl Supply {
                 }
             }
             Ok(())
-        };
-        // Stacks stay right without the tables: the kernel goes on handing them over.
-        if let Err(error) = deliver() {
-            log::warn!("cannot give the kernel its tables: {error:#}");
-        }
+        });
         self.chunks.clear();
         self.spaces.clear();
+    }
+}
+
+/// Stacks stay right if this fails: the kernel goes on handing them over.
+fn with_tables(tables: Option<&mut Tables>, change: impl FnOnce(&mut Tables) -> Result<()>) {
+    if let Some(Err(error)) = tables.map(change) {
+        log::warn!("cannot change the kernel's tables: {error:#}");
+    }
+}
+
+/// Keeps the unwinder's memory, and the kernel's, to the files that are in use.
+pub fn tidy(unwinder: &mut Unwinder, tables: Option<&mut Tables>) {
+    let closed = unwinder.forget_closed();
+    if unwinder.is_full() {
+        *unwinder = Unwinder::default();
+        with_tables(tables, Tables::clear);
+    } else {
+        let mut keys = closed.into_iter().map(|(id, number)| ChunkKey {
+            file: id.0.into(),
+            number,
+        });
+        with_tables(tables, |tables| {
+            keys.try_for_each(|it| tables.take_chunk_back(it))
+        });
     }
 }
 

@@ -63,7 +63,7 @@ impl Unwinder {
                 .zip(file)
                 .filter(|_| rule.kind != Kind::ROOT);
             let stepped = precisely.and_then(|(registers, (binary, address))| {
-                let cfi = self.files.entry(binary.id()).or_default();
+                let cfi = &mut self.files.get(binary).cfi;
                 cfi.with_fde_at(binary, address, |section, fde| {
                     registers.step(section, fde, address, &mut cursor, &mut memory)
                 })

@@ -37,6 +37,8 @@ pub fn rules(table: &GoTable, range: &Range<u64>, emit: &mut dyn FnMut(Range<u64
 
 fn rule(function: &GoFunction, size: i32, has_frame: bool) -> Rule {
     match function.name.strip_prefix("runtime.").unwrap_or_default() {
+        // A signal pushes these calls with a frame of its own, which the table does not have.
+        "asyncPreempt" | "sigpanic" if arch::LINK.is_some() => Rule::MISSING,
         // Go's own tracebacks end at the first of these, and pass through the second.
         "sigtramp" | "cgocallback" => arch::go_rule(size),
         // These leave a goroutine for good, and it may be running elsewhere by now.

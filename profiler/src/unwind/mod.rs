@@ -10,6 +10,8 @@ mod stack_copy;
 #[cfg(test)]
 mod tests;
 
+use std::sync::{Arc, Weak};
+
 use profiler_common::{
     address::ElfAddress,
     rule::Rule,
@@ -27,40 +29,74 @@ const MOST_BYTES: usize = 48 << 20;
 #[derive(Default)]
 pub struct Unwinder {
     rules: Rules,
-    files: FxHashMap<BinaryId, Cfi>,
-    chunks: FxHashMap<(BinaryId, u64), Box<[Row]>>,
-    bytes: usize,
+    files: Files,
+}
+
+#[derive(Default)]
+struct Files(FxHashMap<BinaryId, File>);
+
+#[derive(Default)]
+struct File {
+    binary: Weak<Binary>,
+    cfi: Cfi,
+    chunks: FxHashMap<u64, Box<[Row]>>,
+    /// In all its chunks.
+    rows: usize,
+}
+
+impl Files {
+    fn get(&mut self, binary: &Arc<Binary>) -> &mut File {
+        self.0.entry(binary.id()).or_insert_with(|| File {
+            binary: Arc::downgrade(binary),
+            ..File::default()
+        })
+    }
 }
 
 impl Unwinder {
     /// The rows of a chunk, and the rules that they number.
-    pub fn chunk(&mut self, binary: &Binary, number: u64) -> (&[Row], &[Rule]) {
-        let rows = self.chunks.entry((binary.id(), number)).or_insert_with(|| {
-            let before = self.files.get(&binary.id()).map_or(0, Cfi::bytes);
-            let cfi = self.files.entry(binary.id()).or_default();
-            let rows = chunk::build(binary, cfi, number, &mut self.rules);
-            self.bytes += size_of_val(&*rows) + 64 + cfi.bytes() - before;
+    pub fn chunk(&mut self, binary: &Arc<Binary>, number: u64) -> (&[Row], &[Rule]) {
+        let file = self.files.get(binary);
+        let rows = file.chunks.entry(number).or_insert_with(|| {
+            let rows = chunk::build(binary, &mut file.cfi, number, &mut self.rules);
+            file.rows += rows.len();
             rows
         });
         (rows, self.rules.all())
     }
 
-    pub fn rule(&mut self, binary: &Binary, address: ElfAddress) -> Rule {
+    pub fn rule(&mut self, binary: &Arc<Binary>, address: ElfAddress) -> Rule {
         let (rows, rules) = self.chunk(binary, address.0 >> CHUNK_BITS);
         let after = rows.partition_point(|it| it.offset <= address.0 as u16);
         rules[usize::from(rows[after - 1].rule)]
     }
 
     /// Where the function around an address starts, if the unwind data says.
-    pub fn function_start(&mut self, binary: &Binary, address: ElfAddress) -> Option<ElfAddress> {
-        let cfi = self.files.entry(binary.id()).or_default();
+    pub fn function_start(
+        &mut self,
+        binary: &Arc<Binary>,
+        address: ElfAddress,
+    ) -> Option<ElfAddress> {
+        let cfi = &mut self.files.get(binary).cfi;
         cfi.with_fde_at(binary, address, |_, fde| {
             Some(ElfAddress(fde.initial_address()))
         })
     }
 
+    /// Forgets the files that no one holds any more, and returns which chunks they had.
+    pub fn forget_closed(&mut self) -> Vec<(BinaryId, u64)> {
+        let closed = self
+            .files
+            .0
+            .extract_if(|_, it| it.binary.strong_count() == 0);
+        closed
+            .flat_map(|(id, file)| file.chunks.into_keys().map(move |it| (id, it)))
+            .collect()
+    }
+
     /// Whether it is time to replace this with a new one, and the kernel's tables with it.
     pub fn is_full(&self) -> bool {
-        self.bytes > MOST_BYTES || self.rules.is_full()
+        let bytes = |it: &File| it.cfi.bytes() + it.rows * size_of::<Row>() + it.chunks.len() * 64;
+        self.rules.is_full() || self.files.0.values().map(bytes).sum::<usize>() > MOST_BYTES
     }
 }

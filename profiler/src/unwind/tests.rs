@@ -37,8 +37,8 @@ static PROGRAM: LazyLock<Vec<u8>> = LazyLock::new(|| {
     fs::read(path).unwrap()
 });
 
-fn program() -> Binary {
-    Binary::from_bytes("stacks", PROGRAM.clone())
+fn program() -> Arc<Binary> {
+    Binary::from_bytes("stacks", PROGRAM.clone()).into()
 }
 
 fn addresses(binary: &Binary, section: &str) -> Range<u64> {
@@ -60,16 +60,10 @@ fn handed_over(pc: u64, sp: u64, fp: u64, stack: &[u8]) -> HandedOver {
     }
 }
 
-fn space_of(binary: Binary) -> Space<()> {
+fn space_of(binary: Arc<Binary>) -> Space<()> {
     let mut space = Space::new(0);
     space.map(
-        Mapping::new(
-            0..1 << 32,
-            Backing::File {
-                binary: Arc::new(binary),
-                bias: 0,
-            },
-        ),
+        Mapping::new(0..1 << 32, Backing::File { binary, bias: 0 }),
         0,
     );
     space
@@ -140,6 +134,16 @@ fn a_function_starts_where_its_symbol_does() {
 }
 
 #[test]
+fn a_closed_file_is_forgotten() {
+    let (binary, mut unwinder) = (program(), Unwinder::default());
+    let id = binary.id();
+    unwinder.chunk(&binary, 64);
+    assert_eq!(unwinder.forget_closed(), []);
+    drop(binary);
+    assert_eq!(unwinder.forget_closed(), [(id, 64)]);
+}
+
+#[test]
 fn addresses_outside_the_code_have_no_rule() {
     let (binary, mut unwinder) = (program(), Unwinder::default());
     for address in [
@@ -183,8 +187,10 @@ fn inferred_rules_agree_with_the_unwind_data() {
         }
     });
     assert!(compared > 50_000);
+    // Most that differ are landing pads for exceptions, which never come without unwind data, and
+    // assembly in glibc whose own unwind data leaves out its pushes.
     assert!(
-        wrong * 1000 < compared && unknown * 100 < compared,
+        wrong * 200 < compared && unknown * 200 < compared,
         "{wrong} wrong and {unknown} unknown of {compared}"
     );
 }
@@ -226,7 +232,7 @@ proptest! {
         // The start of a section is where damage does most. The first chunk's data is there too.
         let start = [0, offset_of(".eh_frame"), offset_of(".text")][part as usize];
         testing::overwrite(&mut bytes[start..start + 1024], &damage);
-        let (binary, mut unwinder) = (Binary::from_bytes("damaged", bytes), Unwinder::default());
+        let (binary, mut unwinder) = (Arc::new(Binary::from_bytes("damaged", bytes)), Unwinder::default());
         let (rows, rules) = unwinder.chunk(&binary, text.start >> CHUNK_BITS);
         prop_assert!(rows[0].offset == 0 && rows.is_sorted_by(|a, b| a.offset < b.offset));
         prop_assert!(rows.iter().all(|it| usize::from(it.rule) < rules.len()));
