@@ -10,6 +10,8 @@ mod pprof;
 mod safe;
 mod speedscope;
 mod svg;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::io::{self, Write};

@@ -6,6 +6,9 @@ use super::{Amount, Frame, Grain, Measure, Profile, Role, Shaping, View, intern,
 
 /// The two-sided 99% point of the normal distribution.
 const Z_99: f64 = 2.576;
+/// The test needs this many samples with a function, and as many without it. With fewer, one stray
+/// sample in a short profile would pass for a change.
+const FEWEST_SAMPLES: f64 = 5.0;
 
 /// Two profiles: before, and after.
 pub struct Comparison {
@@ -99,7 +102,8 @@ impl Comparison {
         let spread = (pooled * (1.0 - pooled) * (1.0 / n[0] + 1.0 / n[1]))
             .max(0.0)
             .sqrt();
-        let share_is_noise = judged && (p[1] - p[0]).abs() <= Z_99 * spread;
+        let too_few = pooled.min(1.0 - pooled) * (n[0] + n[1]) < FEWEST_SAMPLES;
+        let share_is_noise = judged && (too_few || (p[1] - p[0]).abs() <= Z_99 * spread);
 
         // A count of n samples varies by the square root of n.
         let variance = amounts.map(|it| (it.weight as f64).powi(2) / it.samples.max(1) as f64);

@@ -25,7 +25,7 @@ const MOST_EVENTS: usize = 16;
 
 /// Whether the line could only be from `perf script`.
 pub fn is_line(line: &str) -> bool {
-    Heading::parse(line).is_some_and(|it| it.nanoseconds.is_some())
+    Heading::parse(line).is_some_and(|it| it.is_certain())
         || StackLine::parse_indented(line).is_some()
 }
 
@@ -80,9 +80,12 @@ struct Reader {
 impl Reader {
     fn line(&mut self, line: TextLine) -> Result<()> {
         let text = line.text.trim_end();
+        if text == "#" || text.starts_with("# ") {
+            return Ok(());
+        }
         let heading = Heading::parse(text).filter(|_| !text.starts_with('\t'));
-        let heading = heading
-            .filter(|it| it.nanoseconds.is_some() || !self.in_sample || !text.starts_with(' '));
+        let heading =
+            heading.filter(|it| it.is_certain() || !self.in_sample || !text.starts_with(' '));
         let frame = StackLine::parse_indented(text).filter(|_| heading.is_none());
         if let Some((bare, number)) = self.bare.take() {
             match frame {
@@ -94,10 +97,9 @@ impl Reader {
                 }),
             }
         }
-        if let Some(heading) = heading.filter(|_| !text.starts_with("# ")) {
+        if let Some(heading) = heading {
             self.start_sample(&heading)?;
-            // With no call graph, the one frame follows the heading.
-            if let Some(frame) = StackLine::parse(heading.rest).filter(|it| it.is_certain()) {
+            if let Some(frame) = heading.frame() {
                 self.frame(&frame)?;
             }
         } else if text.is_empty() {
@@ -108,7 +110,7 @@ impl Reader {
             self.source_line(text.trim_start())?;
         } else if text.starts_with('\t') || !line.ended {
             self.skipped.add(line);
-        } else if !text.starts_with('#') {
+        } else {
             self.bare = Some((text.to_owned(), line.number));
         }
         Ok(())

@@ -27,21 +27,18 @@ fn last_word(text: &str) -> (&str, &str) {
     text.rsplit_once([' ', '\t']).unwrap_or(("", text))
 }
 
-/// Splits around the first word that ends in a colon and that `test` makes something of.
-fn around<'a, T>(
-    line: &'a str,
-    test: impl Fn(&'a str) -> Option<T>,
-) -> Option<(&'a str, T, &'a str)> {
-    line.match_indices(':').find_map(|(at, _)| {
-        let after = &line[at + 1..];
-        let (before, word) = last_word(
-            after
-                .chars()
-                .next()
-                .is_none_or(char::is_whitespace)
-                .then(|| &line[..at])?,
-        );
-        Some((before, test(word)?, after))
+/// Each word that ends in a colon, with what precedes and what follows it.
+fn labels(line: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    let ends_word = |at: &usize| {
+        line[at + 1..]
+            .chars()
+            .next()
+            .is_none_or(char::is_whitespace)
+    };
+    let colons = memchr::memchr_iter(b':', line.as_bytes()).filter(ends_word);
+    colons.map(|at| {
+        let (before, word) = last_word(&line[..at]);
+        (before, word, &line[at + 1..])
     })
 }
 
@@ -60,7 +57,9 @@ fn time(word: &str) -> Option<u64> {
 impl<'a> Heading<'a> {
     /// A heading with a time or an event.
     pub fn parse(line: &'a str) -> Option<Self> {
-        if let Some((before, nanoseconds, mut rest)) = around(line, time) {
+        let timed =
+            labels(line).find_map(|(before, word, after)| Some((before, time(word)?, after)));
+        if let Some((before, nanoseconds, mut rest)) = timed {
             let mut heading = Self::bare(before);
             heading.nanoseconds = Some(nanoseconds);
             if let (word, after) = first_word(rest)
@@ -78,7 +77,10 @@ impl<'a> Heading<'a> {
             heading.rest = rest.trim();
             return Some(heading);
         }
-        let (before, event, rest) = around(line, Some)?;
+        labels(line).find_map(|(before, event, rest)| Self::untimed(before, event, rest))
+    }
+
+    fn untimed(before: &'a str, event: &'a str, rest: &'a str) -> Option<Self> {
         // A period is set in ten columns, which tells it from a thread's ID.
         let (others, word) = last_word(before);
         let is_wide = before.trim_end().len() - others.trim_end().len() > 10;
@@ -93,6 +95,16 @@ impl<'a> Heading<'a> {
             rest,
             ..heading
         })
+    }
+
+    /// With no call graph, the one frame follows the heading. So may a tracepoint's fields.
+    pub fn frame(&self) -> Option<StackLine<'a>> {
+        StackLine::parse(self.rest).filter(|it| !it.module.is_empty() || it.address >= 0x1000)
+    }
+
+    /// Whether the line can be nothing else.
+    pub fn is_certain(&self) -> bool {
+        self.nanoseconds.is_some() || self.frame().is_some()
     }
 
     /// The part before the time.
@@ -157,11 +169,6 @@ impl<'a> StackLine<'a> {
             symbol: offset.map_or(symbol, |it| it.0),
             module,
         })
-    }
-
-    /// Whether this is surely a frame, and not the fields of a tracepoint.
-    pub fn is_certain(&self) -> bool {
-        !self.module.is_empty() || self.address >= 0x1000
     }
 
     pub fn kind(&self) -> Kind {

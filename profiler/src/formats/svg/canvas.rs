@@ -21,8 +21,8 @@ use crate::{
     profile::{Detail, Role, Shaping, Tree, View, percent},
 };
 
-/// A browser takes about a second for every 15,000 frames, so only frames of 3 pixels or more may
-/// go beyond that.
+/// A browser's time to open the graph follows the number of frames, so only frames of 3 pixels or
+/// more may go beyond the budget.
 const DETAIL: Detail = Detail {
     share: 0.0025,
     most: 150_000,
@@ -36,6 +36,7 @@ const COLUMNS: f64 = 1200.0 / (defaults::FONT_SIZE as f64 * defaults::FONT_WIDTH
 /// the window opens at its roots, not at the blank above them, and its heading stays in sight.
 const ADDITIONS: &str = r##"<style>
 #search { opacity:0.6; }
+#frames text:empty { display:none; }
 #frames > g:not(:hover) > rect { stroke:rgba(0,0,0,0.2); stroke-width:0.4; }
 </style>
 <g id="heading"><rect width="100%" height="0" fill="#f8f8f8"/></g>

@@ -1,0 +1,139 @@
+//! Files that are damaged, hostile, or not profiles at all.
+
+use std::io::{Read, Write};
+
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use prop::sample::Index;
+
+use super::*;
+use crate::testing::{damage, damaged};
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    packed.write_all(bytes).unwrap();
+    packed.finish().unwrap()
+}
+
+fn plain_pprof(profile: &Profile) -> Vec<u8> {
+    let (packed, mut plain) = (
+        written(profile, Format::Pprof, &Shaping::default()),
+        Vec::new(),
+    );
+    GzDecoder::new(&*packed).read_to_end(&mut plain).unwrap();
+    plain
+}
+
+#[test]
+fn whatever_is_read_from_a_damaged_file_can_be_written() {
+    // Text is more often misread for a stray separator than for a stray byte.
+    let separators = vec(
+        (any::<Index>(), prop::sample::select(b" ;:(\n\t9-".to_vec())),
+        0..4,
+    );
+    check(
+        1500,
+        (profile(), 0..3, damage(), separators),
+        |(profile, source, mut damage, separators)| {
+            let mut bytes = match source {
+                0 => plain_pprof(&profile),
+                1 => text(&profile, Format::Folded).into(),
+                _ => perf_script::SCRIPT.into(),
+            };
+            for (at, separator) in separators.into_iter().filter(|_| source > 0) {
+                bytes.insert(at.index(bytes.len()), separator);
+            }
+            damage.0.truncate(3);
+            let bytes = damaged(bytes, &damage);
+            match read_from(
+                &*bytes,
+                "file",
+                Reading {
+                    event: None,
+                    timeline: true,
+                },
+            ) {
+                Err(error) => assert!(format!("{error:#}").len() > 20),
+                Ok(loaded) => {
+                    for format in FORMATS {
+                        let result =
+                            format.write(&loaded.profile, &Shaping::default(), &mut Vec::new());
+                        assert!(
+                            result.is_ok() || format == Format::Pprof,
+                            "{format:?}: {result:?}"
+                        );
+                    }
+                }
+            }
+        },
+    );
+}
+
+#[test]
+fn a_saved_profile_that_is_cut_short_is_refused() {
+    check(200, (profile(), any::<Index>()), |(profile, at)| {
+        let packed = gzipped(&plain_pprof(&profile));
+        let message = refusal(&packed[..2 + at.index(packed.len() - 2)]);
+        assert!(message.contains("cut short"), "{message}");
+    });
+}
+
+#[test]
+fn gzip_changes_nothing() {
+    let text = "a;b 1\nc;d 2\n";
+    assert_eq!(refolded(gzipped(text.as_bytes())), text);
+    assert_eq!(refolded(gzipped(&gzipped(text.as_bytes()))), text);
+    assert_eq!(
+        refolded([gzipped(b"a;b 1\n"), gzipped(b"c;d 2\n")].concat()),
+        text
+    );
+}
+
+#[test]
+fn other_files_are_named_for_what_they_are() {
+    let profile = load("a;b 1\n").unwrap().profile;
+    let own = |format| text(&profile, format).into_bytes();
+    let cases = [
+        (Vec::new(), "empty"),
+        (b"\n\n".into(), "no stacks"),
+        (b"Dear reader,\nhello\n".into(), "line 1: Dear reader,"),
+        (
+            b"PERFILE2h\0\0\0".into(),
+            "perf script -i file | profiler report -",
+        ),
+        (b"\x7fELF\x02\x01\x01\0".into(), "a program"),
+        (b"\x28\xb5\x2f\xfd\0\0".into(), "zstd"),
+        (vec![0; 4096], "binary"),
+        (own(Format::Svg), "SVG"),
+        (own(Format::Speedscope), "JSON"),
+        (own(Format::Callgrind), "callgrind"),
+        (own(Format::Text), "no stacks"),
+    ];
+    for (bytes, cause) in cases {
+        assert!(refusal(&bytes).contains(cause), "{}", refusal(&bytes));
+    }
+}
+
+#[test]
+fn each_limit_is_named_when_it_is_passed() {
+    let bomb = gzipped(format!("# {}\n", "a".repeat(1 << 20)).as_bytes()).repeat(10_000);
+    assert!(refusal(bomb).contains("gzip bomb"));
+    let endless = read_from(std::io::repeat(b'a'), "file", Reading::default());
+    assert_eq!(
+        format!("{:#}", endless.unwrap_err()),
+        "line 1: the line is longer than the limit of 16 MiB"
+    );
+    assert!(refusal("f;".repeat(250_001) + " 1").contains("limit of 250,000 frames"));
+
+    let mut pprof = plain_pprof(&load("a 1").unwrap().profile);
+    let place = format!("byte {}: a record is longer", pprof.len());
+    pprof.extend(b"\x32\xff\xff\xff\xff\x0f");
+    assert!(refusal(&pprof).starts_with(&place), "{}", refusal(&pprof));
+}
+
+#[test]
+fn the_deepest_stack_that_is_allowed_can_be_written() {
+    let profile = load("f;".repeat(250_000) + " 1").unwrap().profile;
+    for format in FORMATS {
+        assert!(!written(&profile, format, &Shaping::default()).is_empty());
+    }
+}

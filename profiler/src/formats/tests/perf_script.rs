@@ -1,0 +1,129 @@
+//! The text of `perf script`, with each choice of fields.
+
+use super::*;
+use crate::formats::input::read_from;
+
+pub const SCRIPT: &str = "\
+# ========
+# cmdline : /usr/bin/perf record -g ./app
+#
+pool 1 [x] 2 41/42 [003]  1343.368865:     250000 cpu-clock:ppp: 
+\tffffffff813a5645 vfs_read+0x5 ([kernel.kallsyms])
+\t           d4c37 tiny+0x7 (inlined)
+\t           d4c37 (anonymous namespace)::P<long>::operator->+0x1a (/opt/my app (deleted))
+\t    7f0000001000 JS:*run app.js:3 (/tmp/perf-41.map)
+\t            11e5 [unknown] (/usr/lib/libc.so.6)
+
+app    41 [000]  1343.369115:          3 page-faults: 
+\t            11e5 touch+0x3b (/opt/app)
+
+app    41 [000]  1343.370865:     250000 cpu-clock:ppp: 
+\t            11e5 main+0x3b (/opt/app)";
+
+#[test]
+fn frames_keep_their_names_and_kinds() {
+    let expected = "app;main 1\n\
+        pool 1 [x] 2;[libc.so.6];JS:*run app.js:3_[j];(anonymous namespace)::P<long>::operator->;tiny_[i];vfs_read_[k] 1\n";
+    for text in [
+        SCRIPT.to_owned(),
+        SCRIPT.replace('\n', "\r\n"),
+        SCRIPT.replace('\t', "    "),
+        SCRIPT.replace("\n\n", "\n"),
+        format!("My recording\n\n{SCRIPT}"),
+    ] {
+        assert_eq!(refolded(&text), expected, "{text}");
+    }
+    let profile = load(SCRIPT).unwrap().profile;
+    assert_eq!(profile.meta.measure, Measure::CpuTime { frequency: 4000 });
+    assert_eq!(profile.meta.duration, Duration::from_millis(2));
+}
+
+#[test]
+fn it_says_which_event_it_took_and_can_take_another() {
+    let remarks = load(SCRIPT).unwrap().remarks;
+    assert!(remarks[0].starts_with("took the 2 samples of cpu-clock, and left page-faults (1)"));
+    let of = |event| {
+        read_from(
+            SCRIPT.as_bytes(),
+            "file",
+            Reading {
+                event: Some(event),
+                timeline: false,
+            },
+        )
+    };
+    let faults = of("page-faults").unwrap().profile;
+    assert_eq!(text(&faults, Format::Folded), "app;touch 3\n");
+    assert_eq!(faults.meta.measure.unit(), "page-faults");
+    assert!(
+        of("cycles")
+            .unwrap_err()
+            .to_string()
+            .contains("has cpu-clock (2), page-faults (1)")
+    );
+}
+
+#[test]
+fn both_kinds_of_core_make_one_event() {
+    let text = "a 1 1.000000: 5 cpu_core/cycles/P: 1000 f (/a)\na 1 1.000001: 7 cpu_atom/cycles/P: 1000 f (/a)\n";
+    assert_eq!(refolded(text), "a;f 12\n");
+}
+
+#[test]
+fn a_tracepoints_fields_are_no_frame() {
+    let text =
+        "a 1 [000] 1.000000: syscalls:sys_enter_read: fd: 0x3, count: 8\n\t1000 read (/a)\n\n";
+    assert_eq!(refolded(text), "a;read 1\n");
+}
+
+#[test]
+fn any_choice_of_fields_gives_the_same_stack() {
+    let names = vec![
+        "app",
+        "Web Content",
+        "worker 12",
+        "kworker/0:1",
+        "a [3]",
+        ":77",
+        "dead beef",
+        "123",
+        "a: b",
+        "#1",
+    ];
+    check(
+        500,
+        (prop::sample::select(names), any::<[bool; 7]>()),
+        |(name, fields)| {
+            let [pid, cpu, time, period, event, module, graph] = fields;
+            // With neither, perf's own text does not say where the heading ends.
+            let graph = graph || !time && !event;
+            let field = |wanted: bool, text: &'static str| if wanted { text } else { "" };
+            let heading = [
+                if pid { "  41/42  " } else { "    42 " },
+                field(cpu, "[003] "),
+                field(time, " 1343.368865: "),
+                field(period && event, "         1 "),
+                field(event, "cycles:u: "),
+            ];
+            let (heading, module) = (heading.concat(), field(module, " (/opt/app)"));
+            let sample = match graph {
+                true => format!(
+                    "{name} {heading}\n\t    4011e5 leaf+0x3b{module}\n\t    4010b0 root{module}\n\n"
+                ),
+                false => format!("{name:>16} {heading}      4011e5 leaf+0x3b{module}\n"),
+            };
+            let profile = load(sample.repeat(2)).unwrap().profile;
+            let sample = profile.samples().next().unwrap();
+            let task = profile.task_of(sample.task);
+            assert_eq!(
+                (task.thread, task.pid, task.tid),
+                (name, if pid { 41 } else { 0 }, 42)
+            );
+            let folded = text(&profile, Format::Folded);
+            assert_eq!(
+                folded.split_once(';').unwrap().1,
+                if graph { "root;leaf 2\n" } else { "leaf 2\n" }
+            );
+        },
+    );
+}
