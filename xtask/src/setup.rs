@@ -21,6 +21,7 @@ const RUFF: &str = "0.17.8";
 const PACKAGES: &[Need] = &[
     ("binutils", "objcopy"),
     ("bsdutils", "script"),
+    ("curl", "curl"),
     ("debuginfod", "debuginfod"),
     ("default-jdk-headless", "javac"),
     ("dwz", "dwz"),

@@ -16,11 +16,10 @@ pub const THREAD_POINTER: &str = "thread.uw.tp_value";
 /// Bytes below the stack pointer that may hold saved registers. Go keeps its frame pointer there.
 pub const RED_ZONE: u64 = 16;
 
-/// The start of the kernel's `pt_regs`: x0 to x30, sp, pc, pstate, and the system call's first
-/// argument and number.
+/// The kernel's `user_pt_regs`, which starts its `pt_regs`: x0 to x30, sp, pc and pstate.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Registers(pub [u64; 36]);
+pub struct Registers(pub [u64; 34]);
 
 impl Registers {
     /// Which word is the instruction pointer.
@@ -46,10 +45,14 @@ impl Registers {
     /// the stack that it was given.
     #[inline(always)]
     pub fn is_new_thread(&self) -> bool {
-        const CLONE: u32 = 220;
-        const CLONE3: u32 = 435;
-        let (result, stack, call) = (self.0[0], self.0[1], self.0[35] as u32);
-        result == 0 && (call == CLONE3 || (call == CLONE && stack != 0))
+        const CLONE: u64 = 220;
+        const CLONE3: u64 = 435;
+        // Nothing here says that a system call is under way, so its second argument must fit too:
+        // the new stack, or the size of `struct clone_args`.
+        let (result, second, call) = (self.0[0], self.0[1], self.0[8]);
+        result == 0
+            && ((call == CLONE && second == self.0[31])
+                || (call == CLONE3 && matches!(second, 64 | 80 | 88)))
     }
 
     #[inline(always)]

@@ -79,6 +79,10 @@ fn lay_out(profiler: &Path, prefix: &Path, arch: Arch) -> Result<()> {
     command(profiler).args(write_man).arg(&man).run()?;
     command("gzip").arg("-9nr").arg(man).run()?;
 
+    // Not enabled: on loopback, any local user could ask it for profiles.
+    let unit = workspace().join("packaging/profiler.service");
+    copy(&unit, &prefix.join("lib/systemd/system/profiler.service"))?;
+
     let doc = prefix.join(DOC);
     let files = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
     let tracked = command("git").arg("ls-files").args(files).read()?;
