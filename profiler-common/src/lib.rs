@@ -4,6 +4,7 @@
 
 pub mod address;
 pub mod arch;
+pub mod calls;
 pub mod config;
 pub mod records;
 pub mod rule;

@@ -1,0 +1,45 @@
+//! What arm64 instructions do to the flow of control, and which ones can take a probe.
+
+use super::{Flow, Instruction};
+
+pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    let word = u32::from_le_bytes(*bytes.first_chunk().filter(|_| address.is_multiple_of(4))?);
+    let is = |mask: u32, value: u32| word & mask == value;
+    // A signed number of instructions, in `width` bits from bit `lowest`.
+    let target = |lowest: u32, width: u32| {
+        let distance = (word << (32 - lowest - width)) as i32 >> (32 - width);
+        address.wrapping_add_signed(4 * i64::from(distance))
+    };
+    let flow = match word {
+        _ if is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(0, 26)),
+        // bl, and blr with or without authentication
+        _ if is(0xfc00_0000, 0x9400_0000) || is(0xfeff_0000, 0xd63f_0000) => Flow::Call,
+        // b.cond, and cbz or cbnz
+        _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => {
+            Flow::Branch(target(5, 19))
+        }
+        // tbz or tbnz
+        _ if is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
+        _ if is(0xfeff_0000, 0xd61f_0000) => Flow::Indirect,
+        _ if is(0xffff_0000, 0xd65f_0000) => Flow::Return,
+        // udf, and brk
+        _ if is(0xffff_0000, 0) || is(0xffe0_001f, 0xd420_0000) => Flow::Trap,
+        _ => Flow::Next,
+    };
+    let authenticates = is(0xfe00_0800, 0xd600_0800);
+    // Hints, barriers and system registers.
+    let is_system = is(0xff00_0000, 0xd500_0000);
+    // A trap between an exclusive load and its store makes the store fail for ever.
+    let is_exclusive = is(0x3f80_0000, 0x0800_0000);
+    let is_exception = is(0xff00_0000, 0xd400_0000);
+    Some(Instruction {
+        end: address + 4,
+        flow,
+        can_probe: !(authenticates
+            || is_system
+            || is_exclusive
+            || is_exception
+            || flow == Flow::Trap),
+        can_skip: is_system,
+    })
+}
