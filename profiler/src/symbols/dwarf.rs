@@ -7,6 +7,7 @@ use blazesym::{
     symbolize::{CodeInfo, FindSymOpts, Symbolize},
 };
 use profiler_common::address::ElfAddress;
+use rustix::process::{Resource, getrlimit};
 
 use super::{
     Named, NamedLine,
@@ -22,8 +23,6 @@ use crate::binary::{Binary, BinaryId, ForeignMapping, descriptor_path};
 
 /// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
 const BUDGET: usize = 512 << 20;
-/// What even the smallest file counts as, since each holds a few descriptors.
-const LEAST_COST: usize = BUDGET / 16;
 const FRAMES_PER_RELEASE: usize = 32;
 const MOST_INLINED: usize = 256;
 
@@ -60,8 +59,11 @@ struct Reader {
 impl Worker for Dwarf {
     type Job = Job;
     const GATHER: Duration = Duration::ZERO;
+
     /// blazesym recurses into nested inlined calls. Only the pages that it touches cost memory.
-    const STACK_SIZE: usize = 3 * watchdog::MOST_GROWTH;
+    fn stack_size() -> usize {
+        3 * watchdog::most_growth()
+    }
 
     fn run(&mut self, jobs: Vec<Job>, progress: &dyn Fn()) {
         for job in jobs {
@@ -108,7 +110,10 @@ impl Dwarf {
     }
 
     fn trim(&mut self) {
-        let cost = |it: &Reader| (it.input.size as usize).clamp(LEAST_COST, BUDGET / 4);
+        // Each reader holds up to six descriptors, however small its file.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let least = BUDGET / (descriptors / 32).clamp(4, 256) as usize;
+        let cost = |it: &Reader| (it.input.size as usize).clamp(least, BUDGET / 4);
         self.readers
             .trim(BUDGET, |it| it.as_ref().map_or(4096, cost));
     }

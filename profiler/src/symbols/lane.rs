@@ -16,11 +16,14 @@ pub trait Worker {
     type Job: Send + 'static;
     /// How long jobs gather before a round, which saves waking the thread for each.
     const GATHER: Duration = Duration::from_millis(25);
-    const STACK_SIZE: usize = 8 << 20;
 
     /// Also called with no jobs, whenever the lane has been idle for [`Self::idle_period`].
     /// A long round calls `progress` now and then, to show that it is not stuck.
     fn run(&mut self, jobs: Vec<Self::Job>, progress: &dyn Fn());
+
+    fn stack_size() -> usize {
+        8 << 20
+    }
 
     fn idle_period(&self) -> Duration {
         Duration::from_secs(5)
@@ -58,7 +61,7 @@ impl<Job: Send + 'static> Lane<Job> {
         });
         let theirs = Arc::clone(&shared);
         let thread = thread::Builder::new().name(name.into());
-        let started = thread.stack_size(W::STACK_SIZE).spawn(move || {
+        let started = thread.stack_size(W::stack_size()).spawn(move || {
             let mut worker = make();
             let progress = || lock(&theirs.queue).busy_since = Some(Instant::now());
             while let Some(jobs) = theirs.next_round(worker.idle_period(), W::GATHER) {

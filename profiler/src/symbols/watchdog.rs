@@ -7,10 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// In bytes. The stack of the watched thread should be a good deal larger.
-pub const MOST_GROWTH: usize = 384 << 20;
 const LONGEST: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_millis(10);
+
+/// In bytes. The stack of the watched thread should be a good deal larger.
+pub fn most_growth() -> usize {
+    let machine = rustix::system::sysinfo();
+    let memory = machine.totalram as usize * machine.mem_unit as usize;
+    (memory / 6).min(384 << 20)
+}
 
 /// Runs `work`. If that takes too much memory or time, calls `starve`, which should make the
 /// file read as zeros, and then the result is not to be trusted and there is none.
@@ -19,7 +24,8 @@ pub fn watch<T>(starve: impl FnOnce() + Send, work: impl FnOnce() -> T) -> Optio
     let (working, ended) = mpsc::channel::<()>();
     let watchdog = move || {
         while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-            if private_memory().saturating_sub(before) > MOST_GROWTH || start.elapsed() > LONGEST {
+            if private_memory().saturating_sub(before) > most_growth() || start.elapsed() > LONGEST
+            {
                 starve();
                 return false;
             }

@@ -51,6 +51,7 @@ fn large_dwarf_is_read_in_place() {
     let pad = "objcopy --dump-section .debug_str=strings program; truncate -s 3M strings; \
                objcopy --update-section .debug_str=strings program";
     assert_lines_survive("-g", pad, None);
+    assert_lines_survive("-g -Wl,--emit-relocs", pad, None);
 }
 
 #[test]
