@@ -1,4 +1,4 @@
-/* Spends its time in code that has no symbol of its own: `plt`, `vdso`, `bpf` or `seccomp`. */
+/* Spends argv[2] ms in code that has no symbol of its own: `plt`, `vdso`, `bpf` or `seccomp`. */
 #include "workload.h"
 #include <linux/bpf.h>
 #include <linux/filter.h>
@@ -57,20 +57,21 @@ static void install_filter(void) {
 
 int main(int argc, char **argv) {
     if (argc < 2) return 2;
+    int ms = argc > 2 ? atoi(argv[2]) : 400;
     if (!strcmp(argv[1], "plt")) {
-        FOR_CPU_MS(400) call_through_plt();
+        FOR_CPU_MS(ms) call_through_plt();
     } else if (!strcmp(argv[1], "vdso")) {
-        FOR_CPU_MS(400) read_clock();
+        FOR_CPU_MS(ms) read_clock();
     } else if (!strcmp(argv[1], "bpf")) {
         int program = load_bpf();
         ready();
-        FOR_CPU_MS(60000) run_bpf(program);
+        FOR_CPU_MS(ms) run_bpf(program);
     } else {
         /* Its neighbour in the kernel's memory, whose name it must not take. */
         load_bpf();
         install_filter();
         ready();
-        FOR_CPU_MS(60000) getppid();
+        FOR_CPU_MS(ms) for (int i = 0; i < 100; i++) getppid();
     }
     return 0;
 }

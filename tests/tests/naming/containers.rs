@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use profiler_tests::{Build, Recorder, Running, build, profiler_path};
 
 use crate::{
-    MS, MS_TO_ATTACH, SHARE, TO_ITS_END, is_named_with_inlining, jit::is_generated, sh, shell,
+    MS, MS_TO_ATTACH, TO_ITS_END, TrueStacks, is_named_with_inlining, jit::is_generated, sh, shell,
     split,
 };
 
@@ -60,9 +60,7 @@ fn attaching_from_outside() {
             &format!("exec {ENTER} /app/named {MS_TO_ATTACH}"),
         ));
         let recording = Recorder::new().attach(innermost(running.pid()), TO_ITS_END);
-        recording
-            .folded
-            .assert_percent(SHARE, is_named_with_inlining);
+        recording.folded.assert_true_stacks(is_named_with_inlining);
     }
 }
 
@@ -77,7 +75,7 @@ fn a_container_that_is_gone_by_the_end() {
         );
         folded
             .only(|it| it.process() == "named")
-            .assert_percent(SHARE, is_named_with_inlining);
+            .assert_true_stacks(is_named_with_inlining);
     }
 }
 
@@ -89,7 +87,7 @@ fn short_processes_in_a_container() {
     sh(&image.folder, script);
     let folded = launch_in(&image.folder, Recorder::new(), ENTER);
     let folded = folded.only(|it| it.process() == "named" && !it.has_kernel_half());
-    folded.assert_percent(SHARE, is_named_with_inlining);
+    folded.assert_true_stacks(is_named_with_inlining);
 }
 
 #[test]
@@ -100,9 +98,7 @@ fn a_chroot() {
         &format!("exec chroot image /app/named {MS_TO_ATTACH}"),
     ));
     let recording = Recorder::new().attach(running.pid(), TO_ITS_END);
-    recording
-        .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+    recording.folded.assert_true_stacks(is_named_with_inlining);
 }
 
 #[test]
@@ -113,7 +109,7 @@ fn a_perf_map_under_the_containers_own_pid_and_tmp() {
     let folded = launch_in(&image.folder, Recorder::new(), &script);
     folded
         .only(|it| it.process() == "toy_jit")
-        .assert_percent(SHARE, |it| is_generated(it, "inside"));
+        .assert_true_stacks(|it| is_generated(it, "inside"));
 }
 
 #[test]
@@ -123,10 +119,10 @@ fn a_container_nested_in_the_profilers_own() {
     let folded = launch_in(&image.folder, Recorder::in_pid_namespace(), &script);
     folded
         .only(|it| it.process() == "named")
-        .assert_percent(SHARE, is_named_with_inlining);
+        .assert_true_stacks(is_named_with_inlining);
     folded
         .only(|it| it.process() == "toy_jit")
-        .assert_percent(SHARE, |it| is_generated(it, "nested"));
+        .assert_true_stacks(|it| is_generated(it, "nested"));
 }
 
 #[test]
@@ -146,7 +142,5 @@ fn the_profiler_in_a_container_that_lacks_the_targets_files() {
     hidden.arg("-").arg(profiler_path());
     let running = program.start(&[MS_TO_ATTACH]);
     let recording = Recorder::through(hidden).attach(running.pid(), TO_ITS_END);
-    recording
-        .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+    recording.folded.assert_true_stacks(is_named_with_inlining);
 }

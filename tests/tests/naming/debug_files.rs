@@ -11,7 +11,7 @@ use std::{
 use profiler_tests::{Build, Recorder, Recording, Running, build, scratch};
 
 use crate::{
-    MS, SHARE, assert_advises, is_named, is_named_with_inlining, is_unnamed, sh, shell, split,
+    MS, TrueStacks, assert_advises, is_named, is_named_with_inlining, is_unnamed, sh, shell, split,
 };
 
 const LINK: &str = "objcopy --add-gnu-debuglink=split.dbg named";
@@ -33,9 +33,7 @@ fn by_build_id() {
         "mkdir -p d/.build-id/12; mv split.dbg d/.build-id/12/34abcd.debug",
     );
     let recording = record(&program, &["--debug-dir", "d"]);
-    recording
-        .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+    recording.folded.assert_true_stacks(is_named_with_inlining);
 }
 
 #[test]
@@ -48,7 +46,7 @@ fn by_debug_link_and_compressed() {
         );
         record(&program, &[])
             .folded
-            .assert_percent(SHARE, is_named_with_inlining);
+            .assert_true_stacks(is_named_with_inlining);
     }
 }
 
@@ -59,7 +57,7 @@ fn mini_debug_info() {
         &program.folder,
         "strip -g split.dbg; xz split.dbg; objcopy --add-section .gnu_debugdata=split.dbg.xz named",
     );
-    record(&program, &[]).folded.assert_percent(SHARE, is_named);
+    record(&program, &[]).folded.assert_true_stacks(is_named);
 }
 
 #[test]
@@ -71,9 +69,7 @@ fn the_distributions_own() {
         "__libc_start_call_main",
         "main",
     ];
-    recording
-        .folded
-        .assert_percent(SHARE, |it| it.has_run(&start));
+    recording.folded.assert_true_stacks(|it| it.has_run(&start));
 }
 
 #[test]
@@ -89,7 +85,7 @@ fn a_missing_wrong_or_broken_one_does_not_hide_the_symbol_table() {
             &program.folder,
             &format!("objcopy --only-keep-debug named split.dbg; strip -g named; {LINK}; {spoil}"),
         );
-        record(&program, &[]).folded.assert_percent(SHARE, is_named);
+        record(&program, &[]).folded.assert_true_stacks(is_named);
     }
 }
 
@@ -122,7 +118,7 @@ fn from_debuginfod_and_then_from_its_cache() {
         Recorder::through(command)
     };
     let unasked = recorder().launch(&program.path, &[MS]);
-    unasked.folded.assert_percent(SHARE, is_unnamed);
+    unasked.folded.assert_true_stacks(is_unnamed);
 
     let mut asked = recorder();
     asked.command.env(
@@ -130,15 +126,13 @@ fn from_debuginfod_and_then_from_its_cache() {
         "http://127.0.0.1:1 http://127.0.0.1:8002/",
     );
     let recording = asked.launch(&program.path, &[MS]);
-    recording
-        .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+    recording.folded.assert_true_stacks(is_named_with_inlining);
 
     let cached = recorder().args(["--debuginfod", "http://127.0.0.1:1"]);
     cached
         .launch(&program.path, &[MS])
         .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+        .assert_true_stacks(is_named_with_inlining);
 }
 
 /// A server on loopback that does this with each connection, once it has the request.
@@ -176,9 +170,7 @@ fn a_download_that_ends_after_the_program_is_still_used() {
         Duration::from_secs(1),
     );
     let recording = record(&program, &["--debuginfod", &url]);
-    recording
-        .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+    recording.folded.assert_true_stacks(is_named_with_inlining);
 }
 
 #[test]
@@ -188,7 +180,7 @@ fn a_server_that_sends_another_build_is_ignored() {
         &program,
         &["--debuginfod", &serving(&other.path, Duration::ZERO)],
     );
-    recording.folded.assert_percent(SHARE, is_unnamed);
+    recording.folded.assert_true_stacks(is_unnamed);
     assert_advises(&recording, "in named. It is stripped");
 }
 
@@ -197,7 +189,7 @@ fn a_silent_server_neither_hides_names_nor_holds_up_the_profile() {
     let program = build("named.c", &[]);
     let start = Instant::now();
     let recording = record(&program, &["--debuginfod", &mock(|_| ())]);
-    recording.folded.assert_percent(SHARE, is_named);
+    recording.folded.assert_true_stacks(is_named);
     // The request itself lasts a minute.
     assert!(start.elapsed() < Duration::from_secs(20));
 }

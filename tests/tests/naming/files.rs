@@ -5,8 +5,7 @@ use std::process::Command;
 use profiler_tests::{Recorder, Running, Stack, build, profiler_path};
 
 use crate::{
-    MS, MS_TO_ATTACH, SHARE, TO_ITS_END, assert_advises, is_named, is_named_with_inlining, sh,
-    shell,
+    MS, MS_TO_ATTACH, TO_ITS_END, TrueStacks, assert_advises, is_named, is_named_with_inlining, sh,
 };
 
 /// A second program, `twin`, laid out as `named` is but for the name of its leaf.
@@ -16,9 +15,7 @@ const TWIN: &str = "gcc -O2 -DLEAF=hidden_twin $SOURCES/named.c -o twin";
 fn a_process_that_has_exited() {
     let program = build("named.c", &["-g"]);
     let recording = Recorder::new().launch(&program.path, &[MS]);
-    recording
-        .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+    recording.folded.assert_true_stacks(is_named_with_inlining);
 }
 
 #[test]
@@ -29,7 +26,7 @@ fn a_program_deleted_or_replaced_before_we_attach() {
         let running = program.start(&[MS_TO_ATTACH]);
         sh(&program.folder, change);
         let recording = Recorder::new().attach(running.pid(), TO_ITS_END);
-        recording.folded.assert_percent(SHARE, is_named);
+        recording.folded.assert_true_stacks(is_named);
     }
 }
 
@@ -37,9 +34,7 @@ fn a_program_deleted_or_replaced_before_we_attach() {
 fn a_program_run_from_a_memfd() {
     let (launcher, program) = (build("from_memfd.c", &[]), build("named.c", &["-g"]));
     let recording = Recorder::new().launch(&launcher.path, &[program.path.to_str().unwrap(), MS]);
-    recording
-        .folded
-        .assert_percent(SHARE, is_named_with_inlining);
+    recording.folded.assert_true_stacks(is_named_with_inlining);
 }
 
 #[test]
@@ -66,9 +61,8 @@ fn one_path_that_holds_two_programs_in_turn() {
         ] {
             let folded = folded.only(|it| it.process() == name);
             folded.assert_none(|it| it.has(other));
-            folded.assert_percent(SHARE, |it| {
-                it.is_rooted_at("_start") && it.has_run(&["outer", own])
-            });
+            folded
+                .assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&["outer", own]));
         }
     }
 }
@@ -102,7 +96,7 @@ fn a_stripped_function_goes_by_its_start_and_not_by_its_neighbour() {
     let leaf = format!("named+0x{}", start.trim());
     let recording = Recorder::new().launch(&program.path, &[MS]);
     let is_true = |it: &Stack| it.is_rooted_at("_start") && it.has_run(&["main", "outer", &leaf]);
-    recording.folded.assert_percent(SHARE, is_true);
+    recording.folded.assert_true_stacks(is_true);
     recording
         .folded
         .assert_none(|it| it.has("exported_neighbour"));
@@ -111,10 +105,8 @@ fn a_stripped_function_goes_by_its_start_and_not_by_its_neighbour() {
 
 #[test]
 fn the_summary_names_the_debug_package() {
-    let running = Running::start(&mut shell("/", "echo ready; exec sha512sum /dev/zero"));
-    let recording = Recorder::new()
-        .args(["--delay", "100ms"])
-        .attach(running.pid(), "300ms");
+    let script = "head -c 100M /dev/zero | sha512sum";
+    let recording = Recorder::new().launch("sh", &["-c", script]);
     assert_advises(&recording, "coreutils-dbgsym");
 }
 
@@ -164,7 +156,5 @@ fn with_only_the_capabilities_for_sampling() {
     let folded = Recorder::through(limited(&profiler_path()))
         .attach(running.pid(), TO_ITS_END)
         .folded;
-    folded.assert_percent(SHARE, |it| {
-        is_named_with_inlining(it) && it.has("__libc_start_main")
-    });
+    folded.assert_true_stacks(|it| is_named_with_inlining(it) && it.has("__libc_start_main"));
 }

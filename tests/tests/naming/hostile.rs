@@ -4,7 +4,9 @@ use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Command, thread, tim
 
 use profiler_tests::{Recorder, Running, Stack, build, profiler};
 
-use crate::{MS, SHARE, assert_advises, is_named, is_unnamed, jit::record_toy, sh, split};
+use crate::{
+    MS, TO_ITS_END, TrueStacks, assert_advises, is_named, is_unnamed, jit::record_toy, sh, split,
+};
 
 const ODD: &[u8] = b"a;b\xff\x1b[1m<&\n\" 7";
 
@@ -45,7 +47,7 @@ fn odd_names_give_valid_output_in_every_format() {
     let recording = recorder
         .args(names.iter().flat_map(|it| ["-o", it]))
         .launch(&odd, &[MS]);
-    recording.folded.assert_percent(SHARE, |stack| {
+    recording.folded.assert_true_stacks(|stack| {
         let after_main = stack.frames.iter().skip_while(|it| *it != "main");
         let user: Vec<_> = after_main.filter(|it| !it.ends_with("_[k]")).collect();
         stack.frames[2] == "_start"
@@ -89,7 +91,7 @@ fn a_program_with_malformed_section_headers() {
     bytes[headers..].fill(0xee);
     fs::write(&program.path, bytes).unwrap();
     let recording = Recorder::new().launch(&program.path, &[MS]);
-    recording.folded.assert_percent(SHARE, is_unnamed);
+    recording.folded.assert_true_stacks(is_unnamed);
 }
 
 #[test]
@@ -102,7 +104,7 @@ fn malformed_dwarf_leaves_the_symbol_table() {
     Recorder::new()
         .launch(&program.path, &[MS])
         .folded
-        .assert_percent(SHARE, is_named);
+        .assert_true_stacks(is_named);
 }
 
 #[test]
@@ -114,17 +116,17 @@ fn a_library_truncated_or_overwritten_while_we_read_it() {
             "{library} -o libnamed.so; {library} -DLEAF=hidden_fake -o wrong.so; gcc -o user $PWD/libnamed.so"
         );
         sh(&program.folder, &script);
-        let victim = Running::start(&mut Command::new(program.folder.path().join("user")));
-        let bystander = program.start(&[]);
+        let victim = Running::start(Command::new(program.folder.path().join("user")).arg("1500"));
+        let bystander = program.start(&["1500"]);
         let pids = format!("{},{}", victim.pid(), bystander.pid());
-        let mut recorder = Recorder::new().args(["-p", &pids, "-d", "1500ms"]);
+        let mut recorder = Recorder::new().args(["-p", &pids, "-d", TO_ITS_END]);
         recorder.start();
         thread::sleep(Duration::from_millis(600));
         sh(&program.folder, change);
         let folded = recorder.finish().folded;
         folded
             .only(|it| it.process() == "named")
-            .assert_percent(SHARE, is_named);
+            .assert_true_stacks(is_named);
         folded.assert_none(|it| it.has("hidden_fake"));
     }
 }
@@ -144,7 +146,7 @@ fn a_debug_link_that_leads_to_no_debug_file() {
             &format!("objcopy --add-gnu-debuglink=split.dbg named; mv split.dbg real; {trap}"),
         );
         let recording = Recorder::new().launch(&program.path, &[MS]);
-        recording.folded.assert_percent(SHARE, is_unnamed);
+        recording.folded.assert_true_stacks(is_unnamed);
     }
 }
 
@@ -157,7 +159,7 @@ fn links_from_a_file_that_has_dwarf_are_not_followed_blindly() {
     let recording = Recorder::new().launch(&program.path, &[MS]);
     recording
         .folded
-        .assert_percent(SHARE, crate::is_named_with_inlining);
+        .assert_true_stacks(crate::is_named_with_inlining);
 }
 
 #[test]
@@ -171,7 +173,7 @@ fn a_perf_map_that_is_no_perf_map() {
         let recording = record_toy(&[trap, "run:300", "sh:rm -f $MAP.real"]);
         let is_true =
             |it: &Stack| it.is_rooted_at("_start") && it.has_run(&["run_generated", "[unknown]"]);
-        recording.folded.assert_percent(SHARE, is_true);
+        recording.folded.assert_true_stacks(is_true);
         assert_advises(&recording, "perf map");
     }
 }

@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use profiler_tests::{Recorder, Recording, Running, Stack, build, scratch, source};
 
-use crate::{MS_TO_ATTACH, SHARE, TO_ITS_END, assert_advises, sh};
+use crate::{MS_TO_ATTACH, TO_ITS_END, TrueStacks, assert_advises, sh};
 
 /// The true stack of `toy_jit.c`.
 pub fn is_generated(stack: &Stack, name: &str) -> bool {
@@ -42,7 +42,7 @@ fn a_map_that_grows_and_ends_in_half_a_line() {
     ]);
     recording
         .folded
-        .assert_percent(SHARE, |it| is_generated(it, "late"));
+        .assert_true_stacks(|it| is_generated(it, "late"));
 }
 
 #[test]
@@ -57,9 +57,7 @@ fn an_address_given_to_other_code() {
         "run:600",
     ])
     .folded;
-    folded.assert_percent(SHARE, |it| {
-        is_generated(it, "first") || is_generated(it, "second")
-    });
+    folded.assert_true_stacks(|it| is_generated(it, "first") || is_generated(it, "second"));
     let first = folded.percent(|it| is_generated(it, "first"));
     assert!((28.0..39.0).contains(&first), "{}", folded.heaviest());
 }
@@ -70,7 +68,7 @@ fn the_map_of_another_process_or_user_gives_no_names() {
         let recording = record_toy(&["map:stale", spoil, "run:300"]);
         recording
             .folded
-            .assert_percent(SHARE, |it| it.has_run(&["run_generated", "[unknown]"]));
+            .assert_true_stacks(|it| it.has_run(&["run_generated", "[unknown]"]));
         assert_advises(&recording, "another user's or an earlier process's");
     }
 }
@@ -96,7 +94,7 @@ fn node_with_a_perf_map() {
     ])
     .folded;
     let calls = ["outerLoop named.js:8_[j]", "hotLeaf named.js:2_[j]"];
-    folded.assert_percent(SHARE, |it| it.is_rooted_at("_start") && it.has_run(&calls));
+    folded.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&calls));
 }
 
 #[test]
@@ -123,7 +121,7 @@ fn java(flags: &[&str]) -> Recording {
 fn the_jvm_with_a_map_written_at_exit() {
     let folded = java(&["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]).folded;
     let calls = ["Named.outerLoop_[j]", "Named.hotLeaf_[j]"];
-    folded.assert_percent(SHARE, |it| {
+    folded.assert_true_stacks(|it| {
         !it.is_truncated() && it.has("start_thread") && it.has_run(&calls)
     });
 }

@@ -2,7 +2,7 @@
 
 use profiler_tests::{Recorder, Stack, build, scratch};
 
-use crate::{SHARE, sh};
+use crate::{MS_TO_ATTACH, SHARE, TO_ITS_END, TrueStacks, sh};
 
 #[test]
 fn stripped_go() {
@@ -20,9 +20,9 @@ fn stripped_go() {
             "main.middle_[i]",
             "main.(*counter).leaf",
         ];
-        recording.folded.assert_percent(SHARE, |it| {
-            it.is_rooted_at("runtime.goexit") && it.has_run(&calls)
-        });
+        recording
+            .folded
+            .assert_true_stacks(|it| it.is_rooted_at("runtime.goexit") && it.has_run(&calls));
     }
 }
 
@@ -39,7 +39,7 @@ fn cpp_templates_and_operators() {
         let recording = Recorder::new().launch(&program.path, &[]);
         recording
             .folded
-            .assert_percent(SHARE, |it| it.is_rooted_at("_start") && it.has_run(&calls));
+            .assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&calls));
     }
 }
 
@@ -66,7 +66,7 @@ fn rust_in_both_schemes() {
             };
             stack.is_rooted_at("_start") && stack.frames.windows(3).any(is_call)
         };
-        recording.folded.assert_percent(SHARE, is_true);
+        recording.folded.assert_true_stacks(is_true);
         recording.folded.assert_none(|it| {
             it.frames
                 .iter()
@@ -85,7 +85,7 @@ fn plt_stubs() {
         "{}",
         folded.heaviest()
     );
-    folded.assert_percent(SHARE, |it| {
+    folded.assert_true_stacks(|it| {
         let is_leaf = it.leaf() == "call_through_plt" || it.has_kernel_half();
         it.is_rooted_at("_start")
             && (is_leaf || ends_in(it, "labs@plt") || ends_in(it, "labs") || ends_in(it, "imaxabs"))
@@ -115,10 +115,10 @@ fn is_bpf(frame: &str) -> bool {
 #[test]
 fn a_bpf_program() {
     let program = build("stubs.c", &[]);
-    let running = program.start(&["bpf"]);
-    let folded = Recorder::new().attach(running.pid(), "500ms").folded;
+    let running = program.start(&["bpf", MS_TO_ATTACH]);
+    let folded = Recorder::new().attach(running.pid(), TO_ITS_END).folded;
     folded.assert_percent(80.0, |it| it.frames.iter().any(|it| is_bpf(it)));
-    folded.assert_percent(SHARE, |it| {
+    folded.assert_true_stacks(|it| {
         it.is_rooted_at("_start") && !it.has("[kernel]_[k]") && !it.has("[kernel]")
     });
 }
@@ -126,8 +126,8 @@ fn a_bpf_program() {
 #[test]
 fn a_seccomp_filter_does_not_take_a_bpf_programs_name() {
     let program = build("stubs.c", &[]);
-    let running = program.start(&["seccomp"]);
-    let folded = Recorder::new().attach(running.pid(), "500ms").folded;
+    let running = program.start(&["seccomp", MS_TO_ATTACH]);
+    let folded = Recorder::new().attach(running.pid(), TO_ITS_END).folded;
     folded.assert_percent(50.0, |it| it.leaf().starts_with("[kernel]"));
     folded.assert_none(|it| it.frames.iter().any(|it| is_bpf(it)));
 }

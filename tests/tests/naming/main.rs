@@ -9,16 +9,41 @@ mod languages;
 
 use std::{path::Path, process::Command};
 
-use profiler_tests::{Build, Recording, Stack, build, source};
+use profiler_tests::{Build, Folded, Recording, Stack, build, source};
 
 /// The share of samples that must show the true stack, rooted and named.
 const SHARE: f64 = 97.0;
-/// Long enough for start-up to stay within the other three points.
+/// The CPU time of a program that we launch.
 const MS: &str = "600";
 
 /// For a program that we attach to. Recording to its end gives samples however busy the machine.
 const MS_TO_ATTACH: &str = "1200";
 const TO_ITS_END: &str = "120s";
+
+trait TrueStacks {
+    fn assert_true_stacks(&self, is_true: impl Fn(&Stack) -> bool);
+}
+
+impl TrueStacks for Folded {
+    /// Leaves out what a workload does beside its work, which grows on a busy machine: starting,
+    /// exiting, reading its clock. A truncated stack always counts.
+    #[track_caller]
+    fn assert_true_stacks(&self, is_true: impl Fn(&Stack) -> bool) {
+        const BESIDE: [&str; 6] = [
+            "_dl_start",
+            "exit",
+            "cpu_ms_[i]",
+            "clock_gettime",
+            "main.cpuTime",
+            "runtime.sysmon",
+        ];
+        let is_work = |stack: &Stack| {
+            stack.is_truncated() || stack.has_user_half() && !BESIDE.iter().any(|it| stack.has(it))
+        };
+        self.assert_percent(60.0, &is_true);
+        self.only(is_work).assert_percent(SHARE, is_true);
+    }
+}
 
 /// Runs a script in a folder. `$SOURCES` is the folder of the workloads.
 #[track_caller]
@@ -46,14 +71,14 @@ fn split(flags: &[&str]) -> Build {
     program
 }
 
-/// A true stack of `named.c`, as its symbol table gives it.
+/// The true stack of `named.c`, as its symbol table gives it.
 fn is_named(stack: &Stack) -> bool {
-    is_under_outer(stack, &["hidden_leaf"]) || is_under_outer(stack, &["clock_gettime"])
+    is_under_outer(stack, &["hidden_leaf"])
 }
 
-/// A true stack of `named.c`, as its DWARF gives it.
+/// The true stack of `named.c`, as its DWARF gives it.
 fn is_named_with_inlining(stack: &Stack) -> bool {
-    is_under_outer(stack, &["middle_[i]", "hidden_leaf"]) || is_under_outer(stack, &["cpu_ms_[i]"])
+    is_under_outer(stack, &["middle_[i]", "hidden_leaf"])
 }
 
 fn is_under_outer(stack: &Stack, calls: &[&str]) -> bool {
