@@ -21,7 +21,9 @@ fn record(program: &Build, case: &str, milliseconds: &str) -> [Recording; 2] {
 fn check(program: &Build, case: &str, test: impl Fn(&Stack) -> bool) -> [Folded; 2] {
     let recordings = record(program, case, "400");
     for recording in &recordings {
-        recording.folded.assert_percent(97.0, |it| it.is_rooted_at("_start") && test(it));
+        recording
+            .folded
+            .assert_percent(97.0, |it| it.is_rooted_at("_start") && test(it));
     }
     recordings.map(|it| it.folded)
 }
@@ -39,13 +41,17 @@ fn in_work(stack: &Stack, callers: &[&str]) -> bool {
 #[test]
 fn a_frameless_leaf_has_its_caller() {
     for folded in check(&stacks(), "plain", |it| in_work(it, &["main", "plain"])) {
-        folded.only(|it| it.has("leaf")).assert_percent(100.0, |it| it.has_run(&["work", "leaf"]));
+        folded
+            .only(|it| it.has("leaf"))
+            .assert_percent(100.0, |it| it.has_run(&["work", "leaf"]));
     }
 }
 
 #[test]
 fn a_callback_from_libc() {
-    check(&stacks(), "callback", |it| it.has_run(&["main", "callback"]) && in_work(it, &["compare"]));
+    check(&stacks(), "callback", |it| {
+        it.has_run(&["main", "callback"]) && in_work(it, &["compare"])
+    });
 }
 
 #[test]
@@ -55,9 +61,12 @@ fn every_linker_and_layout() {
         for layout in layouts {
             println!("{linker} {layout:?}");
             let program = build("stacks.c", &[&[linker], layout].concat());
-            let folded = Recorder::new().launch(&program.path, &["callback", "300"]).folded;
+            let folded = Recorder::new()
+                .launch(&program.path, &["callback", "300"])
+                .folded;
             folded.assert_percent(97.0, |it| {
-                it.is_rooted_at("_start") && it.has_in_order(&["main", "callback", "compare", "work"])
+                it.is_rooted_at("_start")
+                    && it.has_in_order(&["main", "callback", "compare", "work"])
             });
         }
     }
@@ -68,49 +77,81 @@ fn every_linker_and_layout() {
 fn musl() {
     for layout in [&[][..], &["-static"]] {
         let program = Build::with("musl-gcc", "stacks.c", layout);
-        check(&program, "callback", |it| it.has_in_order(&["main", "callback", "compare", "work"]));
-        check(&program, "signal_handler", |it| it.has_in_order(&["main", "interrupted", "handler"]));
+        check(&program, "callback", |it| {
+            it.has_in_order(&["main", "callback", "compare", "work"])
+        });
+        check(&program, "signal_handler", |it| {
+            it.has_in_order(&["main", "interrupted", "handler"])
+        });
         for recording in record(&program, "thread", "300") {
-            recording.folded.assert_percent(97.0, |it| !it.is_truncated() && in_work(it, &["in_thread"]));
+            recording
+                .folded
+                .assert_percent(97.0, |it| !it.is_truncated() && in_work(it, &["in_thread"]));
         }
     }
 }
 
 #[test]
 fn eh_frame_with_no_index() {
-    check_run(&build("stacks.c", &["-Wl,--no-eh-frame-hdr"]), "by_register");
+    check_run(
+        &build("stacks.c", &["-Wl,--no-eh-frame-hdr"]),
+        "by_register",
+    );
 }
 
 /// Only the unwind data can get through this frame.
 #[test]
 fn only_debug_frame() {
-    let program = build("stacks.c", &["-g", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]);
-    check(&program, "realigned", |it| in_work(it, &["main", "realigned", "use"]));
+    let program = build(
+        "stacks.c",
+        &[
+            "-g",
+            "-fno-asynchronous-unwind-tables",
+            "-fno-unwind-tables",
+        ],
+    );
+    check(&program, "realigned", |it| {
+        in_work(it, &["main", "realigned", "use"])
+    });
 }
 
 #[test]
 fn no_unwind_data_with_frame_pointers_and_without() {
     for frames in ["-fno-omit-frame-pointer", "-fomit-frame-pointer"] {
-        let program = build("stacks.c", &["-fno-asynchronous-unwind-tables", "-fno-unwind-tables", frames]);
+        let program = build(
+            "stacks.c",
+            &[
+                "-fno-asynchronous-unwind-tables",
+                "-fno-unwind-tables",
+                frames,
+            ],
+        );
         for folded in check(&program, "plain", |it| in_work(it, &["main", "plain"])) {
             folded.assert_none(|it| it.has("leaf") && !it.has_run(&["work", "leaf"]));
         }
-        check(&program, "ends_in_call", |it| in_work(it, &["main", "ends_in_call", "never_returns"]));
+        check(&program, "ends_in_call", |it| {
+            in_work(it, &["main", "ends_in_call", "never_returns"])
+        });
     }
 }
 
 #[test]
 fn a_system_call_has_both_halves() {
-    for folded in check(&stacks(), "system_calls", |it| it.has_run(&["main", "system_calls"])) {
+    for folded in check(&stacks(), "system_calls", |it| {
+        it.has_run(&["main", "system_calls"])
+    }) {
         folded.assert_percent(90.0, |it| {
-            it.has_run(&["system_calls", "syscall"]) && it.frames.iter().any(|it| it.ends_with("sys_getrandom_[k]"))
+            it.has_run(&["system_calls", "syscall"])
+                && it.frames.iter().any(|it| it.ends_with("sys_getrandom_[k]"))
         });
     }
 }
 
 #[test]
 fn a_page_fault_has_both_halves() {
-    for folded in check(&stacks(), "page_faults", |it| it.has_run(&["main", "page_faults"])) {
+    for folded in check(&stacks(), "page_faults", |it| {
+        it.has_run(&["main", "page_faults"])
+    }) {
         let faults = folded.only(|it| it.has("handle_mm_fault_[k]"));
         faults.assert_percent(90.0, |it| it.has_run(&["page_faults", "touch"]));
     }
@@ -126,8 +167,13 @@ fn the_vdso() {
 #[test]
 fn plt_stubs_from_every_linker() {
     for linker in ["-fuse-ld=bfd", "-fuse-ld=lld", "-fuse-ld=mold"] {
-        for folded in check(&build("stacks.c", &[linker]), "plt", |it| it.has_run(&["main", "plt"])) {
-            assert!(folded.count(|it| it.has_run(&["plt", "sched_getcpu@plt"])) > 0, "{linker}");
+        for folded in check(&build("stacks.c", &[linker]), "plt", |it| {
+            it.has_run(&["main", "plt"])
+        }) {
+            assert!(
+                folded.count(|it| it.has_run(&["plt", "sched_getcpu@plt"])) > 0,
+                "{linker}"
+            );
         }
     }
 }
@@ -137,7 +183,9 @@ fn plt_stubs_from_every_linker() {
 fn vfork() {
     for recording in record(&stacks(), "vforks", "400") {
         let user = recording.folded.only(Stack::has_user_half);
-        user.assert_percent(97.0, |it| it.is_rooted_at("_start") && it.has_run(&["main", "vforks"]));
+        user.assert_percent(97.0, |it| {
+            it.is_rooted_at("_start") && it.has_run(&["main", "vforks"])
+        });
         user.assert_percent(10.0, |it| it.has_run(&["vforks", "vfork"]));
     }
 }
@@ -146,27 +194,43 @@ fn vfork() {
 #[test]
 fn threads_being_born() {
     for recording in record(&stacks(), "new_threads", "400") {
-        recording.folded.assert_percent(97.0, |it| !it.is_truncated());
+        recording
+            .folded
+            .assert_percent(97.0, |it| !it.is_truncated());
         let cloning = recording.folded.only(|it| it.has("kernel_clone_[k]"));
-        cloning.assert_percent(100.0, |it| it.has_in_order(&["main", "new_threads", "pthread_create"]));
+        cloning.assert_percent(100.0, |it| {
+            it.has_in_order(&["main", "new_threads", "pthread_create"])
+        });
     }
 }
 
 #[test]
 fn the_dynamic_loader() {
-    let script = "for i in $(seq 150); do gdb --version >/dev/null; [ $SECONDS -lt 2 ] || break; done";
+    let script =
+        "for i in $(seq 150); do gdb --version >/dev/null; [ $SECONDS -lt 2 ] || break; done";
     let folded = Recorder::new().launch("bash", &["-c", script]).folded;
     let user = folded.only(|it| it.process() == "gdb" && it.has_user_half());
     user.assert_percent(99.0, |it| !it.is_truncated());
-    user.assert_percent(10.0, |it| it.has("_dl_start") || it.frames[1].starts_with("ld-linux"));
+    user.assert_percent(10.0, |it| {
+        it.has("_dl_start") || it.frames[1].starts_with("ld-linux")
+    });
 }
 
-const THROUGH_HANDLER: &[&str] = &["main", "with_handler", "interrupted", "raise", "handler", "work"];
+const THROUGH_HANDLER: &[&str] = &[
+    "main",
+    "with_handler",
+    "interrupted",
+    "raise",
+    "handler",
+    "work",
+];
 
 #[test]
 fn a_signal_handler_leads_on_to_the_interrupted_code() {
     let program = stacks();
-    check(&program, "signal_handler", |it| it.has_in_order(THROUGH_HANDLER));
+    check(&program, "signal_handler", |it| {
+        it.has_in_order(THROUGH_HANDLER)
+    });
     check(&program, "fault_on_entry", |it| {
         it.has_run(&["main", "fault_on_entry", "traps_at_once"]) && in_work(it, &["leave"])
     });
@@ -178,12 +242,16 @@ fn a_handler_on_the_alternate_stack() {
     let [in_kernel, handed_over] = record(&stacks(), "alternate_stack", "1500");
     let is_whole = |it: &Stack| it.is_rooted_at("_start") && it.has_in_order(THROUGH_HANDLER);
     in_kernel.folded.assert_percent(97.0, is_whole);
-    handed_over.folded.assert_percent(97.0, |it| is_whole(it) || (it.is_truncated() && it.has("handler")));
+    handed_over.folded.assert_percent(97.0, |it| {
+        is_whole(it) || (it.is_truncated() && it.has("handler"))
+    });
 }
 
 #[test]
 fn a_call_that_never_returns() {
-    check(&stacks(), "ends_in_call", |it| in_work(it, &["main", "ends_in_call", "never_returns"]));
+    check(&stacks(), "ends_in_call", |it| {
+        in_work(it, &["main", "ends_in_call", "never_returns"])
+    });
 }
 
 #[test]
@@ -192,6 +260,9 @@ fn realigned_and_huge_frames() {
     for case in ["realigned", "huge_frame"] {
         check(&program, case, |it| in_work(it, &["main", case, "use"]));
     }
+    check(&program, "huge_used_frame", |it| {
+        it.has_run(&["main", "huge_used_frame"])
+    });
 }
 
 #[test]
@@ -212,34 +283,60 @@ fn deeper_recursion_keeps_its_leaf_side() {
     for recording in record(&stacks(), "too_deep", "400") {
         let in_work = recording.folded.only(|it| it.has("work"));
         in_work.assert_percent(100.0, |it| it.is_rooted_at("[truncated]"));
-        in_work.assert_percent(97.0, |it| it.frames.len() > 2000 && it.has_run(&["recurse", "work"]));
-        assert!(recording.stderr.contains("deeper than 2,048 frames"), "{}", recording.stderr);
+        in_work.assert_percent(97.0, |it| {
+            it.frames.len() > 2000 && it.has_run(&["recurse", "work"])
+        });
+        assert!(
+            recording.stderr.contains("deeper than 2,048 frames"),
+            "{}",
+            recording.stderr
+        );
     }
 }
 
 #[test]
 fn stacks_that_cannot_be_walked_say_so() {
     let program = stacks();
-    let cases = [("corrupt", "corrupt"), ("hand_switched", "switch_stack"), ("coroutine", "work")];
+    let cases = [
+        ("corrupt", "corrupt"),
+        ("hand_switched", "switch_stack"),
+        ("coroutine", "work"),
+    ];
     for (case, last_known) in cases {
         for recording in record(&program, case, "300") {
             let in_work = recording.folded.only(|it| it.has("work"));
             in_work.assert_percent(100.0, |it| {
                 it.is_rooted_at("[truncated]") && it.has(last_known) && !it.has("main")
             });
-            assert_eq!(recording.figure("/truncated"), recording.folded.count(Stack::is_truncated));
-            assert!(recording.stderr.contains("of stacks stop in"), "{}", recording.stderr);
+            assert_eq!(
+                recording.figure("/truncated"),
+                recording.folded.count(Stack::is_truncated)
+            );
+            assert!(
+                recording.stderr.contains("of stacks stop in"),
+                "{}",
+                recording.stderr
+            );
             // The value that `corrupt` leaves on the stack.
-            recording.folded.assert_none(|it| it.frames.iter().any(|it| it.contains("5ec2e7")));
+            recording
+                .folded
+                .assert_none(|it| it.frames.iter().any(|it| it.contains("5ec2e7")));
         }
     }
 }
 
 #[test]
 fn a_32_bit_process_keeps_its_leaf_and_kernel_frames() {
-    let program = build("thirty_two.c", &["-m32", "-nostdlib", "-static", "-fno-pie"]);
+    let program = build(
+        "thirty_two.c",
+        &["-m32", "-nostdlib", "-static", "-fno-pie"],
+    );
     let recording = Recorder::new().launch(&program.path, &[]);
-    recording.folded.assert_percent(97.0, |it| it.has_run(&["thirty_two", "[truncated]", "busy"]));
-    recording.folded.assert_percent(10.0, Stack::has_kernel_half);
+    recording.folded.assert_percent(97.0, |it| {
+        it.has_run(&["thirty_two", "[truncated]", "busy"])
+    });
+    recording
+        .folded
+        .assert_percent(10.0, Stack::has_kernel_half);
     assert!(recording.stderr.contains("32-bit"), "{}", recording.stderr);
 }

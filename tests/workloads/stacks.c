@@ -107,6 +107,14 @@ FRAME void huge_frame(void) {
     AFTER_CALL();
 }
 
+/* More than a handover copies. */
+FRAME void huge_used_frame(void) {
+    char used[2 << 20];
+    memset(used, 1, sizeof used);
+    use(used, 0);
+    AFTER_CALL();
+}
+
 FRAME void recurse(int depth) {
     if (depth > 1) recurse(depth - 1); else work();
     AFTER_CALL();
@@ -186,6 +194,7 @@ int main(int argc, char **argv) {
     CASE(fault_on_entry);
     CASE(realigned);
     CASE(huge_frame);
+    CASE(huge_used_frame);
     CASE(deep);
     CASE(too_deep);
     CASE(corrupt);

@@ -3,16 +3,43 @@
 //! This reads only as far as the few structures that we need. The crates that read BTF index all
 //! of it, which would be most of our start-up time.
 
+use std::{fs::File, io::Read};
+
 use anyhow::{Context, Result};
 use profiler_common::{arch::native::THREAD_POINTER, config::Offsets};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
-pub fn offsets() -> Result<Offsets> {
-    let bytes = std::fs::read(PATH).with_context(|| {
+/// The structures that we need are nearly always among this many of the first types.
+const EARLY_TYPES: usize = 20_000;
+
+fn with_btf<T>(read: impl Fn(&Btf) -> Result<T>) -> Result<T> {
+    let mut file = File::open(PATH).with_context(|| {
         format!("this kernel does not describe itself (it needs CONFIG_DEBUG_INFO_BTF, and /sys mounted): {PATH}")
     })?;
-    let btf = Btf::parse(&bytes).with_context(|| format!("{PATH} is not BTF that we know"))?;
+    #[expect(unsafe_code, reason = "reading it takes a system call for each page")]
+    // SAFETY: it is part of the kernel's image, and never changes.
+    let mapped = unsafe { memmap2::MmapOptions::new().map_copy_read_only(&file) };
+    let mut copy = Vec::new();
+    // Only Linux 6.16 and later can map it.
+    if mapped.is_err() {
+        file.read_to_end(&mut copy)?;
+    }
+    let bytes = mapped.as_deref().unwrap_or(&copy);
+    let attempt = |most_types: usize| {
+        read(
+            &Btf::parse(bytes, most_types)
+                .with_context(|| format!("{PATH} is not BTF that we know"))?,
+        )
+    };
+    attempt(EARLY_TYPES).or_else(|_| attempt(usize::MAX))
+}
+
+pub fn offsets() -> Result<Offsets> {
+    with_btf(all_offsets)
+}
+
+fn all_offsets(btf: &Btf) -> Result<Offsets> {
     let task = |path: &str| btf.byte_offset("task_struct", path);
     Ok(Offsets {
         task_flags: task("flags")?,
@@ -36,10 +63,12 @@ pub fn offsets() -> Result<Offsets> {
 
 /// Of fields of `task_struct` that only one program reads.
 pub fn task_offsets(fields: &[&str]) -> Result<Vec<u32>> {
-    let bytes = std::fs::read(PATH).context(PATH)?;
-    let btf = Btf::parse(&bytes).context(PATH)?;
-    let offset = |field: &&str| btf.byte_offset("task_struct", field);
-    fields.iter().map(offset).collect()
+    with_btf(|btf| {
+        fields
+            .iter()
+            .map(|it| btf.byte_offset("task_struct", it))
+            .collect()
+    })
 }
 
 const STRUCT: u32 = 4;
@@ -63,7 +92,7 @@ fn kind(bytes: &[u8]) -> Option<u32> {
 }
 
 impl<'a> Btf<'a> {
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    fn parse(bytes: &'a [u8], most_types: usize) -> Option<Self> {
         let body = bytes.get(word(bytes, 1)? as usize..)?;
         let part = |index: usize| {
             let part = body.get(word(bytes, index)? as usize..)?;
@@ -71,7 +100,7 @@ impl<'a> Btf<'a> {
         };
         let (mut rest, strings) = (part(2)?, part(4)?);
         let mut types = Vec::new();
-        while !rest.is_empty() {
+        while !rest.is_empty() && types.len() < most_types {
             let items = (word(rest, 1)? & 0xffff) as usize;
             let words = match kind(rest)? {
                 2 | 7..=12 | 16 | 18 => 0,
@@ -105,9 +134,8 @@ impl<'a> Btf<'a> {
             return None;
         }
         parent[12..].chunks_exact(12).find_map(|member| {
-            let inner = *self
-                .types
-                .get((word(member, 1)? as usize).checked_sub(1)?)?;
+            let inner = self.types.get((word(member, 1)? as usize).checked_sub(1)?);
+            let inner = inner.copied().unwrap_or_default();
             // A bit field has its width in the top byte.
             let offset = word(member, 2)? & 0xff_ffff;
             if self.is_named(member, name) {
@@ -186,7 +214,7 @@ mod tests {
     #[test]
     fn finds_a_bit_field_inside_an_unnamed_member() {
         let bytes = example();
-        let btf = Btf::parse(&bytes).unwrap();
+        let btf = Btf::parse(&bytes, 3).unwrap();
         assert_eq!(btf.bit_offset("outer", "a").unwrap(), 0);
         assert_eq!(btf.bit_offset("outer", "b").unwrap(), 69);
         assert!(btf.bit_offset("outer", "c").is_err());
@@ -198,7 +226,7 @@ mod tests {
         #[test]
         fn survives_damage(damage in crate::testing::damage()) {
             let bytes = crate::testing::damaged(example(), &damage);
-            if let Some(btf) = Btf::parse(&bytes) {
+            if let Some(btf) = Btf::parse(&bytes, 3) {
                 let _ = btf.bit_offset("outer", "b");
             }
         }

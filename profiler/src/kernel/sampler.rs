@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,6 +11,7 @@ use profiler_common::{
     config::{MAX_RINGS, Sampling, counter},
     records::Sleeper,
 };
+use rustix::event::epoll;
 
 use super::{
     Batch, Changes, Event, PerfEvent, Programs, Rate, Tables, host, perf::use_our_clock,
@@ -153,12 +154,20 @@ impl Sampler {
         Ok(())
     }
 
-    /// These become readable when there is something to do before the next tick.
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings
+    /// An epoll descriptor that wakes when there is something to do before the next tick.
+    pub fn wakeups(&self) -> Result<OwnedFd> {
+        let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        for ring in self
+            .rings
             .iter()
             .map(AsFd::as_fd)
             .chain(self.changes.rings())
+        {
+            // By edge, since a ring is readable with even one sample in it.
+            let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+            epoll::add(&wakeups, ring, epoll::EventData::new_u64(0), flags)?;
+        }
+        Ok(wakeups)
     }
 
     /// Refills `batch`, and returns whether that emptied the rings.

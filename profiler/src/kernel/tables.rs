@@ -43,6 +43,11 @@ impl Tables {
         })
     }
 
+    /// Whether chunks that no sample has needed yet can be given without crowding out others.
+    pub fn has_room_to_spare(&self) -> bool {
+        self.given_blocks < MAX_BLOCKS / 4 * 3 && self.given_chunks.len() < MAX_CHUNKS as usize / 2
+    }
+
     pub fn has_chunk(&self, key: ChunkKey) -> bool {
         self.given_chunks.contains(&key)
     }

@@ -15,13 +15,15 @@ mod tally;
 mod waits;
 
 use std::{
+    mem::MaybeUninit,
+    os::fd::OwnedFd,
     sync::{Arc, Mutex, MutexGuard, Weak},
     thread,
     time::Duration,
 };
 
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{Timespec, epoll};
 
 use self::reader::Reader;
 pub use self::{
@@ -30,14 +32,14 @@ pub use self::{
 };
 use crate::{kernel::Plan, symbols, target::Target};
 
-/// The longest that a sample waits in its ring, and so that a process hands over for want of a
-/// table that we could give it.
+/// The longest that a sample waits in its ring. Changes, missing tables and a filling ring all
+/// wake the reader sooner.
 const TICK: Timespec = Timespec {
     tv_sec: 0,
-    tv_nsec: 10_000_000,
+    tv_nsec: 100_000_000,
 };
-/// Lets a burst of changes gather, so that we do not wake for each.
-const REST: Duration = Duration::from_millis(1);
+/// Lets a burst of those gather, so that it does not wake for each.
+const REST: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -55,29 +57,12 @@ impl Recorder {
     /// Loads the programs and follows the target's processes, but takes no samples yet.
     pub fn new(target: &Target, settings: &Settings) -> Result<Self> {
         let reader = Reader::new(target, settings)?;
-        let descriptors = reader.descriptors()?;
+        let wakeups = reader.wakeups()?;
         let reader = Arc::new(Mutex::new(reader));
         let shared = Arc::downgrade(&reader);
         thread::Builder::new()
             .name("reader".into())
-            .spawn(move || {
-                // Busy targets must not starve us. This needs a privilege that we may not have.
-                let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
-                let mut ready: Vec<PollFd> = descriptors
-                    .iter()
-                    .map(|it| PollFd::new(it, PollFlags::IN))
-                    .collect();
-                while let Some(emptied) = read_once(&shared) {
-                    if emptied {
-                        thread::sleep(REST);
-                        // An interrupted wait is as good as a tick.
-                        let _ = poll(&mut ready, Some(&TICK));
-                    } else {
-                        // Lets `cut` have the lock.
-                        thread::sleep(Duration::from_micros(20));
-                    }
-                }
-            })?;
+            .spawn(move || keep_reading(&shared, &wakeups))?;
         Ok(Self(reader))
     }
 
@@ -103,7 +88,21 @@ impl Recorder {
     }
 }
 
-/// Returns whether that emptied the rings, or `None` once the recorder is gone.
-fn read_once(reader: &Weak<Mutex<Reader>>) -> Option<bool> {
-    Some(reader.upgrade()?.lock().ok()?.read())
+/// Returns once the recorder is gone.
+fn keep_reading(reader: &Weak<Mutex<Reader>>, wakeups: &OwnedFd) {
+    // Busy targets must not starve us. This needs a privilege that we may not have.
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+    let mut events = [MaybeUninit::uninit(); 64];
+    let mut was_woken = false;
+    while let Some(is_done) = reader.upgrade().and_then(|it| Some(it.lock().ok()?.work())) {
+        if !is_done {
+            // Lets `cut` have the lock.
+            thread::sleep(Duration::from_micros(20));
+            continue;
+        }
+        if was_woken {
+            thread::sleep(REST);
+        }
+        was_woken = epoll::wait(wakeups, &mut events, Some(&TICK)).is_ok_and(|it| !it.0.is_empty());
+    }
 }

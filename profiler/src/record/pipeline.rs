@@ -79,6 +79,11 @@ impl Pipeline {
         supply::tidy(&mut self.unwinder, tables);
     }
 
+    /// Whether `take` has work to do even with nothing new.
+    pub fn is_busy(&self) -> bool {
+        self.supply.is_busy()
+    }
+
     /// `changes` are all those up to `now`, and the samples are older than that.
     pub fn take(
         &mut self,
@@ -130,7 +135,7 @@ impl Pipeline {
                     end = self
                         .unwinder
                         .finish(space, handed_over, &mut self.addresses);
-                    self.supply.note(space, sample, &self.addresses);
+                    self.supply.note(space, sample, &self.addresses, end);
                 }
                 place(
                     &mut self.tally,

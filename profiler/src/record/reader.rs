@@ -68,15 +68,12 @@ impl Reader {
         })
     }
 
-    pub fn descriptors(&self) -> std::io::Result<Vec<OwnedFd>> {
-        self.sampler
-            .descriptors()
-            .map(|it| it.try_clone_to_owned())
-            .collect()
+    pub fn wakeups(&self) -> Result<OwnedFd> {
+        self.sampler.wakeups()
     }
 
     /// Works through one batch, and returns whether that emptied the rings.
-    pub fn read(&mut self) -> bool {
+    fn read(&mut self) -> bool {
         // In this order, every change that led to one of the samples is read with them.
         let emptied = self.sampler.read(&mut self.batch);
         let now = self.take_batch();
@@ -99,6 +96,11 @@ impl Reader {
             self.sampler.tables.as_mut(),
         );
         now
+    }
+
+    /// Reads once, and returns whether there is nothing more to do for now.
+    pub fn work(&mut self) -> bool {
+        self.read() && !self.pipeline.is_busy()
     }
 
     pub fn samples(&self) -> u64 {

@@ -1,11 +1,12 @@
 //! Giving the kernel what it lacked when it handed a stack over, so that it need not do so again.
 
-use std::{mem, sync::Arc};
+use std::{mem, ops::RangeInclusive, sync::Arc};
 
 use anyhow::Result;
 use profiler_common::{
     records::Sample,
     tables::{CHUNK_BITS, ChunkKey, MAX_REGIONS, Region, SpaceKey},
+    walk::End,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,12 +22,17 @@ use crate::{
 /// its walks in between are cut short. So such code is handed over until it has stayed this long.
 const SETTLING: u64 = 1_000_000_000;
 
+/// About a millisecond's work, so that the rings are not kept waiting.
+const CHUNKS_AT_A_TIME: usize = 4;
+
 /// What the kernel has of one address space.
 #[derive(Default)]
 pub struct Given {
     key: Option<SpaceKey>,
     /// An address in each mapping that stacks have passed through, the most recently new one last.
     wanted: Vec<u64>,
+    /// The start of each mapping whose whole table has been asked for.
+    wanted_whole: Vec<u64>,
     /// When it was last given.
     at: u64,
 }
@@ -35,20 +41,39 @@ pub struct Given {
 pub struct Supply {
     chunks: FxHashMap<ChunkKey, Arc<Binary>>,
     spaces: FxHashSet<u32>,
+    /// Files whose tables are to be given whole, a few chunks at a time, and the chunks to go.
+    whole: Vec<(Arc<Binary>, RangeInclusive<u64>)>,
 }
 
 fn is_settled(mapping: &Mapping, now: u64) -> bool {
     !mapping.replaces || now > mapping.since + SETTLING
 }
 
+fn chunks_of(mapping: &Mapping) -> Option<(Arc<Binary>, RangeInclusive<u64>)> {
+    let Backing::File { binary, bias } = &mapping.backing else {
+        return None;
+    };
+    let [first, last] =
+        [mapping.range.start, mapping.range.end - 1].map(|it| it.wrapping_sub(*bias) >> CHUNK_BITS);
+    Some((Arc::clone(binary), first..=last))
+}
+
 impl Supply {
+    /// Whether `deliver` has more to do.
+    pub fn is_busy(&self) -> bool {
+        !self.whole.is_empty()
+    }
+
     /// The process's regions in the kernel may be out of date.
     pub fn refresh(&mut self, pid: u32) {
         self.spaces.insert(pid);
     }
 
     /// Notes what the kernel would have needed to walk `frames`.
-    pub fn note(&mut self, space: &mut Space<Notes>, sample: &Sample, frames: &[u64]) {
+    ///
+    /// If the copy of the stack was too short, so will the next be, at the next new chunk. Then it
+    /// needs the whole table of each file.
+    pub fn note(&mut self, space: &mut Space<Notes>, sample: &Sample, frames: &[u64], end: End) {
         let mut given = mem::take(&mut space.extra.given);
         given.key = Some(sample.space);
         // The kernel has never had the space, or has dropped it.
@@ -60,6 +85,11 @@ impl Supply {
                     .find(address, u64::MAX)
                     .filter(|it| is_settled(it, sample.tag.time));
                 if let Some(mapping) = last {
+                    if end == End::NOT_COPIED && !given.wanted_whole.contains(&mapping.range.start)
+                    {
+                        given.wanted_whole.push(mapping.range.start);
+                        self.whole.extend(chunks_of(mapping));
+                    }
                     let is_new = !given.wanted.iter().any(|it| mapping.range.contains(it));
                     given.wanted.extend(is_new.then_some(address));
                     changed |= is_new
@@ -89,6 +119,21 @@ impl Supply {
         now: u64,
         tables: Option<&mut Tables>,
     ) {
+        if !tables.as_ref().is_some_and(|it| it.has_room_to_spare()) {
+            self.whole.clear();
+        }
+        if let Some((binary, numbers)) = self.whole.last_mut() {
+            let key = |number: u64| ChunkKey {
+                file: binary.id().0.into(),
+                number,
+            };
+            self.chunks.extend(
+                numbers
+                    .take(CHUNKS_AT_A_TIME)
+                    .map(|it| (key(it), Arc::clone(binary))),
+            );
+            self.whole.pop_if(|it| it.1.is_empty());
+        }
         with_tables(tables, |tables| {
             for (&key, binary) in &self.chunks {
                 if !tables.has_chunk(key) {

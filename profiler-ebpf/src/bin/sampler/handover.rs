@@ -37,6 +37,9 @@ pub struct Copying {
     next: u64,
     top: u64,
     pages_left: u64,
+    tries_left: u64,
+    /// With only this many pages left, skip to the top. What lies between is often one huge frame.
+    kept_for_top: u64,
 }
 
 impl Scratch {
@@ -60,7 +63,7 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
     let room = (setting!(SAMPLING, ring_bytes) / 4 * 3).saturating_sub(backlog());
     let leaf = scratch.handover.registers.cursor();
     let covered = scratch.handover.cursor.sp.wrapping_sub(leaf.sp);
-    if room < 2 * PAGE as u64 {
+    if room < 4 * PAGE as u64 {
         return End::RING_FILLING;
     }
     if end == End::COMPLEX_RULE || covered < WORTH_KEEPING {
@@ -73,20 +76,24 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
     scratch.handover.code = read_user(leaf.pc).unwrap_or(0);
     let record = ptr::from_ref(&scratch.handover).cast();
     // SAFETY: that is its size.
-    if !unsafe { send(record, size_of::<Handover>() as u64) } {
+    if !unsafe { send(record, size_of::<Handover>() as u64, false) } {
         return End::RING_FILLING;
     }
 
     let sp = scratch.handover.cursor.sp;
+    let pages = PAGES_SENT.min(room / PAGE as u64);
+    let tries = if LOOP { PAGES_TRIED } else { PAGES_TRIED_PLAIN };
     scratch.copying = Copying {
         next: sp.wrapping_sub(RED_ZONE) & !(PAGE as u64 - 1),
         top: stack_top(Task::current(), sp),
-        pages_left: PAGES_SENT.min(room / PAGE as u64),
+        pages_left: pages,
+        tries_left: tries.into(),
+        kept_for_top: pages.min(tries.into()) / 4,
     };
     if LOOP {
-        CopyPages(scratch).run(PAGES_TRIED);
+        CopyPages(scratch).run(tries);
     } else {
-        (0..PAGES_TRIED_PLAIN).all(|_| copy_page(scratch));
+        (0..tries).all(|_| copy_page(scratch));
     }
     end
 }
@@ -114,7 +121,12 @@ impl Loop for CopyPages<'_> {
 #[inline(never)]
 fn copy_page(scratch: &mut Scratch) -> bool {
     let copying = &mut scratch.copying;
-    let address = copying.next;
+    let mut address = copying.next;
+    if copying.pages_left.min(copying.tries_left) == copying.kept_for_top {
+        let below_top = (copying.kept_for_top - 1) * PAGE as u64;
+        address = address.max(copying.top.saturating_sub(below_top) & !(PAGE as u64 - 1));
+    }
+    copying.tries_left -= 1;
     copying.next = address.wrapping_add(PAGE as u64);
     if read_user(address).is_some() {
         let Some(mut entry) = ring().reserve::<Page>(0) else {

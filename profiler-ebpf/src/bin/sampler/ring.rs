@@ -1,4 +1,5 @@
-//! The rings to user space. The reader comes on a timer, and is woken only when they fill.
+//! The rings to user space. The reader comes on a timer, and is woken only when they fill
+//! or a table is missing.
 
 use core::ffi::c_void;
 
@@ -52,10 +53,10 @@ pub fn backlog() -> u64 {
 /// # Safety
 /// `size` bytes at `record` can be read.
 #[inline(never)]
-pub unsafe fn send(record: *const c_void, size: u64) -> bool {
+pub unsafe fn send(record: *const c_void, size: u64, is_urgent: bool) -> bool {
     let ring = ring();
     let filling = ring.query(BPF_RB_AVAIL_DATA.into()) > setting!(SAMPLING, ring_bytes) / 8;
-    let flags = if filling {
+    let flags = if filling || is_urgent {
         BPF_RB_FORCE_WAKEUP.into()
     } else {
         QUIETLY

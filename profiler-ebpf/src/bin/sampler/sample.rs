@@ -160,7 +160,7 @@ fn send_sample(scratch: &Scratch) -> bool {
     let fits = size <= (size_of::<Sample>() + 8 * MAX_FRAMES) as u64;
     let record = ptr::from_ref(scratch).wrapping_byte_add(offset_of!(Scratch, sample));
     // SAFETY: the frames follow the sample, and `size` ends within them.
-    let sent = fits && unsafe { send(record.cast(), size) };
+    let sent = fits && unsafe { send(record.cast(), size, scratch.sample.end == End::NO_TABLE) };
     if !sent {
         count(counter::RING_FULL, 1);
     }

@@ -115,7 +115,13 @@ fn forget(task: Task) {
 fn report(waited: &Waited) {
     // SAFETY: that is its size.
     if waited.tag.time != 0
-        && !unsafe { send(ptr::from_ref(waited).cast(), size_of::<Waited>() as u64) }
+        && !unsafe {
+            send(
+                ptr::from_ref(waited).cast(),
+                size_of::<Waited>() as u64,
+                false,
+            )
+        }
     {
         count(counter::RING_FULL, 1);
     }
