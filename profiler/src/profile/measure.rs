@@ -117,28 +117,29 @@ impl Measure {
 
     /// For a sentence: `1,234 samples`, or `12.3 ms`.
     pub fn quantity(&self, weight: u64) -> String {
-        let count = || format!("{} {}", self.figure(weight), self.unit());
+        let count = || match (self.figure(weight), self.unit()) {
+            (figure, "samples") if figure == "1" => "1 sample".to_owned(),
+            (figure, unit) => format!("{figure} {unit}"),
+        };
         self.as_time(weight).unwrap_or_else(count)
     }
 
     pub(super) fn describe(&self, total: Amount) -> String {
-        let (quantity, samples) = (self.quantity(total.weight), grouped(total.samples));
+        let quantity = self.quantity(total.weight);
+        let samples = Self::default().quantity(total.samples);
         match self {
             Self::CpuTime { frequency } => {
                 let cpu = time(total.weight as f64 * 1e9 / f64::from(*frequency).max(1.0));
                 format!("{quantity} at {frequency} Hz ({cpu} of CPU time)")
             }
-            Self::Events { period: 0, .. } => format!("{quantity} in {samples} samples"),
+            Self::Events { period: 0, .. } => format!("{quantity} in {samples}"),
             Self::Events { period, .. } => {
-                format!(
-                    "{quantity} in {samples} samples, one in {}",
-                    grouped(*period)
-                )
+                format!("{quantity} in {samples}, one in {}", grouped(*period))
             }
             Self::Counts { .. } => quantity,
             _ if self.unit() == self.name() => quantity,
             _ if total.samples == 0 => format!("{quantity} of {}", self.name()),
-            _ => format!("{quantity} of {} in {samples} samples", self.name()),
+            _ => format!("{quantity} of {} in {samples}", self.name()),
         }
     }
 }
