@@ -35,7 +35,7 @@ struct Step {
     flow: Flow,
     /// The step that it may jump to.
     target: Option<usize>,
-    /// It is called, or its address is taken.
+    /// It is called.
     is_entry: bool,
     rule: Option<Rule>,
 }
@@ -111,9 +111,6 @@ fn decode(code: &[u8], start: u64) -> Vec<Step> {
                 jumps.push((steps.len(), it.near_branch_target()));
             }
             (_, Mnemonic::Call) => entries.push(it.near_branch_target()),
-            (_, Mnemonic::Lea) if it.is_ip_rel_memory_operand() => {
-                entries.push(it.ip_rel_memory_address());
-            }
             _ => {}
         }
         steps.push(Step {
@@ -209,10 +206,11 @@ fn spread_forward(steps: &mut [Step], from: usize, rule: Rule) -> Vec<usize> {
 }
 
 /// Compilers align the stack for calls, which shows up most wrong guesses.
-fn looks_wrong(step: &Step) -> bool {
+fn looks_wrong(step: &Step, guess: Rule) -> bool {
     step.rule.is_some_and(|rule| {
         let is_misaligned = step.flow == Flow::Call && rule.kind == Kind::SP && rule.cfa % 16 != 0;
-        is_misaligned || rule == Rule::MISSING
+        // V8's epilogues move the return address, which says nothing against the frame before them.
+        is_misaligned || (rule == Rule::MISSING && (step.flow == Flow::Call || guess == ENTRY))
     })
 }
 
@@ -226,7 +224,7 @@ fn settle(steps: &mut [Step], from: usize, guesses: &[Rule], fallback: Rule) {
         }
         let guessed = guesses.iter().find_map(|&guess| {
             let reached = spread_forward(steps, from, guess);
-            if !reached.iter().any(|&it| looks_wrong(&steps[it])) {
+            if !reached.iter().any(|&it| looks_wrong(&steps[it], guess)) {
                 return Some(reached);
             }
             reached.iter().for_each(|&it| steps[it].rule = None);
