@@ -85,15 +85,14 @@ fn keeps_the_newest_and_deletes_only_its_own() {
     let mut command = rotating(folder, &flags);
     let mut started = Started(command.env("SUDO_UID", "65534").spawn().unwrap());
 
-    let first = eventually(|| {
-        ending_in(folder, ".pb.gz")
-            .into_iter()
-            .next()
-            .ok_or("no file".into())
+    // Once a second period is there, the first is finished with.
+    let first = eventually(|| match &ending_in(folder, ".pb.gz")[..] {
+        [first, _, ..] => Ok(first.clone()),
+        files => Err(format!("{files:?}")),
     });
     let replaced = folder.join(first.replace("pb.gz", "folded"));
     fs::write(folder.join("new"), "theirs").unwrap();
-    std::thread::sleep(std::time::Duration::from_millis(500));
+
     fs::rename(folder.join("new"), &replaced).unwrap();
     eventually(|| {
         (!folder.join(&first).exists())

@@ -216,6 +216,10 @@ fn refuses_bad_requests_and_draws_a_good_one() {
             403
         );
     }
+    let padded = format!("Host: localhost\r\nX: {}", "a".repeat(80_000));
+    let mut status = [0; 12];
+    server.send("/", &padded).read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 431");
     let graph = server.get("/flame.svg?seconds=1");
     assert!(graph.head.contains("image/svg+xml") && text(&graph.body).contains("<title>hot"));
 }

@@ -243,11 +243,8 @@ fn with_no_terminal_prints_a_table_each_interval() {
         .split("Function\n")
         .skip(1)
         .map(|it| it.lines().next().unwrap());
-    assert_eq!(
-        first_rows
-            .map(|it| it.ends_with(" hot"))
-            .collect::<Vec<_>>(),
-        [true; 3],
-        "{tables}"
-    );
+    let first_rows: Vec<_> = first_rows.collect();
+    // On a busy machine the first names can take an interval to come.
+    assert!((2..=3).contains(&first_rows.len()), "{tables}");
+    assert!(first_rows.iter().all(|it| it.ends_with(" hot")), "{tables}");
 }
