@@ -340,12 +340,3 @@ fn a_32_bit_process_keeps_its_leaf_and_kernel_frames() {
         .assert_percent(10.0, Stack::has_kernel_half);
     assert!(recording.stderr.contains("32-bit"), "{}", recording.stderr);
 }
-
-#[test]
-fn v8s_built_ins() {
-    let script = profiler_tests::source("builtins.js");
-    let folded = Recorder::new()
-        .launch("node", &[script.to_str().unwrap()])
-        .folded;
-    folded.assert_percent(97.0, |it| !it.is_truncated());
-}

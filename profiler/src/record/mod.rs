@@ -6,6 +6,7 @@
 
 mod period;
 mod pipeline;
+mod placing;
 mod reader;
 #[cfg(test)]
 mod replay;

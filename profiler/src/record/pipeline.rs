@@ -9,15 +9,16 @@ use profiler_common::{
 
 use super::{
     Settings,
+    placing::{Placing, Runtime},
     supply::{self, Given, Supply},
     tally::{Spot, Tally},
     waits::OpenWaits,
 };
 use crate::{
     kernel::{self, Batch, Change, Tables, Taken, What},
-    process::{self, Backing, Mapping, Processes, Space},
+    process::{self, Processes},
     profile::Measure,
-    symbols::{PerfMap, Symbols},
+    symbols::Symbols,
     target::Selector,
     unwind::Unwinder,
 };
@@ -26,7 +27,7 @@ use crate::{
 #[derive(Default)]
 pub struct Notes {
     pub given: Given,
-    perf_map: Option<Arc<PerfMap>>,
+    pub runtime: Option<Runtime>,
     cgroup: Option<Arc<str>>,
 }
 
@@ -137,14 +138,13 @@ impl Pipeline {
                         .finish(space, handed_over, &mut self.addresses);
                     self.supply.note(space, sample, &self.addresses, end);
                 }
-                place(
-                    &mut self.tally,
-                    space,
+                let mut placing = Placing {
+                    tally: &mut self.tally,
+                    unwinder: &mut self.unwinder,
                     taken,
-                    &self.addresses,
-                    &mut self.stack,
-                )
-                .unwrap_or(end)
+                    stack: &mut self.stack,
+                };
+                placing.add(space, &self.addresses).err().unwrap_or(end)
             }
         };
         if !end.is_complete() && self.stack.len() == kernel_frames {
@@ -177,51 +177,4 @@ impl Pipeline {
             );
         }
     }
-}
-
-/// Adds the user frames to `stack`, each fixed to the file that was mapped at the sample's time.
-/// Returns why it stopped early, if it did.
-fn place(
-    tally: &mut Tally,
-    space: &mut Space<Notes>,
-    Taken {
-        sample,
-        user_frames: walked_in_kernel,
-        ..
-    }: Taken,
-    addresses: &[u64],
-    stack: &mut Vec<Spot>,
-) -> Option<End> {
-    let mut perf_map = space.extra.perf_map.take();
-    let mut last: Option<&Mapping> = None;
-    let mut place_one = |(index, &address): (usize, &u64)| {
-        last = last
-            .filter(|it| it.range.contains(&address))
-            .or_else(|| space.find(address, sample.tag.time));
-        let Some(mapping) = last else {
-            return Some(if sample.end == End::THIRTY_TWO_BIT {
-                sample.end
-            } else {
-                End::NOT_CODE
-            });
-        };
-        stack.push(match &mapping.backing {
-            Backing::File { binary, bias } => tally.file_spot(binary, address.wrapping_sub(*bias)),
-            Backing::Generated => {
-                let new =
-                    || PerfMap::new(sample.space.pid, &super::tally::text(&sample.process_name));
-                tally.generated_spot(perf_map.get_or_insert_with(new), address)
-            }
-            Backing::Unknown => Spot::UNKNOWN,
-        });
-        // The kernel's regions were older than this code, so it took the rule of what was there
-        // before. The frame itself is right, and nothing beyond it can be trusted.
-        let is_stale = index < walked_in_kernel.len()
-            && (1..mapping.since).contains(&sample.as_of)
-            && (mapping.replaces || mapping.backing != Backing::Generated);
-        is_stale.then_some(End::CODE_REPLACED)
-    };
-    let cut = addresses.iter().enumerate().find_map(&mut place_one);
-    space.extra.perf_map = perf_map;
-    cut
 }

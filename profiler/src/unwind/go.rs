@@ -36,7 +36,11 @@ pub fn rules(table: &GoTable, range: &Range<u64>, emit: &mut dyn FnMut(Range<u64
 }
 
 fn rule(function: &GoFunction, size: i32, has_frame: bool) -> Rule {
-    match function.name.strip_prefix("runtime.").unwrap_or_default() {
+    match function
+        .name
+        .strip_prefix("runtime.")
+        .unwrap_or(function.name)
+    {
         // A signal pushes these calls with a frame of its own, which the table does not have.
         "asyncPreempt" | "sigpanic" if arch::LINK.is_some() => Rule::MISSING,
         // Go's own tracebacks end at the first of these, and pass through the second.
@@ -46,11 +50,13 @@ fn rule(function: &GoFunction, size: i32, has_frame: bool) -> Rule {
         // These call on the system stack and come back. Before Go 1.21 the first two kept no
         // frame, so nothing leads back to their caller.
         "systemstack" | "asmcgocall" | "nanotime1" | "walltime" | "callCgoMmap"
-        | "callCgoMunmap" | "callCgoSigaction" | "vgetrandom1" => match (has_frame, size) {
-            (false, _) => Rule::ROOT,
-            (true, 0) => arch::go_rule(0),
-            (true, _) => Rule::STACK_SWITCH,
-        },
+        | "callCgoMunmap" | "callCgoSigaction" | "vgetrandom1" | "time.now" => {
+            match (has_frame, size) {
+                (false, _) => Rule::ROOT,
+                (true, 0) => arch::go_rule(0),
+                (true, _) => Rule::STACK_SWITCH,
+            }
+        }
         _ if function.is_top_frame => Rule::ROOT,
         _ if function.writes_sp && size > 0 => Rule::FRAME_POINTER,
         _ if function.writes_sp && !has_frame => Rule::MISSING,

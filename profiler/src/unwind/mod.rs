@@ -4,6 +4,7 @@ mod arch;
 mod cfi;
 mod chunk;
 mod finish;
+mod generated;
 mod go;
 mod precise;
 mod stack_copy;
@@ -19,6 +20,7 @@ use profiler_common::{
 };
 use rustc_hash::FxHashMap;
 
+pub use self::generated::may_keep_frame_pointers;
 use self::{cfi::Cfi, chunk::Rules};
 use crate::binary::{Binary, BinaryId};
 

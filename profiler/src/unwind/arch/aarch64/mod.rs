@@ -76,3 +76,13 @@ fn instructions(code: &[u8]) -> impl Iterator<Item = u32> {
 pub fn is_padding(code: &[u8]) -> bool {
     instructions(code).all(|it| it == 0 || it == NOP)
 }
+
+pub const CALL_SIZE: u64 = 4;
+
+/// Where `code`, which is at `address`, goes if it is a direct call.
+pub fn direct_callee(code: &[u8], address: u64) -> Option<u64> {
+    let bl = i32::from_le_bytes(*code.first_chunk()?);
+    address
+        .checked_add_signed((bl << 6 >> 4).into())
+        .filter(|_| bl as u32 >> 26 == 0b10_0101)
+}

@@ -109,3 +109,13 @@ pub fn is_padding(code: &[u8]) -> bool {
     ];
     code.iter().all(|byte| filler.contains(byte))
 }
+
+pub const CALL_SIZE: u64 = 5;
+
+/// Where `code`, which is at `address`, goes if it is a direct call.
+pub fn direct_callee(code: &[u8], address: u64) -> Option<u64> {
+    let offset = i32::from_le_bytes(*code.strip_prefix(&[0xe8])?.first_chunk()?);
+    address
+        .checked_add(CALL_SIZE)?
+        .checked_add_signed(offset.into())
+}
