@@ -1,6 +1,6 @@
 //! Names for frames in files, from Go's table, symbol tables and PLT stubs.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use profiler_common::address::ElfAddress;
 
@@ -79,7 +79,6 @@ impl Files {
         }
 
         let is_intact = binary.is_intact() && sources.debug_file.iter().all(|it| it.is_intact());
-        sources.release_pages(binary);
         let mut to_refine = Vec::new();
         for ((address, ticket), (named, is_final)) in frames.into_iter().zip(names) {
             if !is_intact {
@@ -110,6 +109,8 @@ impl Files {
 
 impl Worker for Files {
     type Job = Job;
+    /// Each round costs page faults here, and a watchdog in the DWARF lane.
+    const GATHER: Duration = Duration::from_millis(120);
 
     fn run(&mut self, mut jobs: Vec<Job>, progress: &dyn Fn()) {
         jobs.sort_unstable_by_key(|(binary, address, _)| (binary.id(), *address));

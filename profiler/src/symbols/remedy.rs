@@ -164,15 +164,24 @@ fn debian_package(root: &Root, path: &str) -> Option<String> {
         .filter(|it| it.ends_with(".list"))
         .take(MOST_PACKAGES)
         .collect();
-    // A package is usually named much like its files, which saves reading most lists.
-    let name = path.rsplit('/').next()?;
-    let shared = |list: &String| {
-        list.bytes()
-            .zip(name.bytes())
-            .take_while(|(a, b)| a == b)
-            .count()
+    // A package is usually named like its files or their folders, which saves reading most lists.
+    let (folders, name) = path.rsplit_once('/')?;
+    let folders: Vec<_> = folders
+        .split('/')
+        .filter(|it| !it.contains("-linux-"))
+        .collect();
+    let likeness = |list: &String| {
+        let package = list
+            .trim_end_matches(".list")
+            .split(':')
+            .next()
+            .unwrap_or_default();
+        let words = package.split('-').map(|it| it.trim_start_matches("lib"));
+        let words = words.filter(|word| name.contains(word) || folders.contains(word));
+        let start = list.bytes().zip(name.bytes()).take_while(|(a, b)| a == b);
+        2 * words.map(str::len).sum::<usize>() + start.count()
     };
-    lists.sort_by_cached_key(|it| (std::cmp::Reverse(shared(it)), it.len()));
+    lists.sort_by_cached_key(|it| (std::cmp::Reverse(likeness(it)), it.len()));
     // A list may give /bin or /lib for what is now under /usr.
     let spellings = [path, path.strip_prefix("/usr").unwrap_or(path)].map(|it| format!("\n{it}\n"));
     let has_path = |list: &&String| {
