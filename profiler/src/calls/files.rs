@@ -27,6 +27,12 @@ pub struct File {
 }
 
 impl File {
+    /// The kernel knows a process's probes by the memory of its main thread, which may have exited.
+    pub fn can_be_probed_by_pid(&self) -> bool {
+        let has_main_thread = |pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok();
+        !self.pids.is_empty() && self.pids.iter().all(has_main_thread)
+    }
+
     fn inode(&self) -> Option<(u64, u64)> {
         let status = self.binary.file()?.metadata().ok()?;
         Some((status.dev(), status.ino()))

@@ -175,7 +175,8 @@ impl Calls {
 
     fn attach_to_functions(&mut self, files: &Files, may_confine: bool) -> Result<()> {
         if let Some(uprobes) = &self.uprobes {
-            uprobes.check_room(self.functions.iter().map(|it| it.probes(0).len()).sum())?;
+            let probes = self.functions.iter().map(|it| it.probes(0).len()).sum();
+            self.warnings.extend(uprobes.check_room(probes)?);
         }
         let groups = self.functions.chunk_by(|a, b| a.file == b.file);
         let (indices, sizes): (Vec<usize>, Vec<usize>) =
@@ -184,7 +185,7 @@ impl Calls {
         for ((&index, size), others) in indices.iter().zip(sizes).zip(files.bystanders(&indices)) {
             let file = &files.all[index];
             let name = printable(file.binary.name());
-            let confine = may_confine && others > 0 && !file.pids.is_empty();
+            let confine = may_confine && others > 0 && file.can_be_probed_by_pid();
             if confine {
                 self.warnings.push(format!(
                     "Other processes use {name} too. So as not to slow them, it is probed only in \
@@ -252,6 +253,7 @@ impl Calls {
         Ok(Report {
             target,
             elapsed,
+            warnings: self.warnings.clone(),
             functions: (!functions.is_empty()).then(|| Section::new(functions, self.function_cost)),
             syscalls: self.syscall_cost.map(|it| Section::new(syscalls, Some(it))),
         })

@@ -26,6 +26,8 @@ const LONGEST_BAR: u64 = 40;
 pub struct Report {
     pub target: String,
     pub elapsed: Duration,
+    /// For JSON. A person has seen them already.
+    pub warnings: Vec<String>,
     pub functions: Option<Section>,
     pub syscalls: Option<Section>,
 }
@@ -40,6 +42,7 @@ impl Report {
     pub fn json(&self) -> Value {
         let mut json =
             json!({ "target": self.target, "elapsed_ns": self.elapsed.as_nanos() as u64 });
+        json["warnings"] = json!(self.warnings);
         for (key, section) in [("functions", &self.functions), ("syscalls", &self.syscalls)] {
             if let Some(section) = section {
                 json[key] = section.rows.iter().map(Row::json).collect();
@@ -157,7 +160,7 @@ fn table(rows: &[&Row], headings: [&str; 2]) -> Table {
         .for_each(|it| *namesakes.entry(&it.name).or_default() += 1);
     let mut table = Table::new(&["Calls", "Errors", "Total", "Mean", "Longest"], &headings);
     for row in rows {
-        let (failed, remark) = match &row.what {
+        let (failed, mut remark) = match &row.what {
             // Overloads, instances of a generic function, and copies that the compiler made.
             What::Function { file, address, .. } if namesakes[&*row.name] > 1 => {
                 (0, format!("{}+{address:#x}", file_name(file)))
@@ -174,6 +177,10 @@ fn table(rows: &[&Row], headings: [&str; 2]) -> Table {
                 )
             }
         };
+        if (1..row.tally.calls).contains(&row.timed()) {
+            remark += &format!(" ({} timed)", grouped(row.timed()));
+        }
+        let remark = remark.trim_start().to_owned();
         let times = [
             row.tally.nanoseconds,
             row.mean().unwrap_or(0),

@@ -39,8 +39,8 @@ impl Row {
             Ok(plan) => Some(match plan.returns {
                 Err(why) => why,
                 Ok(_) if plan.may_escape => {
-                    "still running, or left by an exception, by longjmp, or by a tail call to \
-                     another file or through a pointer"
+                    "still running, or left by an exception, by longjmp, or by a way that cannot be \
+                     followed, such as a tail call to another file"
                 }
                 Ok(_) => "still running, or left by an exception or by longjmp",
             }),

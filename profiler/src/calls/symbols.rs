@@ -13,6 +13,8 @@ use crate::{
 };
 
 const MOST_SYMBOLS: usize = 4 << 20;
+/// In a malformed file, every symbol may share one long name.
+const MOST_NAME_BYTES: usize = 512 << 20;
 
 pub struct Symbol {
     pub addresses: Range<u64>,
@@ -64,8 +66,14 @@ impl Symbols {
         let other = other.flatten();
         let full = other.as_ref().unwrap_or(binary).symbol_table(false);
 
+        let mut name_bytes = 0;
+        let mut has_room = |name: &[u8]| {
+            name_bytes += name.len();
+            name_bytes <= MOST_NAME_BYTES
+        };
         let go = binary.go().into_iter().flat_map(|it| it.functions());
         let mut all: Vec<Symbol> = go
+            .take_while(|it| has_room(it.name.as_bytes()))
             .map(|it| Symbol {
                 addresses: it.start.0..it.end.0,
                 raw: it.name.to_owned(),
@@ -84,7 +92,7 @@ impl Symbols {
                     .binary_search_by_key(&symbol.address, |it| it.addresses.start);
                 if let Some(name) = table
                     .name(&symbol)
-                    .filter(|_| symbol.is_defined && is_go.is_err())
+                    .filter(|it| symbol.is_defined && is_go.is_err() && has_room(it))
                 {
                     all.push(Symbol {
                         addresses: symbol.address..symbol.address.saturating_add(symbol.size),
@@ -145,10 +153,12 @@ impl Code for Symbols {
         last.contains(&address).then(|| last.clone())
     }
 
-    fn is_one_function(&self, first: u64, second: u64) -> bool {
+    fn start(&self, address: u64) -> Option<u64> {
         let mut unwinder = self.unwinder.borrow_mut();
-        let [first, second] =
-            [first, second].map(|it| unwinder.function_start(&self.binary, ElfAddress(it)));
-        first.is_some() && first == second
+        Some(
+            unwinder
+                .function_start(&self.binary, ElfAddress(address))?
+                .0,
+        )
     }
 }

@@ -31,6 +31,7 @@ use crate::{
 };
 
 const PROGRAM: &str = "on_probe";
+const FEW_WITHOUT_LINKS: usize = 30;
 const MOST_WITHOUT_LINKS: usize = 500;
 const MOST_CLOSING_THREADS: usize = 16;
 
@@ -56,13 +57,15 @@ impl Uprobes {
         })
     }
 
-    pub fn check_room(&self, probes: usize) -> Result<()> {
+    /// Gives a warning if removing so many will be slow.
+    pub fn check_room(&self, probes: usize) -> Result<Option<String>> {
         ensure!(
             self.for_links.is_some() || probes <= MOST_WITHOUT_LINKS,
-            "that needs {probes} probes, and this kernel would take minutes to remove them. \
+            "that needs {probes} probes, and this kernel would take too long to remove them. \
              Narrow the pattern to {MOST_WITHOUT_LINKS}, or use Linux 6.10 or later"
         );
-        Ok(())
+        let is_slow = self.for_links.is_none() && probes > FEW_WITHOUT_LINKS;
+        Ok(is_slow.then(|| format!("This kernel removes probes one by one, so these {probes} will take a while at the end.")))
     }
 
     /// Places all of the probes or none: in each of `pids`, or with none given, in every process.

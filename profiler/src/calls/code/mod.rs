@@ -29,8 +29,8 @@ pub trait Code {
     fn bytes(&self, address: u64) -> &[u8];
     /// The function around this address, if a symbol gives its size.
     fn bounds(&self, address: u64) -> Option<Range<u64>>;
-    /// Whether the unwind data puts both addresses in one function.
-    fn is_one_function(&self, first: u64, second: u64) -> bool;
+    /// The start of the function around this address, if the unwind data says.
+    fn start(&self, address: u64) -> Option<u64>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub struct Plan {
     pub loops: bool,
     /// Or why it can only be counted.
     pub returns: Result<Vec<u64>, &'static str>,
-    /// Some calls may leave by a jump that cannot be followed.
+    /// Some calls may leave by a way that cannot be followed.
     pub may_escape: bool,
 }
 
@@ -90,7 +90,7 @@ pub fn plan(code: &dyn Code, start: u64, is_go: bool) -> Result<Plan, &'static s
         all if all.iter().any(|&it| walk.is_inside_another(it)) => Err("its instructions overlap"),
         all if !all.is_empty() => Ok(all),
         _ if walk.may_escape => {
-            Err("it ends in a jump that cannot be followed, such as a tail call to another file")
+            Err("it leaves by a way that cannot be followed, such as a tail call to another file")
         }
         _ => Err("it never returns"),
     };
@@ -200,7 +200,11 @@ impl<'a> Walk<'a> {
             (Flow::Jump(_) | Flow::Indirect | Flow::Return | Flow::Trap, _) => false,
             (_, Some(bounds)) => end < bounds.end,
             // It may never return, and then anything may come next.
-            (Flow::Call, None) => self.code.is_one_function(address, end),
+            (Flow::Call, None) => {
+                let start = self.code.start(address);
+                self.may_escape |= start.is_none();
+                start.is_some() && start == self.code.start(end)
+            }
             (_, None) => true,
         };
         if goes_on {

@@ -31,8 +31,8 @@ impl Code for Functions {
         self.2.iter().find(|it| it.contains(&address)).cloned()
     }
 
-    fn is_one_function(&self, _: u64, _: u64) -> bool {
-        false
+    fn start(&self, _: u64) -> Option<u64> {
+        None
     }
 }
 
