@@ -1,0 +1,136 @@
+//! Sampling on other events, and `list`.
+
+use std::process::Command;
+
+use profiler_tests::{Recorder, Recording, build, profiler_path};
+
+use crate::{Launch, entry, with};
+
+fn record(flags: &str, steps: &[&str]) -> Recording {
+    let program = build("known_events.c", &[]);
+    let recording = Recorder::new()
+        .args(flags.split(' '))
+        .launch(&program.path, steps);
+    assert_eq!(recording.figure("/lost"), 0, "{}", recording.stderr);
+    recording
+}
+
+#[test]
+fn every_page_fault_is_in_the_function_that_caused_it() {
+    // The sleeps let the unwind tables reach the kernel, and the ring drain, on a busy machine.
+    let steps = ["faults=1", "sleeps=100", "faults=5000"];
+    let faults = record("-e page-faults", &steps)
+        .folded
+        .only(|it| it.has("touch_pages"));
+    assert!(
+        (5001..5010).contains(&faults.total()),
+        "{}",
+        faults.heaviest()
+    );
+    faults.assert_percent(97.0, |it| {
+        it.is_rooted_at("_start") && it.has_run(&["main", "touch_pages"])
+    });
+}
+
+#[test]
+fn samples_times_the_period_is_the_number_of_events() {
+    let recording = record("-e faults -c 50", &["faults=50000"]);
+    let faults = recording.folded.count(|it| it.has("touch_pages"));
+    // The period runs on each CPU, through other processes' faults too.
+    assert!(faults.abs_diff(50_000) <= 1000, "{faults}");
+    assert_eq!(recording.figure("/samples") * 50, recording.folded.total());
+}
+
+#[test]
+fn a_tracepoint_gives_every_occurrence() {
+    let folded = record(
+        "-e syscalls:sys_enter_getppid",
+        &["calls=1", "sleeps=100", "calls=999"],
+    )
+    .folded;
+    assert_eq!(folded.total(), 1000, "{}", folded.heaviest());
+    folded.assert_percent(97.0, |it| {
+        it.is_rooted_at("_start") && it.has_run(&["main", "make_calls"])
+    });
+
+    let recording = record("-e syscalls:sys_enter_getppid -c 10", &["calls=2000"]);
+    assert!((1900..=2000).contains(&recording.folded.total()));
+    assert_eq!(recording.figure("/samples") * 10, recording.folded.total());
+}
+
+#[test]
+fn tracepoints_need_no_mount_and_leave_none() {
+    let script =
+        r#"umount -a -t tracefs; "$0" list sched_switch; ! grep tracefs /proc/self/mounts"#;
+    let mut command = Command::new("unshare");
+    command
+        .args(["-m", "sh", "-c", script])
+        .arg(profiler_path());
+    assert!(command.texts().0.contains("sched:sched_switch"));
+}
+
+#[test]
+fn wrong_events_and_rates_are_explained() {
+    for (flags, words) in [
+        ("-e page-fault", "Did you mean `page-faults`?"),
+        ("-e sched:sched_swich", "Did you mean `sched:sched_switch`?"),
+        ("-e sched_switch", "Did you mean `sched:sched_switch`?"),
+        ("-e sched:../../x", "there is no event"),
+        ("-e faults -c 10 -F 99", "-c and -F"),
+        (
+            "-e sched:sched_switch -F 99",
+            "a tracepoint has no frequency",
+        ),
+        ("-e faults,cs", "one event"),
+        ("-c 100", "nanoseconds"),
+    ] {
+        let message = with(flags)
+            .args(["-o", "/dev/null", "-f", "folded"])
+            .launching("true", "")
+            .refusal(2);
+        assert!(message.contains(words), "{flags}: {message}");
+    }
+}
+
+#[test]
+fn list_shows_the_events_that_open() {
+    let events = with("list --json").json();
+    assert_eq!(
+        entry(&events, "name", "page-faults")["aliases"][0],
+        "faults"
+    );
+    assert_eq!(
+        entry(&events, "name", "sched:sched_switch")["kind"],
+        "tracepoint"
+    );
+
+    let mut sample = with("-e cycles -o /dev/null -f folded");
+    sample.launching("true", "");
+    if events
+        .as_array()
+        .unwrap()
+        .iter()
+        .any(|it| it["name"] == "cycles")
+    {
+        sample.texts();
+    } else {
+        let message = sample.refusal(125);
+        assert!(
+            message.contains("no counter") && message.contains("cpu-clock"),
+            "{message}"
+        );
+    }
+
+    let software = with("list software").texts().0;
+    assert!(
+        software.contains("cpu-clock") && !software.contains(':'),
+        "{software}"
+    );
+    assert!(
+        with("list nothing-like-it")
+            .output()
+            .unwrap()
+            .stdout
+            .is_empty()
+    );
+}
