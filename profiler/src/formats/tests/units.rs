@@ -115,6 +115,19 @@ fn waiting_is_drawn_apart_from_running() {
 }
 
 #[test]
+fn the_table_says_where_the_waiting_is() {
+    let table = text(&of(Measure::Wall), Format::Text);
+    let rows: Vec<&str> = table.lines().skip(2).take(4).collect();
+    let expected = [
+        " Self%    Self   Total%   Total  Waits here  Function",
+        "75.00%  4.5 ms   75.00%  4.5 ms              [blocked]",
+        " 0.00%     0 s   75.00%  4.5 ms      4.5 ms  nap",
+        "25.00%  1.5 ms   25.00%  1.5 ms              work",
+    ];
+    assert_eq!(rows, expected);
+}
+
+#[test]
 fn the_timeline_has_each_moment_and_only_running_uses_the_cpu() {
     let thread = &json(&of(Measure::Wall), Format::Firefox)["threads"][0];
     assert_eq!(

@@ -13,7 +13,9 @@ use regex::Regex;
 pub use table::Table;
 
 use super::{printable, safe::shortened};
-use crate::profile::{Detail, Direction, Frame, Grain, Profile, Shaping, Tree, View, percent};
+use crate::profile::{
+    Detail, Direction, Frame, Grain, Profile, Role, Shaping, Tree, View, percent,
+};
 
 const TREE_DETAIL: Detail = Detail {
     share: 0.005,
@@ -93,14 +95,35 @@ impl Report<'_> {
             Grain::Process => "Process",
             Grain::Thread => "Thread",
         };
-        let figures = ["Self%", "Self", "Total%", "Total"];
+        let figures = ["Self%", "Self", "Total%", "Total", "Waits here"];
         let mut table = Table::new(&figures, &["Module", subject]);
-        let sums = view.sums();
+        let waits = self.waits(view, grain);
+        let mut sums = view.sums();
+        sums.sort_by_key(|it| Reverse(it.own.weight.saturating_add(waits[it.frame as usize])));
         for sum in table.first(&sums, self.limit) {
-            let figures = [self.cells(sum.own.weight), self.cells(sum.total.weight)];
-            table.row(figures.concat(), names(view.frame(sum.frame)));
+            let mut figures = [self.cells(sum.own.weight), self.cells(sum.total.weight)].concat();
+            figures.push(match waits[sum.frame as usize] {
+                0 => String::new(),
+                weight => self.profile.meta.measure.figure(weight),
+            });
+            table.row(figures, names(view.frame(sum.frame)));
         }
         table.write(self.to)
+    }
+
+    /// For each frame, the time off the CPU of the stacks in which it is the innermost user code.
+    /// As self time all of that is a marker's, which says nothing of where.
+    fn waits(&self, view: &View, grain: Grain) -> Vec<u64> {
+        let mut waits = vec![0_u64; view.frames.len()];
+        let rows = view.rows.iter().zip(self.profile.samples());
+        let by_code = matches!(grain, Grain::Function | Grain::Line);
+        for (row, _) in rows.filter(|it| by_code && self.profile.is_waiting(it.1.stack)) {
+            let is_user = |it: &&u32| matches!(view.frame(**it).role, Role::User | Role::Jit);
+            if let Some(&frame) = view.frames_of(row).iter().rfind(is_user) {
+                waits[frame as usize] = waits[frame as usize].saturating_add(row.amount.weight);
+            }
+        }
+        waits
     }
 
     fn neighbours(&mut self, view: &View, wanted: &[bool], direction: Direction) -> io::Result<()> {
