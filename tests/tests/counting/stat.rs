@@ -184,7 +184,8 @@ fn a_missing_counter_has_no_value() {
 fn needs_no_root_for_a_command() {
     let program = build("known_events.c", &[]);
     let copy = program.folder.path().join("profiler");
-    fs::copy(profiler_path(), &copy).unwrap();
+    // By another process: a file that one of our threads had open for writing could not be run.
+    Command::new("cp").arg(profiler_path()).arg(&copy).texts();
     let mut command = Command::new("setpriv");
     command
         .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
