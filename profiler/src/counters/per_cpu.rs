@@ -45,6 +45,8 @@ pub struct PerCpu {
     counters: Vec<Vec<PerfEvent>>,
     totals: PerCpuArray<MapData, [u64; 3]>,
     cpus: Vec<u32>,
+    /// The program gets no times with its values, so they are scaled by those of all the CPUs.
+    values_only: bool,
     began: (Instant, Vec<[u64; 3]>),
 }
 
@@ -82,13 +84,17 @@ impl PerCpu {
             };
             slots.push((wanted.clone(), slot));
         }
-        let mut programs = load(selector, &counters, &cpus)?;
+        // Debian's 6.12.122 refuses the helper that gives the times.
+        let whole = load(selector, &counters, &cpus, false);
+        let values_only = whole.is_err();
+        let mut programs = whole.or_else(|_| load(selector, &counters, &cpus, true))?;
         Ok(Self {
             slots,
             totals: programs.take_map("TOTALS")?,
             programs,
             counters,
             cpus,
+            values_only,
             began: (Instant::now(), Vec::new()),
         })
     }
@@ -143,12 +149,29 @@ impl PerCpu {
                     .fold(0u64, |sum, it| sum.wrapping_add(it[word]))
             }))
         };
-        (0..=self.counters.len() as u32).map(total).collect()
+        let totals: Result<Vec<_>> = (0..=self.counters.len() as u32).map(total).collect();
+        let mut totals = totals?;
+        if self.values_only {
+            for (total, counters) in totals[1..].iter_mut().zip(&self.counters) {
+                for counter in counters {
+                    let mut words = [0u64; 3];
+                    rustix::io::read(counter, bytemuck::bytes_of_mut(&mut words))?;
+                    total[1] += words[1];
+                    total[2] += words[2];
+                }
+            }
+        }
+        Ok(totals)
     }
 }
 
-fn load(selector: &Selector, counters: &[Vec<PerfEvent>], cpus: &[u32]) -> Result<Programs> {
-    let mut settings = vec![counters.len() as u32];
+fn load(
+    selector: &Selector,
+    counters: &[Vec<PerfEvent>],
+    cpus: &[u32],
+    values_only: bool,
+) -> Result<Programs> {
+    let mut settings = vec![counters.len() as u32, values_only.into()];
     settings.extend(task_offsets(&["utime", "stime"])?);
     let globals = [("SETTINGS", bytemuck::cast_slice(&settings))];
     let sizes = ["LAST", "TOTALS"].map(|it| (it, counters.len() as u32 + 1));

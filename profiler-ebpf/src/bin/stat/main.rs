@@ -5,7 +5,10 @@
 
 use aya_ebpf::{
     bindings::BPF_F_CURRENT_CPU,
-    helpers::{bpf_ktime_get_ns, generated::bpf_perf_event_read_value},
+    helpers::{
+        bpf_ktime_get_ns,
+        generated::{bpf_perf_event_read, bpf_perf_event_read_value},
+    },
     macros::{map, raw_tracepoint},
     maps::{PerCpuArray, PerfEventArray},
     programs::RawTracePointContext,
@@ -20,6 +23,8 @@ use profiler_ebpf::{
 struct Settings {
     /// How many are in use.
     counters: u32,
+    /// The kernel cannot give us a counter's times, which then read as zero.
+    values_only: u32,
     /// Offsets in `task_struct`.
     user_time: u32,
     system_time: u32,
@@ -101,6 +106,11 @@ fn end_stretch(next: Task) {
 fn read_counter(counter: &PerfEventArray<u32>) -> Option<Reading> {
     let mut reading = core::mem::MaybeUninit::<Reading>::uninit();
     let (map, into) = (core::ptr::from_ref(counter), reading.as_mut_ptr().cast());
+    if setting!(SETTINGS, values_only) != 0 {
+        // SAFETY: the array is its map's definition.
+        let value = unsafe { bpf_perf_event_read(map as *mut _, BPF_F_CURRENT_CPU) };
+        return (value as i64 >= 0).then_some([value, 0, 0]);
+    }
     let size = size_of::<Reading>() as u32;
     // SAFETY: the array is its map's definition, and the helper fills the whole reading.
     unsafe {
