@@ -1,6 +1,7 @@
 //! The tests that `cargo xtask vm` runs inside each guest: on other kernels and processors, and
 //! with machine-wide settings changed. They run one at a time, in the order of their names.
 
+mod counting;
 mod machine;
 mod outcome;
 mod settings;

@@ -21,7 +21,7 @@ fn doctor_passes_and_knows_of_the_counters() {
     };
     for line in [
         "ok    namespace",
-        "ok    recording",
+        "with whole stacks",
         "ok    stack walk",
         counters,
     ] {

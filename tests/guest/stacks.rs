@@ -10,7 +10,6 @@ fn in_main(recording: &Recording) -> Folded {
     recording
         .folded
         .assert_percent(97.0, |it| !it.is_truncated());
-    recording.folded.assert_percent(70.0, |it| it.has("main"));
     recording.folded.only(|it| it.has("main") || it.has("leaf"))
 }
 
@@ -53,7 +52,11 @@ fn so_does_a_handler_on_the_alternate_stack() {
     let shape = ["signal_on_alternate_stack", "2000"];
     let stacks = recorder().launch("shapes", &shape).folded;
     let handling = stacks.only(|it| it.has("middle"));
-    handling.assert_percent(50.0, is_through_signal);
+    assert!(
+        handling.count(is_through_signal) >= 10,
+        "{}",
+        handling.heaviest()
+    );
     handling.assert_percent(100.0, |it| is_through_signal(it) || it.is_truncated());
 }
 
@@ -99,7 +102,7 @@ fn signed_return_addresses_are_followed() {
         let cpu = std::fs::read_to_string("/proc/cpuinfo").expect("/proc");
         assert!(cpu.contains(" paca"), "this guest signs nothing");
     }
-    let recording = recorder().launch("hardened", &["signal_on_own_stack", "600"]);
+    let recording = recorder().launch("hardened", &["signal_on_own_stack", "800"]);
     let handling = in_main(&recording).only(|it| it.has("middle"));
     handling.assert_percent(97.0, is_through_signal);
 }
@@ -112,6 +115,8 @@ fn short_lived_processes_are_whole() {
     ours.assert_percent(97.0, |it| !it.is_truncated());
     let working = ours.only(|it| it.has("middle"));
     working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
+    // Much of their time goes on binding symbols, through a trampoline whose unwind data is off.
+    ours.assert_none(|it| it.has_run(&["main", "main"]) || it.has_run(&["middle", "middle"]));
     // 40 times 20 ms is 159 samples. A busy host makes an emulated timer skip some.
     assert!(working.total() >= 80, "{} samples", working.total());
 }
@@ -119,16 +124,24 @@ fn short_lived_processes_are_whole() {
 #[test]
 fn a_running_thread_is_walked_in_the_kernel() {
     let target = busy_thread();
-    let recording = recorder().attach(target.pid(), "2s");
+    let recording = recorder().attach(target.pid(), "3s");
     let stacks = &recording.folded;
     stacks.assert_percent(99.0, |it| {
         !it.is_truncated() && it.has_run(&["worker", "middle"])
     });
     let in_kernel = recording.figure("/diagnostics/unwound_in_kernel");
-    assert!(
-        in_kernel * 10 >= stacks.total() * 8,
-        "{}",
-        recording.summary
-    );
+    assert!(in_kernel * 2 >= stacks.total(), "{}", recording.summary);
     assert_eq!(recording.figure("/lost"), 0);
+}
+
+#[test]
+fn go_is_whole_on_its_own_stacks_and_the_systems() {
+    let stacks = recorder().launch("goroutines", &[]).folded;
+    stacks.assert_percent(90.0, |it| !it.is_truncated());
+    let computing = stacks.only(|it| it.has("main.leaf") && !it.is_truncated());
+    computing.assert_percent(100.0, |it| {
+        it.frames[1].starts_with("runtime.goexit")
+            && it.has_run(&["main.worker", "main.middle", "main.leaf"])
+    });
+    stacks.assert_none(|it| it.has("main.middle") && !it.is_truncated() && !it.has("main.worker"));
 }

@@ -28,7 +28,7 @@ fn during(flags: &[&str], script: &str) -> Folded {
 fn each_program_is_whole_and_idle_time_is_left_out() {
     let stacks = during(
         &[],
-        "shapes chain 500 & hardened realigned 500; wait; sleep 0.3",
+        "shapes chain 1000 & hardened realigned 1000; wait; sleep 0.3",
     );
     for (program, shape) in [("shapes", "chain"), ("hardened", "realigned")] {
         let working = stacks.only(|it| it.process() == program && it.has("middle"));

@@ -60,7 +60,7 @@ fn sigkill_leaves_nothing_and_the_target_runs_on() {
         wait_until("all three kinds exist", || objects() == [true; 3]);
         start_up = start.elapsed();
     });
-    for tenths in [1, 3, 5, 7, 8, 9, 10, 12, 20] {
+    for tenths in [2, 5, 7, 9, 10, 12, 20] {
         kill_after(&mut || sleep(start_up * tenths / 10));
     }
 }

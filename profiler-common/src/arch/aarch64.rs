@@ -99,6 +99,8 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
             plus(fp, rule.fp.wrapping_neg())
         }
         Kind::FP => plus(fp, rule.cfa),
+        // Before 1.21, Go cleared the frame pointer when it switched, so nothing leads back.
+        Kind::STACK_SWITCH if fp == 0 => return Err(End::ROOT),
         Kind::FRAME_POINTER | Kind::STACK_SWITCH => return step_blind(rule.kind, cursor, memory),
         Kind::SIGNAL if sp_is_known => return step_out_of_handler(cursor, memory),
         Kind::COMPLEX if sp_is_known => return Err(End::COMPLEX_RULE),

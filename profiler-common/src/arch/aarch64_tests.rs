@@ -150,3 +150,11 @@ fn only_a_wholly_blank_pair_ends_the_chain() {
     assert_eq!(after(0, 0), Err(End::ROOT));
     assert_eq!(after(FP, 0), Err(End::BAD_FRAME));
 }
+
+#[test]
+fn a_switch_of_stacks_leads_back_only_if_it_kept_the_frame_pointer() {
+    let stack = [(0x100, 0x200), (0x108, 0x5555)];
+    let after = |fp| walk(Cursor { fp, ..leaf() }, &[Rule::STACK_SWITCH], &stack);
+    assert_eq!(after(0x100), Ok([0x5555, 0x110, 0x200]));
+    assert_eq!(after(0), Err(End::ROOT));
+}

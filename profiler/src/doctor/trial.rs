@@ -90,6 +90,11 @@ pub fn symbols(summary: &Summary) -> Vec<Finding> {
     }
     let shortfalls = summary.unnamed.iter();
     shortfalls
-        .map(|it| Limited.on("symbols", &it.remedy))
+        .map(|it| {
+            Limited.on(
+                "symbols",
+                format!("{} lacks names. {}", it.place, it.remedy),
+            )
+        })
         .collect()
 }

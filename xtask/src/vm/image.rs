@@ -54,8 +54,8 @@ fn add_libraries(arch: Arch, root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The workload, built plainly and as hardened distributions build: on arm64, with signed return
-/// addresses.
+/// The C workload is built plainly, and as hardened distributions build: on arm64, with signed
+/// return addresses.
 fn add_workloads(arch: Arch, root: &Path) -> Result<()> {
     let hardening = match arch {
         Arch::X86_64 => "-fcf-protection",
@@ -70,5 +70,11 @@ fn add_workloads(arch: Arch, root: &Path) -> Result<()> {
             .arg(root.join("bin").join(name))
             .run()?;
     }
-    Ok(())
+    command("go")
+        .args(["build", "-o"])
+        .arg(root.join("bin/goroutines"))
+        .arg("tests/workloads/goroutines.go")
+        .env("GOARCH", arch.debian())
+        .env("CGO_ENABLED", "0")
+        .run()
 }

@@ -72,7 +72,7 @@ pub fn install() -> Result<()> {
 }
 
 fn prepare(guest: Guest) -> Result<(Qemu, Kernel)> {
-    apt::install(&[("cpio", "cpio"), ("xz-utils", "xz")])?;
+    apt::install(&[("cpio", "cpio"), ("golang-go", "go"), ("xz-utils", "xz")])?;
     cargo::install_cross_compiler(guest.arch)?;
     Ok((
         Qemu::install(guest.arch)?,
@@ -91,7 +91,7 @@ fn named(name: &str) -> Result<Guest> {
 fn tests(filters: &[String]) -> String {
     let quote = |word: &String| format!(" '{}'", word.replace('\'', r"'\''"));
     let filters: String = filters.iter().map(quote).collect();
-    format!("guest-tests --test-threads=1 --color=never{filters}")
+    format!("guest-tests --test-threads=1 --nocapture --color=never{filters}")
 }
 
 fn boot_each(guests: &[Guest], other_kernel: Option<&Path>, script: &str) -> Result<()> {

@@ -68,8 +68,11 @@ impl Qemu {
             // The architected signing algorithm is far slower to emulate.
             Arch::Aarch64 => ("virt", "max,pauth-impdef=on", "ttyAMA0"),
         };
-        // The third CPU stays offline until a test wants it. The tests look for the last word.
-        let options = format!("console={console} quiet panic=-1 maxcpus=2 profiler-test-guest");
+        // A busy host would fail the timer check. The third CPU stays offline until a test wants
+        // it. The tests look for the last word.
+        let options = format!(
+            "console={console} quiet panic=-1 no_timer_check maxcpus=2 profiler-test-guest"
+        );
         let mut qemu = self
             .command()?
             .args(["-accel", "tcg", "-machine", machine, "-cpu", cpu])

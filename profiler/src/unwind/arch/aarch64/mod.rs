@@ -60,11 +60,19 @@ fn compact(row: &CfiRow, link: Register) -> Option<Rule> {
         Some(RegisterRule::Offset(offset)) if offset != 0 => offset.try_into().ok(),
         Some(_) => None,
     };
+    let (cfa, fp, ra): (i32, i32, i32) = (offset.try_into().ok()?, slot(FP)?, slot(link)?);
+    // glibc's lazy-binding trampolines leave the PLT's two words out of their frame, though the
+    // return address is one of them. The caller's stack pointer is above both.
+    let left_out = if ra == 8 { 16 } else { 0 };
     row.register(SP).is_none().then_some(Rule {
         kind,
-        cfa: offset.try_into().ok()?,
-        fp: slot(FP)?,
-        ra: slot(link)?,
+        cfa: cfa.checked_add(left_out)?,
+        fp: if fp == 0 {
+            0
+        } else {
+            fp.checked_sub(left_out)?
+        },
+        ra: ra - left_out,
     })
 }
 

@@ -1,0 +1,84 @@
+//! The programs of `stat` and `calls` load on this kernel, and count rightly.
+
+use profiler_tests::profiler;
+use serde_json::Value;
+
+use crate::{machine::require_guest, verifier::assert_within_budget};
+
+/// Runs a line of arguments, checks that it loaded `program`, and returns its result.
+#[track_caller]
+fn count(subcommand: &str, rest: &str, program: Option<&str>) -> Value {
+    require_guest();
+    let mut command = profiler();
+    let output = command
+        .args([subcommand, "-v", "--json"])
+        .args(rest.split(' '))
+        .output();
+    let output = output.expect("it runs");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{stderr}");
+    if let Some(program) = program {
+        assert_within_budget(&stderr, program);
+    }
+    serde_json::from_slice(&output.stdout).expect("JSON")
+}
+
+/// The `field` of the row of `table` whose `key` is `name`.
+#[track_caller]
+fn figure(result: &Value, [table, key, name, field]: [&str; 4]) -> u64 {
+    let row = result[table]
+        .as_array()
+        .and_then(|rows| rows.iter().find(|it| it[key] == name));
+    let figure = row.and_then(|it| it[field].as_u64());
+    figure.unwrap_or_else(|| panic!("no {field} of {name} in {result}"))
+}
+
+#[test]
+fn calls_of_a_function() {
+    let result = count(
+        "calls",
+        "--function counted -- hardened calls 200",
+        Some("on_exec"),
+    );
+    for field in ["calls", "timed"] {
+        assert_eq!(
+            figure(&result, ["functions", "name", "counted", field]),
+            200
+        );
+    }
+}
+
+#[test]
+fn system_calls() {
+    let result = count(
+        "calls",
+        "--syscalls -- shapes calls 200",
+        Some("on_sys_exit"),
+    );
+    assert_eq!(
+        figure(&result, ["syscalls", "name", "getppid", "calls"]),
+        200
+    );
+}
+
+#[test]
+fn events_of_a_command_and_of_a_name() {
+    const EVENT: &str = "syscalls:sys_enter_getppid";
+    for (target, program) in [("", None), (" --name shapes", Some("on_switch"))] {
+        let result = count(
+            "stat",
+            &format!("-e {EVENT},task-clock{target} -- shapes calls 200"),
+            program,
+        );
+        assert_eq!(figure(&result, ["counters", "event", EVENT, "value"]), 200);
+    }
+}
+
+/// The emulated counter runs at 1 GHz.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn cycles_follow_cpu_time() {
+    let result = count("stat", "-e cycles -- shapes chain 500", None);
+    let cycles = figure(&result, ["counters", "event", "cycles", "value"]);
+    assert!((400_000_000..2_000_000_000).contains(&cycles), "{result}");
+}
