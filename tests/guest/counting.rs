@@ -80,5 +80,7 @@ fn events_of_a_command_and_of_a_name() {
 fn cycles_follow_cpu_time() {
     let result = count("stat", "-e cycles -- shapes chain 500", None);
     let cycles = figure(&result, ["counters", "event", "cycles", "value"]);
-    assert!((400_000_000..2_000_000_000).contains(&cycles), "{result}");
+    let time = |mode: &str| result[mode]["value"].as_u64().expect("a time");
+    let per_nanosecond = cycles as f64 / (time("user_ns") + time("system_ns")) as f64;
+    assert!((0.7..1.3).contains(&per_nanosecond), "{result}");
 }

@@ -31,7 +31,7 @@ pub fn recorder() -> Recorder {
 /// Records one of the shapes in `workloads/shapes.c`.
 #[track_caller]
 pub fn record(shape: &str) -> Recording {
-    recorder().launch("shapes", &[shape, "800"])
+    recorder().launch("shapes", &[shape, "500"])
 }
 
 /// A process whose second thread is busy in `worker`, until it is dropped.

@@ -49,7 +49,7 @@ fn a_handler_continues_into_the_interrupted_code() {
 #[test]
 fn so_does_a_handler_on_the_alternate_stack() {
     // Only one stack is handed over, so the first samples stop at the other, and say so.
-    let shape = ["signal_on_alternate_stack", "2000"];
+    let shape = ["signal_on_alternate_stack", "1200"];
     let stacks = recorder().launch("shapes", &shape).folded;
     let handling = stacks.only(|it| it.has("middle"));
     assert!(
@@ -102,7 +102,7 @@ fn signed_return_addresses_are_followed() {
         let cpu = std::fs::read_to_string("/proc/cpuinfo").expect("/proc");
         assert!(cpu.contains(" paca"), "this guest signs nothing");
     }
-    let recording = recorder().launch("hardened", &["signal_on_own_stack", "800"]);
+    let recording = recorder().launch("hardened", &["signal_on_own_stack", "500"]);
     let handling = in_main(&recording).only(|it| it.has("middle"));
     handling.assert_percent(97.0, is_through_signal);
 }

@@ -28,7 +28,7 @@ fn during(flags: &[&str], script: &str) -> Folded {
 fn each_program_is_whole_and_idle_time_is_left_out() {
     let stacks = during(
         &[],
-        "shapes chain 1000 & hardened realigned 1000; wait; sleep 0.3",
+        "shapes chain 500 & hardened realigned 500; wait; sleep 0.3",
     );
     for (program, shape) in [("shapes", "chain"), ("hardened", "realigned")] {
         let working = stacks.only(|it| it.process() == program && it.has("middle"));
@@ -61,7 +61,7 @@ fn kernel_threads_have_only_a_kernel_half() {
 
 #[test]
 fn an_interrupt_sits_on_the_stack_that_it_interrupted() {
-    let stacks = during(&[], "shapes interrupts 2500");
+    let stacks = during(&[], "shapes interrupts 1500");
     let interrupts = stacks.only(|it| it.process() == "shapes" && in_kernel(it, "irq_exit"));
     let over_the_loop = interrupts.count(|it| is_whole(it, &["main", "interrupts"]));
     assert!(over_the_loop > 0, "{}", stacks.heaviest());

@@ -59,14 +59,14 @@ fn assert_recursion_is_whole(recording: &Recording) {
 
 #[test]
 fn sampling() {
-    let recording = verbose(&[]).launch("shapes", &["recursion", "1000"]);
+    let recording = verbose(&[]).launch("shapes", &["recursion", "400"]);
     assert_within_budget(&recording.stderr, "on_event");
     assert_recursion_is_whole(&recording);
 }
 
 #[test]
 fn sampling_with_no_bpf_loop_hands_every_stack_over_and_says_so() {
-    let recording = plain(verbose(&[])).launch("shapes", &["recursion", "1000"]);
+    let recording = plain(verbose(&[])).launch("shapes", &["recursion", "400"]);
     assert_within_budget(&recording.stderr, "on_event_plain");
     assert_recursion_is_whole(&recording);
     let working = recording.folded.count(|it| it.has("middle"));

@@ -8,10 +8,21 @@
 
 static double ms;
 
+/* A guest's clock runs on while its host is busy elsewhere, and no samples are taken then. So a
+   long step counts as one period of the tests' sampling. */
+static inline __attribute__((always_inline)) double step_ms(double *last) {
+    double now = cpu_ms(), step = now - *last;
+    *last = now;
+    return step < 5 ? step : 5;
+}
+
+/* Repeats the statement that follows for the time that was asked for. */
+#define WORK for (double last_ = cpu_ms(), left_ = ms; left_ > 0; left_ -= step_ms(&last_))
+
 /* It has no frame, so on arm64 only the link register knows its caller. */
 FRAME void leaf(void) { SPIN(400000); }
 
-FRAME void middle(void) { FOR_CPU_MS(ms) leaf(); }
+FRAME void middle(void) { WORK leaf(); }
 
 FRAME void chain(void) {
     middle();
@@ -21,19 +32,19 @@ FRAME void chain(void) {
 FRAME void system_call(void) {
     static char buffer[1 << 20];
     int zeros = open("/dev/zero", O_RDONLY);
-    FOR_CPU_MS(ms) if (read(zeros, buffer, sizeof buffer) < 0) exit(1);
+    WORK if (read(zeros, buffer, sizeof buffer) < 0) exit(1);
 }
 
-static volatile sig_atomic_t handled;
+static volatile sig_atomic_t waiting;
 
 FRAME void handler(int signal) {
-    middle();
-    handled = 1;
+    if (waiting) middle();
+    waiting = 0;
 }
 
-/* The signal comes while this frameless function runs. */
+/* The signal that counts comes while this frameless function runs. */
 FRAME void interrupted(void) {
-    while (!handled) continue;
+    for (waiting = 1; waiting;) continue;
 }
 
 FRAME void await_signal(int flags) {
@@ -42,7 +53,8 @@ FRAME void await_signal(int flags) {
     timer_t timer;
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGVTALRM};
     timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer);
-    timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 10000000}, NULL);
+    struct timespec period = {.tv_nsec = 10000000};
+    timer_settime(timer, 0, &(struct itimerspec){period, period}, NULL);
     interrupted();
     AFTER_CALL();
 }
@@ -57,14 +69,14 @@ FRAME void signal_on_alternate_stack(void) {
 
 FRAME void vdso(void) {
     struct timespec now;
-    FOR_CPU_MS(ms) for (int round = 0; round < 5000; round++) {
+    WORK for (int round = 0; round < 5000; round++) {
         clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
         clock_getres(CLOCK_MONOTONIC, &now);
     }
 }
 
 FRAME void plt(void) {
-    FOR_CPU_MS(ms) for (int round = 0; round < 20000; round++) {
+    WORK for (int round = 0; round < 20000; round++) {
         pthread_testcancel();
     }
 }
@@ -99,7 +111,7 @@ FRAME void thread(void) {
 
 /* The kernel frees closed files later, at the end of an interrupt. */
 FRAME void interrupts(void) {
-    FOR_CPU_MS(ms) {
+    WORK {
         for (int round = 0; round < 100; round++) close(open("/", O_RDONLY));
         leaf();
     }
