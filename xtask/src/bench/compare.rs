@@ -91,7 +91,15 @@ pub fn python(bench: &Bench) -> Result<()> {
                  awk '/^    / {{ s = $1 \";\" s }} /]: [0-9]+$/ {{ print s \"leaf\", $NF; s = \"\" }}' |
                  tee peer.folded | inferno-flamegraph > flame.svg"
             ),
-        })?;
+        });
+        let cost = match (cost, tool) {
+            // Some versions lose their stack map now and then. The other runs give the median.
+            (Err(_), Tool::Bpftrace) => {
+                eprintln!("bpftrace failed in one run");
+                return Ok([f64::NAN; 4]);
+            }
+            (cost, _) => cost?,
+        };
         Ok([cost.seconds - SECONDS, cost.cpu_seconds, cost.peak_mib, bench.whole(tool)?])
     })?;
     ratio(

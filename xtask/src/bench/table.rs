@@ -25,8 +25,9 @@ impl Bench {
         }
         let median = |runs: &[[f64; N]], column: usize| {
             let mut values: Vec<f64> = runs.iter().map(|it| it[column]).collect();
+            values.retain(|it| !it.is_nan());
             values.sort_by(f64::total_cmp);
-            values[values.len() / 2]
+            values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
         };
         let medians: Vec<[f64; N]> = runs
             .iter()
