@@ -47,8 +47,9 @@ pub struct Sample {
     pub as_of: u64,
     /// How many events the sample stands for.
     pub period: u64,
-    pub process_name: [u8; 16],
-    pub thread_name: [u8; 16],
+    /// Text, padded with zeros.
+    pub process_name: [u64; 2],
+    pub thread_name: [u64; 2],
     pub tid: u32,
     pub end: End,
     pub kernel_frames: u32,

@@ -7,7 +7,11 @@ use aya_ebpf::{
 };
 use profiler_common::config::{Filter, PID_LIMIT};
 
-use crate::{setting, task::Task, verifier::atomic_add};
+use crate::{
+    setting,
+    task::{AnyTask, Task},
+    verifier::atomic_add,
+};
 
 #[unsafe(no_mangle)]
 // SAFETY: all its fields are numbers.
@@ -21,29 +25,31 @@ static TARGETS: Array<u64> = Array::with_max_entries(PID_LIMIT / 64, 0);
 static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
 #[derive(Clone, Copy)]
-pub struct Target {
-    pub task: Task,
-    pub leader: Task,
+pub struct Target<const TYPED: bool = true> {
+    pub task: AnyTask<TYPED>,
+    pub leader: AnyTask<TYPED>,
     pub pid: u32,
 }
 
 impl Target {
     #[inline(always)]
     pub fn current() -> Option<Self> {
-        Self::of(Task::current(), || {
+        Self::of(AnyTask::running(), || {
             CGROUP.current_task_under_cgroup(0) == Ok(true)
         })
     }
+}
 
+impl<const TYPED: bool> Target<TYPED> {
     /// Only the running task's cgroup can be tested here.
     #[inline(always)]
-    pub fn of(task: Task, is_in_cgroup: impl FnOnce() -> bool) -> Option<Self> {
+    pub fn of(task: AnyTask<TYPED>, is_in_cgroup: impl FnOnce() -> bool) -> Option<Self> {
         let leader = task.leader();
         let pid = leader.id();
         let chosen = match setting!(FILTER, by) {
             _ if pid == 0 => setting!(FILTER, include_idle) != 0 && task.global_id() == 0,
             Filter::BY_PID => is_listed(pid),
-            Filter::BY_NAME => has_the_name(leader),
+            Filter::BY_NAME => is_the_name(leader.name()),
             Filter::BY_CGROUP => is_in_cgroup(),
             _ => true,
         };
@@ -59,9 +65,7 @@ fn is_listed(pid: u32) -> bool {
 }
 
 #[inline(always)]
-fn has_the_name(leader: Task) -> bool {
-    let mut name = [0u64; 2];
-    leader.name_into(&mut name);
+fn is_the_name(name: [u64; 2]) -> bool {
     name[0] == setting!(FILTER, name[0]) && name[1] == setting!(FILTER, name[1])
 }
 

@@ -2,7 +2,9 @@
 
 use core::{ffi::c_void, mem::MaybeUninit};
 
-use aya_ebpf::helpers::{bpf_get_current_task, generated::bpf_probe_read_kernel};
+use aya_ebpf::helpers::{
+    bpf_get_current_task, bpf_get_current_task_btf, generated::bpf_probe_read_kernel,
+};
 use profiler_common::{config::FIRST_PID_NAMESPACE, tables::SpaceKey};
 
 /// A field of the loader's `Filter`. The verifier sees it as a constant.
@@ -47,28 +49,53 @@ pub fn read<T: bytemuck::Pod>(address: u64) -> T {
 }
 
 /// The address of a `task_struct`.
+///
+/// If the verifier knows that it is one, it is `TYPED`, and its fields are plain loads. That counts:
+/// where returns are made safe from speculation, each helper call costs as much as a frame's walk.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Task(pub u64);
+pub struct AnyTask<const TYPED: bool>(pub u64);
 
-impl Task {
-    /// In `state`, at its last switch. A state of zero is runnable.
-    pub const DEAD: u32 = 0x80;
+pub type Task = AnyTask<false>;
+
+#[expect(non_snake_case, reason = "the constructor that an alias lacks")]
+#[inline(always)]
+pub const fn Task(address: u64) -> Task {
+    AnyTask(address)
+}
+
+impl AnyTask<true> {
+    #[inline(always)]
+    pub fn running() -> Self {
+        // SAFETY: no arguments.
+        Self(unsafe { bpf_get_current_task_btf() } as u64)
+    }
+}
+
+impl<const TYPED: bool> AnyTask<TYPED> {
+    #[inline(always)]
+    fn field<T: bytemuck::Pod>(self, offset: u64) -> T {
+        if TYPED {
+            // SAFETY: the verifier checks the load against the structure.
+            unsafe { ((self.0 + offset) as *const T).read_volatile() }
+        } else {
+            read(self.0 + offset)
+        }
+    }
 
     #[inline(always)]
-    pub fn current() -> Self {
-        // SAFETY: no arguments.
-        Self(unsafe { bpf_get_current_task() })
+    pub fn untyped(self) -> Task {
+        Task(self.0)
     }
 
     #[inline(always)]
     pub fn leader(self) -> Self {
-        Self(read(self.0 + offset!(task_leader)))
+        Self(self.field(offset!(task_leader)))
     }
 
     /// The thread's id in the outermost namespace. Zero is the idle task.
     #[inline(always)]
     pub fn global_id(self) -> u32 {
-        read(self.0 + offset!(task_tid))
+        self.field(offset!(task_tid))
     }
 
     /// The thread's id in the profiler's PID namespace, or zero if it has none there.
@@ -82,8 +109,11 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn name_into<T: bytemuck::Pod>(self, name: &mut T) {
-        read_into(name, self.0 + offset!(task_name));
+    pub fn name(self) -> [u64; 2] {
+        [
+            self.field(offset!(task_name)),
+            self.field(offset!(task_name) + 8),
+        ]
     }
 
     /// Of a leader whose id is `pid`.
@@ -91,9 +121,20 @@ impl Task {
     pub fn space_key(self, pid: u32, thread: Self) -> SpaceKey {
         SpaceKey {
             pid,
-            execs: read(thread.0 + offset!(task_exec_id)),
-            started: read(self.0 + offset!(task_start_time)),
+            execs: thread.field(offset!(task_exec_id)),
+            started: self.field(offset!(task_start_time)),
         }
+    }
+}
+
+impl Task {
+    /// In `state`, at its last switch. A state of zero is runnable.
+    pub const DEAD: u32 = 0x80;
+
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: no arguments.
+        Self(unsafe { bpf_get_current_task() })
     }
 
     #[inline(always)]

@@ -49,8 +49,8 @@ enum Origin {
 pub struct TaskKey {
     pub pid: u32,
     pub tid: u32,
-    pub process: [u8; 16],
-    pub thread: [u8; 16],
+    pub process: [u64; 2],
+    pub thread: [u64; 2],
 }
 
 #[derive(Default)]
@@ -83,7 +83,8 @@ pub struct Tally {
 }
 
 /// A name from the kernel.
-pub fn text(name: &[u8; 16]) -> String {
+pub fn text(name: &[u64; 2]) -> String {
+    let name = bytemuck::bytes_of(name);
     String::from_utf8_lossy(crate::binary::until_nul(name).unwrap_or(name)).into_owned()
 }
 

@@ -106,17 +106,33 @@ fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
         let period = words.add(size_of::<Registers>() / 8);
         (words.add(Registers::PC).read(), period.read())
     };
+    let scratch = Scratch::get(Slot::Event)?;
     let interrupted = if (pc as i64) < 0 {
         Interrupted::Kernel
     } else {
+        copy_registers(words, &mut scratch.handover.registers);
         Interrupted::User
     };
-    let scratch = Scratch::get(Slot::Event)?;
     scratch.sample.period = period;
     begin::<WALK>(Slot::Event, scratch, target, interrupted);
     complete(context, scratch, interrupted);
     count(counter::NANOSECONDS, began.map(|it| now() - it)?);
     Some(())
+}
+
+/// The verifier wants a constant offset in each load from a context, so this cannot be a loop.
+#[inline(always)]
+fn copy_registers(context: *const u64, into: &mut Registers) {
+    macro_rules! copy {
+        ($($index:literal)+) => {$(
+            if let Some(word) = into.0.get_mut($index) {
+                // SAFETY: the context starts with the registers.
+                *word = unsafe { context.add($index).read_volatile() };
+            }
+        )+};
+    }
+    const { assert!(size_of::<Registers>() <= 36 * 8) };
+    copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35);
 }
 
 #[inline(always)]

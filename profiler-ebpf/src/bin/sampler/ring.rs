@@ -34,7 +34,8 @@ pub fn cpu() -> u32 {
 /// This CPU's ring.
 #[inline(always)]
 pub fn ring() -> &'static RingBuf {
-    match cpu() & (setting!(SAMPLING, rings) - 1) {
+    let rings = setting!(SAMPLING, rings);
+    match if rings == 1 { 0 } else { cpu() & (rings - 1) } {
         0 => &RING_0,
         1 => &RING_1,
         2 => &RING_2,

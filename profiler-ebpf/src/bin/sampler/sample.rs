@@ -29,6 +29,7 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Interrupted {
+    /// The caller has put the registers in the scratch.
     User,
     /// Which may hold any lock.
     Kernel,
@@ -51,7 +52,7 @@ pub fn begin<const WALK: bool>(
 ) {
     describe(&mut scratch.sample, slot, target);
     scratch.hash = 0;
-    scratch.sample.end = user_half::<WALK>(slot, scratch, target.task, interrupted);
+    scratch.sample.end = user_half::<WALK>(slot, scratch, target.task.untyped(), interrupted);
 }
 
 /// Adds the kernel frames and sends the sample. Returns whether there was room.
@@ -83,7 +84,11 @@ pub fn complete(
 }
 
 #[inline(always)]
-pub fn describe(sample: &mut Sample, slot: Slot, Target { task, leader, pid }: Target) {
+pub fn describe<const TYPED: bool>(
+    sample: &mut Sample,
+    slot: Slot,
+    Target { task, leader, pid }: Target<TYPED>,
+) {
     sample.tag = Tag {
         kind: Tag::SAMPLE,
         source: cpu() * Slot::SOURCES + slot as u32,
@@ -91,8 +96,8 @@ pub fn describe(sample: &mut Sample, slot: Slot, Target { task, leader, pid }: T
     };
     sample.space = leader.space_key(pid, task);
     sample.tid = task.id();
-    leader.name_into(&mut sample.process_name);
-    task.name_into(&mut sample.thread_name);
+    sample.process_name = leader.name();
+    sample.thread_name = task.name();
     sample.as_of = 0;
     sample.kernel_frames = 0;
     sample.user_frames = 0;
@@ -122,9 +127,11 @@ fn user_half<const WALK: bool>(
     {
         return End::NO_USER_HALF;
     }
-    // SAFETY: the running task is a valid argument.
-    let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
-    read_into(&mut scratch.handover.registers, registers as u64);
+    if interrupted != Interrupted::User {
+        // SAFETY: the running task is a valid argument.
+        let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
+        read_into(&mut scratch.handover.registers, registers as u64);
+    }
     scratch.restart();
     let mut end = match without_walking(&scratch.handover.registers) {
         Some(End::NO_USER_HALF) => return End::NO_USER_HALF,
@@ -153,7 +160,7 @@ impl Scratch {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn send_sample(scratch: &Scratch) -> bool {
     let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
     let size = opaque(size_of::<Sample>() as u64 + 8 * frames);

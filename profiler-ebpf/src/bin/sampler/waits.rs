@@ -98,7 +98,7 @@ pub fn on_switch<const WALK: bool>(context: &RawTracePointContext) {
         && target.pid != 0
     {
         let was_preempted = context.arg::<u64>(0) as u8 != 0;
-        switch_out::<WALK>(context, target, was_preempted || state == 0);
+        switch_out::<WALK>(context, task, target, was_preempted || state == 0);
     }
 }
 
@@ -130,10 +130,11 @@ fn report(waited: &Waited) {
 #[inline(always)]
 fn switch_out<const WALK: bool>(
     context: &RawTracePointContext,
+    task: Task,
     target: Target,
     runnable: bool,
 ) -> Option<()> {
-    let Some(waits) = waits_of(target.task).or_else(|| new_waits(target.task)) else {
+    let Some(waits) = waits_of(task).or_else(|| new_waits(task)) else {
         count(counter::TOO_MANY_THREADS, 1);
         return None;
     };

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::{
     arch::native::step,
     records::PAGE,
-    rule::Rule,
+    rule::{Kind, Rule},
     tables::{CHUNK_BITS, ChunkKey, MAX_REGIONS, ROWS_PER_BLOCK, Region, Row, Space},
     walk::{End, MAX_USER_FRAMES, Memory},
 };
@@ -58,13 +58,43 @@ struct Walk<'a> {
     space: &'a Space,
 }
 
+/// Each round of `bpf_loop` is a call, which costs more than a step. So a round takes up to this
+/// many easy steps, and then one of any kind.
+const EASY_STEPS: usize = 15;
+
+#[inline(always)]
+fn cache_slot(address: u64) -> usize {
+    (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize
+}
+
+impl Walk<'_> {
+    /// Takes a step if its rule is plain and cached, and the window has the frame.
+    #[inline(always)]
+    fn easy_step(&mut self) -> bool {
+        let scratch = &mut *self.scratch;
+        let cursor = &mut scratch.handover.cursor;
+        let address = cursor.instruction();
+        let cached = &self.cache.0[cache_slot(address)];
+        let is_easy = cached.address == address
+            && cached.generation == scratch.search.generation
+            && (cached.rule.kind == Kind::SP || cached.rule.kind == Kind::FP)
+            && step(&cached.rule, cursor, &mut AlreadyRead(&scratch.window)).is_ok();
+        if is_easy {
+            scratch.push_frame(address);
+        }
+        is_easy
+    }
+}
+
 impl Loop for Walk<'_> {
     #[inline(always)]
     fn round(&mut self) -> bool {
+        if (self.scratch.sample.user_frames as usize) < MAX_USER_FRAMES - EASY_STEPS {
+            (0..EASY_STEPS).all(|_| self.easy_step());
+        }
         let scratch = &mut *self.scratch;
         let address = scratch.handover.cursor.instruction();
-        let slot = address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS);
-        let cached = &mut self.cache.0[slot as usize];
+        let cached = &mut self.cache.0[cache_slot(address)];
         if cached.address != address || cached.generation != scratch.search.generation {
             cached.generation = 0;
             if !find_rule(&mut scratch.search, self.space, address, &mut cached.rule) {
@@ -83,7 +113,7 @@ impl Loop for Walk<'_> {
         if let Err(end) = stepped {
             scratch.sample.end = end;
         }
-        stepped.is_ok()
+        stepped.is_ok() && (scratch.sample.user_frames as usize) < MAX_USER_FRAMES
     }
 }
 
@@ -178,28 +208,41 @@ pub struct Window {
 impl Window {
     /// Stays inside the address's page, since the next may be unreadable.
     #[inline(never)]
-    fn fill(&mut self, address: u64) -> bool {
+    fn fill(&mut self, address: u64) {
         let len = opaque((PAGE as u64 - address % PAGE as u64).min(WINDOW));
         let into = self.words.as_mut_ptr().cast();
         // SAFETY: the helper checks the source, and the words have room.
         let read = len <= WINDOW
             && unsafe { bpf_probe_read_user(into, len as u32, address as *const c_void) } == 0;
         (self.start, self.len) = (address, if read { len } else { 0 });
-        read
+    }
+}
+
+struct AlreadyRead<'a>(&'a Window);
+
+impl Memory for AlreadyRead<'_> {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> Result<u64, End> {
+        let offset = address.wrapping_sub(self.0.start);
+        if offset >= self.0.len || !offset.is_multiple_of(8) {
+            return Err(End::UNREADABLE);
+        }
+        Ok(self.0.words[(offset / 8) as usize % self.0.words.len()])
+    }
+
+    #[inline(always)]
+    fn code(&mut self, _: u64) -> u64 {
+        0
     }
 }
 
 impl Memory for Window {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Result<u64, End> {
-        if !address.is_multiple_of(8) {
-            return Err(End::BAD_FRAME);
+        if address.wrapping_sub(self.start) >= self.len {
+            self.fill(address & !7);
         }
-        if address.wrapping_sub(self.start) >= self.len && !self.fill(address) {
-            return Err(End::UNREADABLE);
-        }
-        let index = address.wrapping_sub(self.start) / 8;
-        Ok(self.words[index as usize % self.words.len()])
+        AlreadyRead(self).word(address)
     }
 
     #[inline(always)]

@@ -96,7 +96,7 @@ fn end_stretch(next: Task) {
     };
     // The idle task uses no time, but what interrupts it does count.
     if let Some(target) = target.filter(|it| it.pid != 0) {
-        settle(0, &times(target.task), true);
+        settle(0, &times(target.task.untyped()), true);
     }
     settle(0, &times(next), false);
     settle_counters(target.is_some());
