@@ -39,6 +39,8 @@ pub struct Filter {
     pub offsets: Offsets,
     /// For `BY_NAME`, padded with zeros.
     pub name: [u64; 2],
+    /// Its bytes and the zero after them. Older kernels leave anything beyond that.
+    pub name_mask: [u64; 2],
     pub by: u32,
     /// The inode number of the profiler's PID namespace. Tasks outside it are never targets.
     pub namespace: u32,

@@ -47,7 +47,7 @@ pub struct Sample {
     pub as_of: u64,
     /// How many events the sample stands for.
     pub period: u64,
-    /// Text, padded with zeros.
+    /// Text, ended by a zero.
     pub process_name: [u64; 2],
     pub thread_name: [u64; 2],
     pub tid: u32,

@@ -105,6 +105,7 @@ impl End {
     pub const CODE_REPLACED: Self = Self(13);
     pub const MAPPINGS_LOST: Self = Self(14);
     pub const UNSAFE_KERNEL: Self = Self(15);
+    pub const NO_FILE: Self = Self(16);
 
     pub fn is_complete(self) -> bool {
         self == Self::ROOT || self == Self::NO_USER_HALF

@@ -34,23 +34,23 @@ pub struct Target<const TYPED: bool = true> {
 impl Target {
     #[inline(always)]
     pub fn current() -> Option<Self> {
-        Self::of(AnyTask::running(), || {
+        Self::of(AnyTask::running(), |_| {
             CGROUP.current_task_under_cgroup(0) == Ok(true)
         })
     }
 }
 
 impl<const TYPED: bool> Target<TYPED> {
-    /// Only the running task's cgroup can be tested here.
+    /// Only the running task's cgroup can be tested here, so the caller tests that, by PID.
     #[inline(always)]
-    pub fn of(task: AnyTask<TYPED>, is_in_cgroup: impl FnOnce() -> bool) -> Option<Self> {
+    pub fn of(task: AnyTask<TYPED>, is_in_cgroup: impl FnOnce(u32) -> bool) -> Option<Self> {
         let leader = task.leader();
         let pid = leader.id();
         let chosen = match setting!(FILTER, by) {
             _ if pid == 0 => setting!(FILTER, include_idle) != 0 && task.global_id() == 0,
             Filter::BY_PID => is_listed(pid),
             Filter::BY_NAME => is_the_name(leader.name()),
-            Filter::BY_CGROUP => is_in_cgroup(),
+            Filter::BY_CGROUP => is_in_cgroup(pid),
             _ => true,
         };
         chosen.then_some(Self { task, leader, pid })
@@ -58,7 +58,7 @@ impl<const TYPED: bool> Target<TYPED> {
 }
 
 #[inline(always)]
-fn is_listed(pid: u32) -> bool {
+pub fn is_listed(pid: u32) -> bool {
     TARGETS
         .get(pid / 64)
         .is_some_and(|word| (word >> (pid % 64)) & 1 != 0)
@@ -66,7 +66,8 @@ fn is_listed(pid: u32) -> bool {
 
 #[inline(always)]
 fn is_the_name(name: [u64; 2]) -> bool {
-    name[0] == setting!(FILTER, name[0]) && name[1] == setting!(FILTER, name[1])
+    name[0] & setting!(FILTER, name_mask[0]) == setting!(FILTER, name[0])
+        && name[1] & setting!(FILTER, name_mask[1]) == setting!(FILTER, name[1])
 }
 
 /// For `sched_process_fork`. A new process is a target exactly if its parent is, whatever became

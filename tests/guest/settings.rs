@@ -66,6 +66,16 @@ fn a_cpu_beyond_an_offline_one_is_sampled() {
 }
 
 #[test]
+fn a_cpu_that_comes_online_is_sampled() {
+    let _offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
+    let script =
+        "echo 1 > /sys/devices/system/cpu/cpu1/online; sleep 2; taskset 2 shapes chain 600";
+    let stacks = recorder().launch("sh", &["-c", script]).folded;
+    let working = stacks.only(|it| it.has("middle"));
+    working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
+}
+
+#[test]
 fn no_tracefs_is_needed_or_left_mounted() {
     let has_tracefs = || {
         fs::read_to_string("/proc/mounts")

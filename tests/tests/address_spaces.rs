@@ -3,11 +3,13 @@
 use profiler_tests::{Build, Folded, Recorder, Stack, build};
 
 fn twins(flags: &[&str]) -> [Build; 2] {
-    [["-DNAME=alpha", "-DPAD=8"], ["-DNAME=omega", "-DPAD=88"]].map(|it| build("twin.c", &[&it, flags].concat()))
+    [["-DNAME=alpha", "-DPAD=8"], ["-DNAME=omega", "-DPAD=88"]]
+        .map(|it| build("twin.c", &[&it, flags].concat()))
 }
 
 fn runs(stack: &Stack, name: &str) -> bool {
-    stack.is_rooted_at("_start") && stack.has_run(&["run", &format!("{name}_outer"), &format!("{name}_inner")])
+    stack.is_rooted_at("_start")
+        && stack.has_run(&["run", &format!("{name}_outer"), &format!("{name}_inner")])
 }
 
 fn mentions(stack: &Stack, name: &str) -> bool {
@@ -41,7 +43,11 @@ fn exec_of_another_program_at_the_same_addresses() {
 #[test]
 fn a_reused_pid() {
     let ([alpha, omega], program) = (twins(&["-no-pie"]), build("reuse_pid.c", &[]));
-    let args = [alpha.path.to_str().unwrap(), omega.path.to_str().unwrap(), "80"];
+    let args = [
+        alpha.path.to_str().unwrap(),
+        omega.path.to_str().unwrap(),
+        "80",
+    ];
     let recorder = Recorder::in_pid_namespace().args(["--split", "pid"]);
     let folded = recorder.launch(&program.path, &args).folded;
     folded.assert_percent(90.0, |it| it.process() == "twin (5000)");
@@ -56,9 +62,42 @@ fn another_library_at_the_same_address() {
     for (rounds, milliseconds) in [("25", "20"), ("1", "1300")] {
         let recording = Recorder::new().launch(&program.path, &[a, o, rounds, milliseconds]);
         assert_half_each(&recording.folded);
-        recording.folded.assert_none(|it| it.has("with_first") && mentions(it, "omega"));
-        recording.folded.assert_none(|it| it.has("with_second") && mentions(it, "alpha"));
+        recording
+            .folded
+            .assert_none(|it| it.has("with_first") && mentions(it, "omega"));
+        recording
+            .folded
+            .assert_none(|it| it.has("with_second") && mentions(it, "alpha"));
         // Those in between are marked.
-        recording.folded.assert_none(|it| it.has("omega_inner") && !runs(it, "omega") && !it.is_truncated());
+        recording
+            .folded
+            .assert_none(|it| it.has("omega_inner") && !runs(it, "omega") && !it.is_truncated());
+    }
+}
+
+#[test]
+fn stacks_are_whole_again_after_records_of_mappings_are_lost() {
+    let program = build("unruly.c", &[]);
+    let folded = Recorder::new().launch(&program.path, &["flood"]).folded;
+    folded.assert_percent(1.0, |it| it.has_run(&["[truncated]", "[unknown]"]));
+    let after = folded.only(|it| it.has("after"));
+    after.assert_percent(97.0, |it| {
+        it.is_rooted_at("_start") && it.has_run(&["flood", "after"])
+    });
+}
+
+#[test]
+fn a_time_namespace_shifts_our_clock_and_not_the_kernels() {
+    let [alpha, _] = twins(&[]);
+    for offset in ["--monotonic=1000", "--monotonic=-10"] {
+        let mut unshare = std::process::Command::new("unshare");
+        unshare
+            .args(["-Tf", offset])
+            .env_remove("SUDO_UID")
+            .arg(profiler_tests::profiler_path());
+        let folded = Recorder::through(unshare)
+            .launch(&alpha.path, &["300"])
+            .folded;
+        folded.assert_percent(97.0, |it| runs(it, "alpha"));
     }
 }

@@ -11,7 +11,10 @@ fn pids_bring_their_later_children_and_no_one_else() {
     let script = format!("echo ready; exec {} plain 60000", bystander.path.display());
     let _bystander = Running::start(Command::new("sh").args(["-c", &script]));
     let first = threads.start(&[]);
-    let script = format!("echo ready; read go; {} 300; echo done; read end", shares.path.display());
+    let script = format!(
+        "echo ready; read go; {} 300; echo done; read end",
+        shares.path.display()
+    );
     let mut second = Running::start(Command::new("sh").args(["-c", &script]));
 
     // The command only sets the duration. It says when sampling is under way.
@@ -25,7 +28,9 @@ fn pids_bring_their_later_children_and_no_one_else() {
     writeln!(second.child.stdin.as_mut().unwrap()).unwrap();
 
     folded.assert_none(|it| ["stacks", "sleep"].contains(&it.process()));
-    folded.only(|it| it.process() == "threads").assert_percent(97.0, |it| !it.is_truncated());
+    folded
+        .only(|it| it.process() == "threads")
+        .assert_percent(97.0, |it| !it.is_truncated());
     let child = folded.count(|it| it.is_rooted_at("_start") && it.process() == "shares");
     assert!(child > 240, "{child}\n{}", folded.heaviest());
 }
@@ -59,7 +64,10 @@ impl Drop for Cgroups {
 #[test]
 fn a_cgroup_brings_those_below_it() {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-    let mount = mounts.lines().find(|it| it.contains(" cgroup2 ")).expect("CANNOT RUN: no cgroup2");
+    let mount = mounts
+        .lines()
+        .find(|it| it.contains(" cgroup2 "))
+        .expect("CANNOT RUN: no cgroup2");
     let shown = format!("/profiler-test-{}", std::process::id());
     let absolute = format!("{}{shown}", mount.split(' ').nth(1).unwrap());
     let cgroups = Cgroups(absolute.clone().into());
@@ -67,10 +75,26 @@ fn a_cgroup_brings_those_below_it() {
 
     let (inside, outside) = (build("shares.c", &[]), build("stacks.c", &[]));
     let (inside, outside) = (inside.path.display(), outside.path.display());
-    let script = format!("{outside} plain 200; echo $$ > {absolute}/below/cgroup.procs; exec {inside} 300");
+    let script =
+        format!("{outside} plain 200; echo $$ > {absolute}/below/cgroup.procs; exec {inside} 300");
     for path in [&absolute, &shown] {
-        let folded = Recorder::new().args(["--cgroup", path]).launch("sh", &["-c", &script]).folded;
+        let folded = Recorder::new()
+            .args(["--cgroup", path])
+            .launch("sh", &["-c", &script])
+            .folded;
         folded.assert_none(|it| it.process() == "stacks");
-        folded.assert_percent(97.0, |it| it.process() == "shares" && it.is_rooted_at("_start"));
+        folded.assert_percent(97.0, |it| {
+            it.process() == "shares" && it.is_rooted_at("_start")
+        });
     }
+
+    // A thread that sleeps throughout never runs in its cgroup, so it is chosen another way.
+    let script = format!("echo $$ > {absolute}/below/cgroup.procs; echo ready; exec sleep 60");
+    let _sleeper = Running::start(Command::new("sh").args(["-c", &script]));
+    let folded = Recorder::new()
+        .args(["--off-cpu", "--cgroup", &shown, "-d", "500ms"])
+        .finish()
+        .folded;
+    folded.assert_none(|it| !["sleep", "sh"].contains(&it.process()));
+    folded.assert_percent(90.0, |it| it.has("do_nanosleep_[k]"));
 }

@@ -117,15 +117,17 @@ fn only_debug_frame() {
 
 #[test]
 fn no_unwind_data_with_frame_pointers_and_without() {
-    for frames in ["-fno-omit-frame-pointer", "-fomit-frame-pointer"] {
-        let program = build(
-            "stacks.c",
-            &[
-                "-fno-asynchronous-unwind-tables",
-                "-fno-unwind-tables",
-                frames,
-            ],
-        );
+    for frames in [
+        &["-fno-omit-frame-pointer", "-DKEEPS_FRAME_POINTER"][..],
+        &[],
+    ] {
+        let no_tables = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"];
+        let program = build("stacks.c", &[&no_tables, frames].concat());
+        for folded in check(&program, "interpreter", |it| {
+            it.has_run(&["main", "interpreter"])
+        }) {
+            folded.assert_none(|it| it.is_rooted_at("interpret"));
+        }
         for folded in check(&program, "plain", |it| in_work(it, &["main", "plain"])) {
             folded.assert_none(|it| it.has("leaf") && !it.has_run(&["work", "leaf"]));
         }
@@ -339,4 +341,16 @@ fn a_32_bit_process_keeps_its_leaf_and_kernel_frames() {
         .folded
         .assert_percent(10.0, Stack::has_kernel_half);
     assert!(recording.stderr.contains("32-bit"), "{}", recording.stderr);
+}
+
+/// Following all of it, for every frame of every sample, would take hours.
+#[test]
+fn unwind_data_that_is_made_to_be_slow_is_cut_short() {
+    let program = build("unruly.c", &[]);
+    let folded = Recorder::new()
+        .launch(&program.path, &["long_winded"])
+        .folded;
+    folded.assert_percent(90.0, |it| {
+        it.has_run(&["[truncated]", "long_winded", "after"])
+    });
 }

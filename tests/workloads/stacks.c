@@ -122,6 +122,31 @@ FRAME void recurse(int depth) {
 FRAME void deep(void) { recurse(1000); AFTER_CALL(); }
 FRAME void too_deep(void) { recurse(100000); AFTER_CALL(); }
 
+/* Only computed jumps lead to its operations, and the second zeroes the frame pointer. */
+FRAME void interpret(volatile char *code, long rounds) {
+    static void *operations[] = {&&count, &&zero, &&again};
+    long at = 0;
+    goto *operations[(int)code[at++]];
+count:
+    SPIN(200);
+    goto *operations[(int)code[at++]];
+zero:
+#if defined(__x86_64__) && !defined(KEEPS_FRAME_POINTER)
+    __asm__ volatile("xor %%ebp, %%ebp" ::: "rbp");
+#endif
+    SPIN(200);
+    goto *operations[(int)code[at++]];
+again:
+    if (!--rounds) {
+        leaf();
+        AFTER_CALL();
+        return;
+    }
+    at = 0;
+    goto *operations[(int)code[at++]];
+}
+FRAME void interpreter(void) { FOR_CPU_MS(ms) interpret((char[]){0, 1, 2}, 20000); }
+
 FRAME void corrupt(void) {
     void *volatile *return_address = (void **)__builtin_frame_address(0) + 1;
     void *saved = *return_address;
@@ -197,6 +222,7 @@ int main(int argc, char **argv) {
     CASE(huge_used_frame);
     CASE(deep);
     CASE(too_deep);
+    CASE(interpreter);
     CASE(corrupt);
     CASE(thread);
 #if defined(__x86_64__)

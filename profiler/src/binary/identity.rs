@@ -46,9 +46,11 @@ impl Stamp {
         if mapped.time == 0 {
             return false;
         }
-        let [monotonic, now] = [ClockId::Monotonic, ClockId::Realtime]
-            .map(clock_gettime)
-            .map(|time| nanoseconds(time.tv_sec, time.tv_nsec));
+        let (monotonic, now) = (
+            i128::from(crate::kernel::now()),
+            clock_gettime(ClockId::Realtime),
+        );
+        let now = nanoseconds(now.tv_sec, now.tv_nsec);
         // A date in the future comes from another machine's clock, and says nothing.
         let since = now - (monotonic - i128::from(mapped.time))..=now;
         since.contains(&self.changed) && (route == Route::Path || since.contains(&self.modified))

@@ -28,8 +28,10 @@ pub enum What {
     Exited {
         tid: u32,
     },
-    /// Changes to any process may be missing from here on.
-    Lost,
+    /// Changes to any process may be missing, from the time of this one until then.
+    Lost {
+        until: u64,
+    },
     Throttled,
 }
 
@@ -96,6 +98,18 @@ impl Changes {
         })
     }
 
+    /// Moves to another set of CPUs. What happened on the new ones so far is lost.
+    pub fn reopen(&mut self, cpus: &[u32]) -> Result<()> {
+        self.rings.clear();
+        self.rings = Self::open(cpus)?.rings;
+        self.held.push(Change {
+            time: self.read_until,
+            pid: 0,
+            what: What::Lost { until: now() },
+        });
+        Ok(())
+    }
+
     /// In the order of the CPUs.
     pub fn rings(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.rings.iter().map(AsFd::as_fd)
@@ -119,7 +133,7 @@ impl Changes {
                 self.held.push(Change {
                     time: last.min(until),
                     pid: 0,
-                    what: What::Lost,
+                    what: What::Lost { until: now() },
                 });
             }
         }

@@ -79,12 +79,18 @@ impl Programs {
             CgroupArray::try_from(map)?.set(0, directory.as_fd(), 0)?;
         }
         if let Some(pids) = selector.pids() {
-            let map = self.ebpf.map_mut("TARGETS").context("no TARGETS map")?;
-            let mut targets = Array::<_, u64>::try_from(map)?;
-            for pid in pids {
-                targets.set(pid / 64, targets.get(&(pid / 64), 0)? | 1 << (pid % 64), 0)?;
-            }
+            self.set_listed(pids, true)?;
             self.attach_to_tracepoint("on_fork", "sched_process_fork")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_listed(&mut self, pids: &[u32], listed: bool) -> Result<()> {
+        let map = self.ebpf.map_mut("TARGETS").context("no TARGETS map")?;
+        let mut targets = Array::<_, u64>::try_from(map)?;
+        for pid in pids {
+            let others = targets.get(&(pid / 64), 0)? & !(1 << (pid % 64));
+            targets.set(pid / 64, others | u64::from(listed) << (pid % 64), 0)?;
         }
         Ok(())
     }
@@ -148,7 +154,7 @@ impl Programs {
 }
 
 fn filter(selector: &Selector, include_idle: bool) -> Result<Filter> {
-    let mut name = [0u8; 16];
+    let (mut name, mut name_mask) = ([0u8; 16], [0u8; 16]);
     let by = match selector {
         Selector::Everything => Filter::EVERYTHING,
         Selector::Pids(_) | Selector::Launched => Filter::BY_PID,
@@ -156,12 +162,14 @@ fn filter(selector: &Selector, include_idle: bool) -> Result<Filter> {
         Selector::Name(wanted) => {
             let len = wanted.len().min(15);
             name[..len].copy_from_slice(&wanted[..len]);
+            name_mask[..=len].fill(0xff);
             Filter::BY_NAME
         }
     };
     Ok(Filter {
         offsets: btf::offsets()?,
         name: bytemuck::cast(name),
+        name_mask: bytemuck::cast(name_mask),
         by,
         namespace: host::pid_namespace()?,
         launcher: selector.launcher().unwrap_or(0),

@@ -57,6 +57,9 @@ pub struct Losses {
 pub struct Sampler {
     events: Vec<PerfEvent>,
     programs: Programs,
+    plan: Plan,
+    cpus: Vec<u32>,
+    wakeups: OwnedFd,
     rings: Vec<RingBuf<MapData>>,
     running: Array<MapData, u32>,
     counters: PerCpuArray<MapData, u64>,
@@ -105,27 +108,13 @@ impl Sampler {
         let mut programs = Programs::load(OBJECT, selector, include_idle, &globals, &sizes)?;
 
         let walks = host::has_bpf_loop();
-        let variant = |name: &str| format!("{name}{}", if walks { "" } else { "_plain" });
-        let changes = Changes::open(&cpus)?;
-        let mut events = Vec::new();
-        if let Some((event, rate)) = &plan.event {
-            events = open_events(event, *rate, include_idle, &cpus, &changes)?;
-            let name = variant(if event.is_tracepoint() {
-                "on_trace"
-            } else {
-                "on_event"
-            });
-            let program = programs.descriptor(&name)?;
-            for event in &events {
-                event
-                    .attach(program)
-                    .context("cannot attach to the perf event")?;
-            }
-        }
+        let on_switch = variant("on_switch", walks);
         let waits = plan
             .off_cpu
-            .then(|| WaitMap::attach(&mut programs, &variant("on_switch")))
+            .then(|| WaitMap::attach(&mut programs, &on_switch))
             .transpose()?;
+        let changes = Changes::open(&cpus)?;
+        let events = attach(&mut programs, plan, walks, &cpus, &changes)?;
         Ok(Self {
             events,
             waits,
@@ -140,6 +129,9 @@ impl Sampler {
                 .transpose()?,
             changes,
             programs,
+            plan: plan.clone(),
+            cpus,
+            wakeups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
         })
     }
 
@@ -156,18 +148,36 @@ impl Sampler {
 
     /// An epoll descriptor that wakes when there is something to do before the next tick.
     pub fn wakeups(&self) -> Result<OwnedFd> {
-        let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        for ring in self
-            .rings
-            .iter()
-            .map(AsFd::as_fd)
-            .chain(self.changes.rings())
-        {
-            // By edge, since a ring is readable with even one sample in it.
-            let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-            epoll::add(&wakeups, ring, epoll::EventData::new_u64(0), flags)?;
+        wake_on(
+            &self.wakeups,
+            self.rings
+                .iter()
+                .map(AsFd::as_fd)
+                .chain(self.changes.rings()),
+        )?;
+        Ok(self.wakeups.try_clone()?)
+    }
+
+    /// Opens the events afresh if a CPU has come or gone.
+    pub fn follow_cpus(&mut self, running: bool) -> Result<()> {
+        let cpus = host::online_cpus()?;
+        if cpus != self.cpus {
+            self.events.clear();
+            self.changes.reopen(&cpus)?;
+            wake_on(&self.wakeups, self.changes.rings())?;
+            self.events = attach(
+                &mut self.programs,
+                &self.plan,
+                self.tables.is_some(),
+                &cpus,
+                &self.changes,
+            )?;
+            self.events
+                .iter()
+                .try_for_each(|it| it.set_enabled(running))?;
+            self.cpus = cpus;
         }
-        Ok(wakeups)
+        Ok(())
     }
 
     /// Refills `batch`, and returns whether that emptied the rings.
@@ -202,14 +212,58 @@ impl Sampler {
         })
     }
 
-    /// Begins a wait for each target that is off the CPU already. Of a cgroup's targets it cannot
-    /// tell, and gives every thread.
-    pub fn sleepers(&mut self) -> Result<Vec<Sleeper>> {
-        match self.waits {
-            Some(_) => WaitMap::sleepers(&mut self.programs),
-            None => Ok(Vec::new()),
+    /// Begins a wait for each target that is off the CPU already. `members` are the processes of
+    /// the cgroup, if that is the target.
+    pub fn sleepers(&mut self, members: Option<&[u32]>) -> Result<Vec<Sleeper>> {
+        if self.waits.is_none() {
+            return Ok(Vec::new());
         }
+        self.programs
+            .set_listed(members.unwrap_or_default(), true)?;
+        let sleepers = WaitMap::sleepers(&mut self.programs);
+        self.programs
+            .set_listed(members.unwrap_or_default(), false)?;
+        sleepers
     }
+}
+
+fn wake_on<'a>(wakeups: &OwnedFd, rings: impl Iterator<Item = BorrowedFd<'a>>) -> Result<()> {
+    // By edge, since a ring is readable with even one sample in it.
+    let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+    for ring in rings {
+        epoll::add(wakeups, ring, epoll::EventData::new_u64(0), flags)?;
+    }
+    Ok(())
+}
+
+fn variant(program: &str, walks: bool) -> String {
+    format!("{program}{}", if walks { "" } else { "_plain" })
+}
+
+/// Opens the plan's event, disabled, and gives it its program.
+fn attach(
+    programs: &mut Programs,
+    plan: &Plan,
+    walks: bool,
+    cpus: &[u32],
+    changes: &Changes,
+) -> Result<Vec<PerfEvent>> {
+    let Some((event, rate)) = &plan.event else {
+        return Ok(Vec::new());
+    };
+    let events = open_events(event, *rate, plan.include_idle, cpus, changes)?;
+    let name = if event.is_tracepoint() {
+        "on_trace"
+    } else {
+        "on_event"
+    };
+    let program = programs.descriptor(&variant(name, walks))?;
+    for event in &events {
+        event
+            .attach(program)
+            .context("cannot attach to the perf event")?;
+    }
+    Ok(events)
 }
 
 fn open_events(

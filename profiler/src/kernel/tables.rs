@@ -103,7 +103,7 @@ impl Tables {
 
     /// Starts afresh. Whatever is still running hands over, and so is given again.
     pub fn clear(&mut self) -> Result<()> {
-        log::debug!("the kernel's unwind tables are full; starting afresh");
+        log::debug!("starting the kernel's unwind tables afresh");
         self.epoch += 1;
         self.epoch_map.set(0, self.epoch, 0)?;
         for key in self.given_chunks.drain() {

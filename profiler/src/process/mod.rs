@@ -23,6 +23,17 @@ use crate::{
     target::Selector,
 };
 
+/// Twice what the kernel lets a process have at once, unless its limit is raised.
+const MOST_MAPPINGS: usize = 1 << 17;
+
+/// What a change has made out of date.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Replaced {
+    Nothing,
+    CodeOf(u32),
+    Everything,
+}
+
 /// Each space carries a `T`, for whoever looks it up.
 pub struct Processes<T> {
     by_pid: FxHashMap<u32, Process<T>>,
@@ -57,7 +68,7 @@ impl<T: Default> Processes<T> {
     /// already, so those that race with this are applied on top of it.
     pub fn adopt(&mut self, pid: u32, since: u64) {
         let mut space = Space::new(since);
-        for mapped in procfs::mappings(pid) {
+        for mapped in procfs::mappings(pid).into_iter().take(MOST_MAPPINGS / 2) {
             space.map(backing::mapping(&mut self.binaries, pid, &mapped, 0), since);
         }
         // It may have ended unseen.
@@ -81,10 +92,12 @@ impl<T: Default> Processes<T> {
         process
     }
 
-    /// Returns whether code that the process had was replaced.
-    pub fn apply(&mut self, change: &Change) -> bool {
+    pub fn apply(&mut self, change: &Change) -> Replaced {
         let &Change { time, pid, .. } = change;
         match &change.what {
+            What::Lost { until } if self.blind.last().is_none_or(|it| it.end < *until) => {
+                return self.start_again(time);
+            }
             // It is one of an incomplete series, and what `/proc` said since is whole.
             _ if self.is_blind_at(time) => {}
             What::Mapped(mapped) => {
@@ -94,7 +107,14 @@ impl<T: Default> Processes<T> {
                     .and_then(|it| it.spaces.last_mut())
                 {
                     let mapping = backing::mapping(&mut self.binaries, pid, mapped, time);
-                    return space.map(mapping, time);
+                    let replaces = space.map(mapping, time);
+                    // Most of them must have been unmapped, which only `/proc` can tell.
+                    if space.mappings().len() > MOST_MAPPINGS {
+                        return self.start_again(time);
+                    }
+                    if replaces {
+                        return Replaced::CodeOf(pid);
+                    }
                 }
             }
             What::Forked { parent } => self.fork(*parent, pid, time),
@@ -107,10 +127,9 @@ impl<T: Default> Processes<T> {
                     process.leader_ended |= *tid == pid;
                 }
             }
-            What::Lost => self.start_again(time),
-            What::Executed | What::Throttled => {}
+            What::Executed | What::Lost { .. } | What::Throttled => {}
         }
-        false
+        Replaced::Nothing
     }
 
     fn fork(&mut self, parent: u32, child: u32, time: u64) {
@@ -126,8 +145,8 @@ impl<T: Default> Processes<T> {
         (process.ending, process.leader_ended) = (None, false);
     }
 
-    fn start_again(&mut self, lost_from: u64) {
-        log::debug!("records of mappings were lost; reading /proc again");
+    fn start_again(&mut self, lost_from: u64) -> Replaced {
+        log::debug!("our record of mappings is out of step; reading /proc again");
         let now = kernel::now();
         self.blind.push(lost_from..now);
         let mut pids: Vec<u32> = self.by_pid.keys().copied().collect();
@@ -137,6 +156,7 @@ impl<T: Default> Processes<T> {
         for pid in pids {
             self.adopt(pid, now);
         }
+        Replaced::Everything
     }
 
     fn is_blind_at(&self, time: u64) -> bool {

@@ -44,9 +44,6 @@ pub struct Space<T> {
     pub extra: T,
 }
 
-/// More than the kernel lets a process have at once, unless its limit is raised.
-const MOST_MAPPINGS: usize = 1 << 17;
-
 impl<T: Default> Space<T> {
     pub fn new(since: u64) -> Self {
         Self {
@@ -82,7 +79,7 @@ impl<T: Default> Space<T> {
         let last = self
             .mappings
             .partition_point(|it| it.range.start < new.range.end);
-        if new.range.is_empty() || (first == last && self.mappings.len() == MOST_MAPPINGS) {
+        if new.range.is_empty() {
             return false;
         }
         let overlapped = &self.mappings[first..last];

@@ -64,14 +64,28 @@ fn after_lost_changes_nothing_is_trusted_until_proc_is_read_again() {
     let mut processes = Processes::<()>::new(&Selector::Pids(vec![own]), &[]);
     processes.adopt(own, 0);
     let lost = kernel::now();
-    processes.apply(&Change {
+    let loss = |until| Change {
         time: lost,
         pid: 0,
-        what: What::Lost,
-    });
+        what: What::Lost { until },
+    };
+    assert_eq!(processes.apply(&loss(lost)), Replaced::Everything);
+    // Another CPU's, which that reading of /proc covers; and one that went on beyond it.
+    assert_eq!(processes.apply(&loss(lost)), Replaced::Nothing);
+    assert_eq!(processes.apply(&loss(kernel::now())), Replaced::Everything);
     assert!(has(&mut processes, own, lost - 1, code));
     assert!(!has(&mut processes, own, lost, code));
     assert!(has(&mut processes, own, kernel::now(), code));
+}
+
+#[test]
+fn code_that_was_unmapped_does_not_pile_up() {
+    let mut processes = Processes::<()>::new(&Selector::Pids(vec![PARENT]), &[]);
+    processes.adopt(PARENT, 0);
+    for index in 0..MOST_MAPPINGS as u64 + 10 {
+        processes.apply(&generated(1 + index, PARENT, index * 0x800));
+    }
+    assert!(processes.current(PARENT).unwrap().mappings().len() < 10);
 }
 
 #[test]

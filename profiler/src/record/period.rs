@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use profiler_common::walk::End;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -137,7 +138,7 @@ fn stacks(
     let on_tracepoint =
         matches!(&profile.meta.measure, Measure::Events { name, .. } if name.contains(':'));
     let mut stack: Vec<LocationId> = Vec::new();
-    let mut convert = |(spots, end): (&[Spot], profiler_common::walk::End)| {
+    let mut convert = |(spots, end): (&[Spot], End)| {
         stack.clear();
         if !end.is_complete() {
             stack.push(profile.marker("[truncated]"));
@@ -213,6 +214,14 @@ fn add_up(
         }
         if !end.is_complete() && samples > 0 {
             let outermost = spots.last().and_then(|it| frames.get(it.0 as usize));
+            let end = match outermost {
+                Some(Frame::File { binary, .. })
+                    if end == End::NO_RULE && binary.segments().is_empty() =>
+                {
+                    End::NO_FILE
+                }
+                _ => end,
+            };
             *summary
                 .truncations
                 .entry((end, place(outermost).to_owned()))

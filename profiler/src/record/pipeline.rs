@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     kernel::{self, Batch, Change, Tables, Taken, What},
-    process::{self, Processes},
+    process::{self, Processes, Replaced},
     profile::Measure,
     symbols::Symbols,
     target::Selector,
@@ -77,6 +77,7 @@ impl Pipeline {
 
     pub fn forget_before(&mut self, time: u64, tables: Option<&mut Tables>) {
         self.processes.forget_before(time);
+        self.waits.forget_before(time);
         supply::tidy(&mut self.unwinder, tables);
     }
 
@@ -91,18 +92,20 @@ impl Pipeline {
         changes: &[Change],
         batch: &Batch,
         now: u64,
-        tables: Option<&mut Tables>,
+        mut tables: Option<&mut Tables>,
     ) {
         for change in changes {
             self.tally.counts.throttled += u64::from(change.what == What::Throttled);
-            if self.processes.apply(change) {
-                self.supply.refresh(change.pid);
+            match self.processes.apply(change) {
+                Replaced::Nothing => {}
+                Replaced::CodeOf(pid) => self.supply.refresh(pid),
+                Replaced::Everything => supply::with_tables(tables.as_deref_mut(), Tables::clear),
             }
         }
         for taken in batch.samples() {
             self.add(taken);
         }
-        self.waits.end(&batch.waited, &mut self.tally);
+        self.waits.end(&batch.waited, now, &mut self.tally);
         self.supply
             .deliver(&mut self.processes, &mut self.unwinder, now, tables);
     }
@@ -144,7 +147,11 @@ impl Pipeline {
                     taken,
                     stack: &mut self.stack,
                 };
-                placing.add(space, &self.addresses).err().unwrap_or(end)
+                let end = placing.add(space, &self.addresses).err().unwrap_or(end);
+                if end == End::CODE_REPLACED {
+                    self.supply.note(space, sample, &[], end);
+                }
+                end
             }
         };
         if !end.is_complete() && self.stack.len() == kernel_frames {
@@ -162,7 +169,7 @@ impl Pipeline {
         let stack = self.tally.stack(&self.stack, end);
         let task = self.tally.task(sample, cgroup);
         if sample.tag.kind == Tag::WAIT {
-            self.waits.begin(&sample.tag, task, stack);
+            self.waits.begin(&sample.tag, task, stack, &mut self.tally);
         } else {
             self.tally.add(
                 task,

@@ -17,7 +17,7 @@ use crate::{
     target::{Target, cgroup_members},
 };
 
-/// How long what has been replaced is kept, once the rings have been seen empty. It covers a
+/// How long what has been replaced is kept, after the last sample that could need it. It covers a
 /// sample that was stamped and then held up, by a hypervisor say.
 const GRACE: u64 = 250_000_000;
 
@@ -77,10 +77,17 @@ impl Reader {
         // In this order, every change that led to one of the samples is read with them.
         let emptied = self.sampler.read(&mut self.batch);
         let now = self.take_batch();
-        if emptied && now > self.tidied + GRACE {
-            let before = mem::replace(&mut self.tidied, now);
+        if now > self.tidied + GRACE {
+            self.tidied = now;
+            // Each ring is in order, and the batch has some of every ring that is not empty.
+            let oldest = self.batch.samples().map(|it| it.sample.tag.time).min();
+            let read_until = oldest.unwrap_or(if emptied { now } else { 0 });
+            let tables = self.sampler.tables.as_mut();
             self.pipeline
-                .forget_before(before, self.sampler.tables.as_mut());
+                .forget_before(read_until.saturating_sub(GRACE), tables);
+            if let Err(error) = self.sampler.follow_cpus(self.running_since.is_some()) {
+                log::warn!("cannot follow a change of CPUs: {error:#}");
+            }
         }
         emptied
     }
@@ -118,11 +125,8 @@ impl Reader {
 
     /// Threads that sleep throughout never switch, so they are sampled here.
     fn add_sleepers(&mut self) -> Result<()> {
-        let mut sleepers = self.sampler.sleepers()?;
-        if let Some(cgroup) = self.cgroup.as_ref().filter(|_| !sleepers.is_empty()) {
-            let members = cgroup_members(cgroup);
-            sleepers.retain(|it| members.contains(&it.sample.tid));
-        }
+        let members = self.cgroup.as_ref().map(cgroup_members);
+        let sleepers = self.sampler.sleepers(members.as_deref())?;
         for sleepers in sleepers.chunks(64) {
             self.batch.clear();
             if let Some(waits) = &self.sampler.waits {

@@ -76,8 +76,9 @@ impl Supply {
     pub fn note(&mut self, space: &mut Space<Notes>, sample: &Sample, frames: &[u64], end: End) {
         let mut given = mem::take(&mut space.extra.given);
         given.key = Some(sample.space);
-        // The kernel has never had the space, or has dropped it.
-        let mut changed = sample.as_of == 0 && sample.tag.time > given.at;
+        // The kernel has never had the space, has dropped it, or has one that is out of date.
+        let mut changed =
+            (sample.as_of == 0 || end == End::CODE_REPLACED) && sample.tag.time > given.at;
         let mut last: Option<&Mapping> = None;
         for &address in frames {
             if !last.is_some_and(|it| it.range.contains(&address)) {
@@ -157,7 +158,7 @@ impl Supply {
 }
 
 /// Stacks stay right if this fails: the kernel goes on handing them over.
-fn with_tables(tables: Option<&mut Tables>, change: impl FnOnce(&mut Tables) -> Result<()>) {
+pub fn with_tables(tables: Option<&mut Tables>, change: impl FnOnce(&mut Tables) -> Result<()>) {
     if let Some(Err(error)) = tables.map(change) {
         log::warn!("cannot change the kernel's tables: {error:#}");
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::tally::{Spot, Tally};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Wait {
     task: u32,
     /// Without the frame that says how it waited.
@@ -25,8 +25,8 @@ struct Wait {
 #[derive(Default)]
 pub struct OpenWaits {
     open: FxHashMap<(u32, u64), Wait>,
-    /// Last reports that came through another ring, ahead of their samples.
-    early: Vec<Waited>,
+    /// Last reports that came through another ring, ahead of their samples, and when they came.
+    early: FxHashMap<(u32, u64), (Waited, u64)>,
 }
 
 fn key(tag: &Tag) -> (u32, u64) {
@@ -34,30 +34,32 @@ fn key(tag: &Tag) -> (u32, u64) {
 }
 
 impl OpenWaits {
-    pub fn begin(&mut self, tag: &Tag, task: u32, stack: u32) {
-        self.open.insert(
-            key(tag),
-            Wait {
-                task,
-                stack,
-                blocked: 0,
-                runnable: 0,
-                waits: 0,
-                is_gone: false,
-            },
-        );
+    pub fn begin(&mut self, tag: &Tag, task: u32, stack: u32, tally: &mut Tally) {
+        let mut wait = Wait {
+            task,
+            stack,
+            ..Wait::default()
+        };
+        match self.early.remove(&key(tag)) {
+            Some((report, _)) => wait.add(&report, tally),
+            None => drop(self.open.insert(key(tag), wait)),
+        }
     }
 
     /// Takes the last reports on some samples.
-    pub fn end(&mut self, reports: &[Waited], tally: &mut Tally) {
-        let early = std::mem::take(&mut self.early);
-        for (index, report) in reports.iter().chain(&early).enumerate() {
+    pub fn end(&mut self, reports: &[Waited], now: u64, tally: &mut Tally) {
+        for report in reports {
             match self.open.remove(&key(&report.tag)) {
                 Some(mut wait) => wait.add(report, tally),
-                None if index < reports.len() => self.early.push(*report),
-                None => {}
+                None => drop(self.early.insert(key(&report.tag), (*report, now))),
             }
         }
+    }
+
+    /// Every sample before `time` has been read, so reports that came before then are on samples
+    /// that were left out, such as those of our own child before it became the command.
+    pub fn forget_before(&mut self, time: u64) {
+        self.early.retain(|_, (_, came)| *came >= time);
     }
 
     /// Ends a period, given every wait that the kernel has not reported, and carries those over.

@@ -1,7 +1,6 @@
 //! Which processes are targets, checked before anything is loaded.
 
 use std::{
-    collections::HashSet,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -96,12 +95,12 @@ impl Selector {
     }
 }
 
-/// The threads in a cgroup and in those below it.
-pub fn cgroup_members(directory: &File) -> HashSet<u32> {
-    let (mut members, mut folders) = (HashSet::new(), vec![descriptor_path(directory)]);
+/// The processes in a cgroup and in those below it.
+pub fn cgroup_members(directory: &File) -> Vec<u32> {
+    let (mut members, mut folders) = (Vec::new(), vec![descriptor_path(directory)]);
     while let Some(folder) = folders.pop() {
-        let threads = fs::read_to_string(folder.join("cgroup.threads")).unwrap_or_default();
-        members.extend(threads.lines().flat_map(str::parse::<u32>));
+        let pids = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        members.extend(pids.lines().flat_map(str::parse::<u32>));
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         folders.extend(
             entries

@@ -29,6 +29,10 @@ fn reason(end: End) -> (&'static str, &'static str) {
             "no valid caller follows. The stack is a coroutine's, or is corrupt, or is swapped out; \
              or the code keeps no frame pointer (for a JVM, pass -XX:+PreserveFramePointer).",
         ),
+        End::NO_FILE => (
+            "no_file",
+            "the file could not be read, so it gave no unwind data.",
+        ),
         End::TOO_DEEP => (
             "too_deep",
             "they are deeper than 2,048 frames. The leaf side is kept.",

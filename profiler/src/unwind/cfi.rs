@@ -16,8 +16,15 @@ pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub type Fde<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 pub type CfiRow = gimli::UnwindTableRow<usize>;
 
-/// The most unwind data that one search reads. Real files need a hundredth of it.
-const BUDGET: usize = 4 << 20;
+/// How many more bytes of unwind data may be read for the job in hand. A file can be made so that
+/// every search runs through all of it.
+pub struct Budget(pub usize);
+
+/// The addresses to find FDEs for.
+pub struct Search<'a> {
+    pub range: &'a Range<u64>,
+    pub budget: &'a mut Budget,
+}
 
 /// One section of unwind data.
 pub struct Frames<'a> {
@@ -105,9 +112,10 @@ impl<'a> Frames<'a> {
     fn search(
         &self,
         entry: impl Fn(usize) -> Option<(u64, usize)>,
-        range: &Range<u64>,
+        search: &mut Search,
         visit: &mut dyn FnMut(&Frames<'a>, &Fde<'a>),
     ) {
+        let range = search.range;
         let (mut first, mut after) = (0, u32::MAX as usize);
         while after - first > 1 {
             let middle = first.midpoint(after);
@@ -116,15 +124,17 @@ impl<'a> Frames<'a> {
                 _ => after = middle,
             }
         }
-        let mut spent = 0;
         for (_, offset) in (first..).map_while(entry).take_while(|it| it.0 < range.end) {
             let fde = self.fde(offset);
-            spent += 16
+            let cost = 16
                 + fde
                     .as_ref()
                     .map_or(0, |it| it.entry_len() + it.cie().entry_len());
+            let Some(left) = search.budget.0.checked_sub(cost) else {
+                return;
+            };
+            search.budget.0 = left;
             match fde {
-                _ if spent > BUDGET => return,
                 Some(fde) if fde.end_address() > range.start => visit(self, &fde),
                 _ => {}
             }
@@ -134,10 +144,10 @@ impl<'a> Frames<'a> {
     fn search_index(
         &self,
         index: &Index,
-        range: &Range<u64>,
+        search: &mut Search,
         visit: &mut dyn FnMut(&Frames<'a>, &Fde<'a>),
     ) {
-        self.search(|at| index.get(at).copied(), range, visit);
+        self.search(|at| index.get(at).copied(), search, visit);
     }
 }
 
@@ -161,15 +171,15 @@ impl Cfi {
         size_of::<Self>() + self.eh_index.as_deref().map_or(0, size_of_val) + debug
     }
 
-    /// Visits the FDEs of `.eh_frame` that reach into `range`.
-    pub fn search_eh_frame(&mut self, binary: &Binary, range: &Range<u64>, visit: Visit) {
-        if search_by_header(binary, range, visit).is_none()
+    /// Visits the FDEs of `.eh_frame` that reach into the range.
+    pub fn search_eh_frame(&mut self, binary: &Binary, search: &mut Search, visit: Visit) {
+        if search_by_header(binary, search, visit).is_none()
             && let Some(section) = binary.section(".eh_frame")
         {
             let frames = Frames::eh(&section.data, section.address.0);
             frames.search_index(
                 self.eh_index.get_or_insert_with(|| frames.scan()),
-                range,
+                search,
                 visit,
             );
         }
@@ -180,7 +190,7 @@ impl Cfi {
     pub fn search_debug_frame(
         &mut self,
         binary: &Binary,
-        range: &Range<u64>,
+        search: &mut Search,
         worth_a_search: bool,
         visit: Visit,
     ) {
@@ -191,7 +201,7 @@ impl Cfi {
             self.debug = Some((bytes, index));
         }
         if let Some((bytes, index)) = &self.debug {
-            Frames::debug(bytes).search_index(index, range, visit);
+            Frames::debug(bytes).search_index(index, search, visit);
         }
     }
 
@@ -199,13 +209,17 @@ impl Cfi {
         &mut self,
         binary: &Binary,
         ElfAddress(address): ElfAddress,
+        budget: &mut Budget,
         mut read: impl for<'a> FnMut(&Frames<'a>, &Fde<'a>) -> Option<T>,
     ) -> Option<T> {
-        let range = address..address.checked_add(1)?;
+        let search = &mut Search {
+            range: &(address..address.checked_add(1)?),
+            budget,
+        };
         let mut found = None;
-        self.search_eh_frame(binary, &range, &mut |frames, fde| found = read(frames, fde));
+        self.search_eh_frame(binary, search, &mut |frames, fde| found = read(frames, fde));
         if found.is_none() {
-            self.search_debug_frame(binary, &range, false, &mut |frames, fde| {
+            self.search_debug_frame(binary, search, false, &mut |frames, fde| {
                 found = read(frames, fde)
             });
         }
@@ -214,7 +228,7 @@ impl Cfi {
 }
 
 /// Returns `None` if the file has no usable `.eh_frame_hdr`.
-fn search_by_header(binary: &Binary, range: &Range<u64>, visit: Visit) -> Option<()> {
+fn search_by_header(binary: &Binary, search: &mut Search, visit: Visit) -> Option<()> {
     let section = binary.eh_frame_hdr()?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(section.address.0);
     let header = EhFrameHdr::new(&section.data, LittleEndian)
@@ -230,6 +244,6 @@ fn search_by_header(binary: &Binary, range: &Range<u64>, visit: Visit) -> Option
         ))
     };
     entry(0)?;
-    Frames::eh(binary.bytes_at(ElfAddress(address))?, address).search(entry, range, visit);
+    Frames::eh(binary.bytes_at(ElfAddress(address))?, address).search(entry, search, visit);
     Some(())
 }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     arch,
-    cfi::{Cfi, Fde, Frames},
+    cfi::{Budget, Cfi, Fde, Frames, Search},
     go,
 };
 use crate::binary::Binary;
@@ -21,6 +21,9 @@ use crate::binary::Binary;
 const MARGIN: u64 = 16 << 10;
 /// Most files have a little start-up code with no unwind data. More suggests a stripped section.
 const LARGE_GAP: u64 = 1024;
+
+/// The most unwind data that is read for a chunk. Real files need a hundredth of it.
+const MOST_BYTES: usize = 4 << 20;
 
 /// The distinct rules, by number.
 pub struct Rules {
@@ -169,11 +172,18 @@ fn paint_segment(
     code: &Range<u64>,
     chunk: &Range<u64>,
 ) {
-    let mut context = UnwindContext::new();
+    let (mut context, mut budget) = (UnwindContext::new(), Budget(MOST_BYTES));
     let mut paint_known = |canvas: &mut Canvas, range: &Range<u64>| {
-        cfi.search_eh_frame(binary, range, &mut |frames, fde| {
-            canvas.paint_fde(range, frames, fde, &mut context);
-        });
+        cfi.search_eh_frame(
+            binary,
+            &mut Search {
+                range,
+                budget: &mut budget,
+            },
+            &mut |frames, fde| {
+                canvas.paint_fde(range, frames, fde, &mut context);
+            },
+        );
         if let Some(table) = binary.go() {
             go::rules(table, range, &mut |span, rule| {
                 canvas.paint(range, span, rule)
@@ -183,9 +193,17 @@ fn paint_segment(
         gaps.retain(|gap| !is_padding(binary, gap));
         for gap in &gaps {
             let is_large = gap.end - gap.start >= LARGE_GAP && binary.go().is_none();
-            cfi.search_debug_frame(binary, gap, is_large, &mut |frames, fde| {
-                canvas.paint_fde(gap, frames, fde, &mut context);
-            });
+            cfi.search_debug_frame(
+                binary,
+                &mut Search {
+                    range: gap,
+                    budget: &mut budget,
+                },
+                is_large,
+                &mut |frames, fde| {
+                    canvas.paint_fde(gap, frames, fde, &mut context);
+                },
+            );
         }
         gaps.iter()
             .flat_map(|gap| canvas.gaps(gap))

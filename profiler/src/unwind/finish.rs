@@ -7,11 +7,14 @@ use profiler_common::{
     walk::{End, MAX_USER_FRAMES},
 };
 
-use super::{Unwinder, precise::AllRegisters, stack_copy::StackCopy};
+use super::{Unwinder, cfi::Budget, precise::AllRegisters, stack_copy::StackCopy};
 use crate::{
     kernel::HandedOver,
     process::{Backing, Space},
 };
+
+/// The most unwind data that is read for a sample. Beyond that, compact rules must do.
+const MOST_BYTES: usize = 128 << 10;
 
 impl Unwinder {
     /// Adds to `frames`, which holds those that the kernel found.
@@ -39,6 +42,7 @@ impl Unwinder {
         frames: &mut Vec<u64>,
     ) -> End {
         let (mut cursor, mut memory) = (from.handover.cursor, StackCopy(from));
+        let mut budget = Budget(MOST_BYTES);
         while frames.len() < MAX_USER_FRAMES {
             let address = cursor.instruction();
             let Some(mapping) = space.find(address, from.handover.tag.time) else {
@@ -64,7 +68,7 @@ impl Unwinder {
                 .filter(|_| rule.kind != Kind::ROOT);
             let stepped = precisely.and_then(|(registers, (binary, address))| {
                 let cfi = &mut self.files.get(binary).cfi;
-                cfi.with_fde_at(binary, address, |section, fde| {
+                cfi.with_fde_at(binary, address, &mut budget, |section, fde| {
                     registers.step(section, fde, address, &mut cursor, &mut memory)
                 })
             });

@@ -21,7 +21,10 @@ use profiler_common::{
 use rustc_hash::FxHashMap;
 
 pub use self::generated::may_keep_frame_pointers;
-use self::{cfi::Cfi, chunk::Rules};
+use self::{
+    cfi::{Budget, Cfi},
+    chunk::Rules,
+};
 use crate::binary::{Binary, BinaryId};
 
 /// What is kept of all files together, before starting afresh.
@@ -80,7 +83,7 @@ impl Unwinder {
         address: ElfAddress,
     ) -> Option<ElfAddress> {
         let cfi = &mut self.files.get(binary).cfi;
-        cfi.with_fde_at(binary, address, |_, fde| {
+        cfi.with_fde_at(binary, address, &mut Budget(usize::MAX), |_, fde| {
             Some(ElfAddress(fde.initial_address()))
         })
     }

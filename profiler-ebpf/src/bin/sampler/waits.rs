@@ -23,7 +23,7 @@ use profiler_common::{
     walk::End,
 };
 use profiler_ebpf::{
-    filter::Target,
+    filter::{Target, is_listed},
     setting,
     task::{Task, read_into},
     verifier::opaque,
@@ -217,7 +217,8 @@ fn take_over_a_stack(waits: &mut Waits, tag: &Tag, hash: u64) {
 #[inline(always)]
 pub fn on_task(file: *mut c_void, pointer: *mut c_void) -> Option<()> {
     let task = Task(pointer as u64);
-    let target = Target::of(task, || true)?;
+    // The loader has listed a cgroup's processes.
+    let target = Target::of(task, is_listed)?;
     if task.is_on_cpu() || task.state() & Task::DEAD != 0 {
         return None;
     }

@@ -25,6 +25,8 @@ enum Flow {
     Padding,
     Call,
     Return,
+    /// A jump through a register or a table: a switch, or a tail call.
+    Dispatch,
     /// It does not go on to the next instruction.
     Stop,
 }
@@ -66,12 +68,7 @@ pub fn infer(
             settle(&mut steps, index, &[], rule);
         }
     }
-    for index in 0..steps.len() {
-        // It may be the middle of a function, such as a case of a switch.
-        if steps[index].rule.is_none() && steps[index].flow != Flow::Padding {
-            settle(&mut steps, index, &[ENTRY], Rule::FRAME_POINTER);
-        }
-    }
+    guess_the_rest(&mut steps);
 
     let ends = steps
         .iter()
@@ -138,6 +135,7 @@ fn flow(it: &Instruction) -> Flow {
         (Mnemonic::Nop, _) => Flow::Padding,
         (Mnemonic::Call, _) => Flow::Call,
         (Mnemonic::Ret, _) => Flow::Return,
+        (_, FlowControl::IndirectBranch) if !it.is_ip_rel_memory_operand() => Flow::Dispatch,
         (Mnemonic::Hlt | Mnemonic::Int3, _)
         | (_, FlowControl::UnconditionalBranch | FlowControl::IndirectBranch)
         | (_, FlowControl::Exception | FlowControl::Return) => Flow::Stop,
@@ -151,7 +149,7 @@ fn falls_to(steps: &[Step], index: usize) -> Option<usize> {
     let falls = match steps[index].flow {
         Flow::Next => true,
         Flow::Call | Flow::Padding => !next.is_entry,
-        Flow::Return | Flow::Stop => false,
+        Flow::Return | Flow::Dispatch | Flow::Stop => false,
     };
     falls.then_some(index + 1)
 }
@@ -205,12 +203,37 @@ fn spread_forward(steps: &mut [Step], from: usize, rule: Rule) -> Vec<usize> {
     reached
 }
 
+/// Code that nothing is known to lead to is a function of its own, or a case of the last switch.
+fn guess_the_rest(steps: &mut [Step]) {
+    let mut in_switch = ENTRY;
+    for index in 0..steps.len() {
+        let step = &steps[index];
+        let is_unreached = step.rule.is_none() && step.flow != Flow::Padding;
+        let makes_a_frame = matches!(step.effect, Effect::PushFp | Effect::MoveSp(..0));
+        if step.is_entry || (makes_a_frame && step.rule.unwrap_or(ENTRY) == ENTRY) {
+            in_switch = ENTRY;
+        }
+        if is_unreached {
+            settle(steps, index, &[in_switch, ENTRY], Rule::FRAME_POINTER);
+        }
+        // A tail call in the middle of a function says nothing of the cases after it.
+        if let (Flow::Dispatch, Some(rule)) = (steps[index].flow, steps[index].rule)
+            && rule != ENTRY
+            && matches!(rule.kind, Kind::SP | Kind::FP)
+        {
+            in_switch = rule;
+        }
+    }
+}
+
 /// Compilers align the stack for calls, which shows up most wrong guesses.
 fn looks_wrong(step: &Step, guess: Rule) -> bool {
     step.rule.is_some_and(|rule| {
         let is_misaligned = step.flow == Flow::Call && rule.kind == Kind::SP && rule.cfa % 16 != 0;
         // V8's epilogues move the return address, which says nothing against the frame before them.
-        is_misaligned || (rule == Rule::MISSING && (step.flow == Flow::Call || guess == ENTRY))
+        let is_lost = rule == Rule::MISSING && (step.flow == Flow::Call || guess == ENTRY);
+        // A root is never made up from a guess.
+        is_misaligned || is_lost || (rule == Rule::ROOT && guess != Rule::ROOT)
     })
 }
 
