@@ -96,5 +96,5 @@ fn a_cgroup_brings_those_below_it() {
         .finish()
         .folded;
     folded.assert_none(|it| !["sleep", "sh"].contains(&it.process()));
-    folded.assert_percent(90.0, |it| it.has("do_nanosleep_[k]"));
+    folded.assert_percent(90.0, |it| it.has("clock_nanosleep"));
 }

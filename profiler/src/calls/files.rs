@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 
 use super::libraries;
 use crate::{
-    binary::{Binaries, Binary, MappedFile, descriptor_path},
+    binary::{Binaries, Binary, descriptor_path},
     failure::Failure,
     process,
     target::{Selector, Target},
@@ -79,17 +79,7 @@ impl Files {
             let program = fs::read_link(format!("/proc/{pid}/exe")).ok();
             let mappings = process::mappings(pid);
             for (index, mapped) in mappings.iter().filter(|it| it.inode != 0).enumerate() {
-                let binary = binaries.open(&MappedFile {
-                    pid,
-                    tid: mapped.tid,
-                    start: mapped.start,
-                    end: mapped.end,
-                    major: mapped.major,
-                    minor: mapped.minor,
-                    inode: mapped.inode,
-                    path: &mapped.path,
-                    ..MappedFile::default()
-                });
+                let binary = process::open(&mut binaries, pid, mapped, 0);
                 // The link is gone once the main thread has exited.
                 let is_program = program
                     .as_ref()

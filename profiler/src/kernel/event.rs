@@ -32,10 +32,11 @@ impl Event {
 
     /// Attributes that count this event, for the caller to add to.
     pub fn attributes(&self) -> sys::perf_event_attr {
-        let mut attributes = sys::perf_event_attr::default();
-        attributes.type_ = self.kind;
-        attributes.config = self.config;
-        attributes
+        sys::perf_event_attr {
+            type_: self.kind,
+            config: self.config,
+            ..Default::default()
+        }
     }
 }
 

@@ -37,6 +37,21 @@ impl PartialEq for Backing {
 }
 
 /// Opens the file behind `mapped`. `time` is when it was mapped, or zero if that is not known.
+pub fn open(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) -> Arc<Binary> {
+    binaries.open(&MappedFile {
+        pid,
+        tid: mapped.tid,
+        start: mapped.start,
+        end: mapped.end,
+        major: mapped.major,
+        minor: mapped.minor,
+        inode: mapped.inode,
+        generation: mapped.generation,
+        time,
+        path: &mapped.path,
+    })
+}
+
 pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) -> Mapping {
     let whole = |backing: Backing| Mapping::new(mapped.start..mapped.end, backing);
     let binary = match &mapped.path[..] {
@@ -44,18 +59,7 @@ pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) ->
         b"[vdso]" if mapped.start >> 32 != 0 => binaries.vdso(),
         b"[vdso]" | b"[vsyscall]" | b"[uprobes]" => return whole(Backing::Unknown),
         _ if mapped.inode == 0 => return whole(Backing::Generated),
-        path => binaries.open(&MappedFile {
-            pid,
-            tid: mapped.tid,
-            start: mapped.start,
-            end: mapped.end,
-            major: mapped.major,
-            minor: mapped.minor,
-            inode: mapped.inode,
-            generation: mapped.generation,
-            time,
-            path,
-        }),
+        _ => open(binaries, pid, mapped, time),
     };
     let is_memory = ["/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"]
         .iter()

@@ -13,7 +13,7 @@ use std::{ops::Range, path::PathBuf};
 
 use rustc_hash::FxHashMap;
 
-pub use backing::Backing;
+pub use backing::{Backing, open};
 pub use procfs::{cgroup, mappings, own_peak_kib, running, status};
 pub use space::{Mapping, Space};
 

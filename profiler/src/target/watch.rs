@@ -118,7 +118,7 @@ impl Watch {
                 // So that whoever reads the profile need not wait too.
                 rustix::stdio::dup2_stdout(File::create("/dev/null")?)?;
                 if !quiet {
-                    crate::ui::say("Sampling has ended. Waiting for the command to finish.");
+                    crate::ui::say("Done. Waiting for the command to finish.");
                 }
                 said = true;
             }
