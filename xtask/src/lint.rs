@@ -11,26 +11,34 @@ use crate::{
     shell::{Run, command, work_dir},
 };
 
-pub fn rust() -> Result<()> {
+/// Runs them all, whichever fail, so that one run shows every fault.
+pub fn all() -> Result<()> {
     setup::rust_components()?;
-    command("cargo").args(["fmt", "--all", "--check"]).run()?;
-    cargo::release("clippy")
-        .args(["--workspace", "--exclude=profiler-ebpf", "--all-targets"])
-        .args(["--", "--deny=warnings"])
-        .run()?;
-    // No part of `--all-targets`, since cargo is told not to run it.
-    cargo::release("clippy")
-        .args(["--package=profiler-tests", "--test=guest"])
-        .args(["--", "--deny=warnings"])
-        .run()?;
-    ebpf::clippy()?;
-    notices::text(Arch::host()?).map(drop)
+    let results = [
+        other_languages(),
+        command("cargo").args(["fmt", "--all", "--check"]).run(),
+        notices::text(Arch::host()?).map(drop),
+        ebpf::clippy(),
+        clippy(&["--workspace", "--exclude=profiler-ebpf", "--all-targets"]),
+        // No part of `--all-targets`, since cargo is told not to run it.
+        clippy(&["--package=profiler-tests", "--test=guest"]),
+    ];
+    let errors = results.into_iter().filter_map(Result::err);
+    let errors: Vec<String> = errors.map(|it| format!("{it:#}")).collect();
+    ensure!(errors.is_empty(), "{}", errors.join("; "));
+    Ok(())
 }
 
-pub fn other_languages() -> Result<()> {
+fn clippy(targets: &[&str]) -> Result<()> {
+    let mut clippy = cargo::release("clippy");
+    clippy.arg("--keep-going").args(targets);
+    clippy.args(["--", "--deny=warnings"]).run()
+}
+
+fn other_languages() -> Result<()> {
     setup::packages()?;
     // Workloads, which no Cargo package holds.
-    for file in files(&["tests/workloads/*.rs"])? {
+    for file in files(&["*/workloads/*.rs"])? {
         let check = ["--edition=2024", "--check", &file];
         command("rustfmt").args(check).run()?;
     }

@@ -17,7 +17,7 @@ use crate::{
 type Part = (&'static str, fn(&[String]) -> Result<()>);
 
 const PARTS: [Part; 5] = [
-    ("lint", |_| lint::other_languages().and(lint::rust())),
+    ("lint", |_| lint::all()),
     ("ebpf", |_| ebpf::build(&Arch::ALL, true)),
     ("unit", unit),
     ("e2e", end_to_end),
