@@ -14,7 +14,9 @@ use profiler_tests::{Recorder, Running, build, profiler, profiler_path, require_
 const NOBODY: u32 = 65534;
 
 fn send(signal: i32, pid: u32) {
-    let status = Command::new("kill").args([format!("-{signal}"), pid.to_string()]).status();
+    let status = Command::new("kill")
+        .args([format!("-{signal}"), pid.to_string()])
+        .status();
     assert!(status.unwrap().success());
 }
 
@@ -24,7 +26,10 @@ fn wait_until_sampling(pid: u32) {
         let mut threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
         threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|it| it == b"reader\n"))
     };
-    assert!((0..3000).any(|_| has_reader() || { sleep(Duration::from_millis(10)); false }));
+    assert!((0..3000).any(|_| has_reader() || {
+        sleep(Duration::from_millis(10));
+        false
+    }));
     sleep(Duration::from_millis(400));
 }
 
@@ -33,7 +38,10 @@ fn wait_until_sampling(pid: u32) {
 fn refusal(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "");
-    (output.status.code().unwrap(), String::from_utf8_lossy(&output.stderr).into_owned())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8_lossy(&output.stderr).into_owned(),
+    )
 }
 
 #[test]
@@ -45,7 +53,10 @@ fn a_signal_stops_sampling_and_the_profile_is_written() {
         let pid = recorder.start();
         wait_until_sampling(pid);
         send(signal, pid);
-        recorder.finish().folded.assert_percent(97.0, |it| !it.is_truncated());
+        recorder
+            .finish()
+            .folded
+            .assert_percent(97.0, |it| !it.is_truncated());
         assert!(running.child.try_wait().unwrap().is_none());
     }
 }
@@ -57,13 +68,18 @@ fn the_targets_exit_ends_the_recording() {
     let mut recorder = Recorder::new().args(["-p", &running.pid().to_string()]);
     wait_until_sampling(recorder.start());
     drop(running);
-    recorder.finish().folded.assert_percent(10.0, |it| it.has("first"));
+    recorder
+        .finish()
+        .folded
+        .assert_percent(10.0, |it| it.has("first"));
 }
 
 #[test]
 fn the_status_is_the_commands() {
     for (script, status) in [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", 137)] {
-        let recording = Recorder::new().args(["--", "sh", "-c", script]).finish_anyhow();
+        let recording = Recorder::new()
+            .args(["--", "sh", "-c", script])
+            .finish_anyhow();
         assert_eq!(recording.output.status.code(), Some(status));
     }
 }
@@ -75,7 +91,10 @@ fn sigterm_and_sighup_are_passed_on_to_the_command() {
         let pid = recorder.start();
         wait_until_sampling(pid);
         send(signal, pid);
-        assert_eq!(recorder.finish_anyhow().output.status.code(), Some(128 + signal));
+        assert_eq!(
+            recorder.finish_anyhow().output.status.code(),
+            Some(128 + signal)
+        );
     }
 }
 
@@ -83,15 +102,37 @@ fn sigterm_and_sighup_are_passed_on_to_the_command() {
 fn when_time_runs_out_stdout_is_closed_and_the_command_awaited() {
     require_root();
     let mut command = profiler();
-    command.args(["-d", "200ms", "-f", "svg", "--", "sh", "-c", "echo mine; read line; exit 3"]);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    command.args([
+        "-d",
+        "200ms",
+        "-f",
+        "svg",
+        "--",
+        "sh",
+        "-c",
+        "echo mine; read line; exit 3",
+    ]);
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut svg = String::new();
-    child.stdout.take().unwrap().read_to_string(&mut svg).unwrap();
+    child
+        .stdout
+        .take()
+        .unwrap()
+        .read_to_string(&mut svg)
+        .unwrap();
     assert!(svg.contains("</svg>") && !svg.contains("\nmine\n"));
     assert!(child.try_wait().unwrap().is_none());
     let output = child.wait_with_output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(stderr.contains("mine\n") && stderr.contains("Waiting for the command"), "{stderr}");
+    assert!(
+        stderr.contains("mine\n") && stderr.contains("Waiting for the command"),
+        "{stderr}"
+    );
     assert_eq!(output.status.code(), Some(3));
 }
 
@@ -100,7 +141,11 @@ fn a_second_interrupt_gives_up() {
     require_root();
     let mut command = profiler();
     command.args(["-o", "/dev/null", "-f", "folded", "--", "cat"]);
-    let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let _keeps_cat_running = child.stdin.take();
     wait_until_sampling(child.id());
     send(libc::SIGINT, child.id());
@@ -115,9 +160,18 @@ fn an_idle_target_gives_a_valid_file_and_a_reason() {
     let idle = Running::start(Command::new("sh").args(["-c", "echo ready; read line"]));
     sleep(Duration::from_millis(100));
     let recording = Recorder::new().attach(idle.pid(), "200ms");
-    assert_eq!((recording.folded.total(), recording.figure("/samples")), (0, 0));
+    assert_eq!(
+        (recording.folded.total(), recording.figure("/samples")),
+        (0, 0)
+    );
     assert!(recording.stderr.contains("idle") && recording.stderr.contains("--off-cpu"));
-    assert_eq!(Recorder::new().args(["-q"]).attach(idle.pid(), "100ms").stderr, "");
+    assert_eq!(
+        Recorder::new()
+            .args(["-q"])
+            .attach(idle.pid(), "100ms")
+            .stderr,
+        ""
+    );
 }
 
 #[test]
@@ -127,7 +181,11 @@ fn bad_input_gets_one_plain_message() {
     let running = program.start(&[]);
     let (pid, folder) = (running.pid().to_string(), scratch());
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-    let thread = tasks.flatten().map(|it| it.file_name().into_string().unwrap()).find(|it| *it != pid).unwrap();
+    let thread = tasks
+        .flatten()
+        .map(|it| it.file_name().into_string().unwrap())
+        .find(|it| *it != pid)
+        .unwrap();
     let marker = folder.path().join("ran").display().to_string();
     let cases: &[(&[&str], i32, &str)] = &[
         (&[], 2, "Examples:"),
@@ -139,18 +197,40 @@ fn bad_input_gets_one_plain_message() {
         (&["-p", &pid, "-d", "soon"], 2, "like 10s"),
         (&["-p", &pid, "-d", "0"], 2, "more than zero"),
         (&["-p", &pid, "-F", "0"], 2, "--frequency"),
-        (&["-p", &pid, "-F", "99999999"], 1, "perf_event_max_sample_rate"),
-        (&["-p", &pid, "-o", "/no/such/folder/a.svg"], 1, "/no/such/folder"),
-        (&["-p", &pid, "--debug-dir", "/no/such/folder"], 1, "no such folder"),
+        (
+            &["-p", &pid, "-F", "99999999"],
+            1,
+            "perf_event_max_sample_rate",
+        ),
+        (
+            &["-p", &pid, "-o", "/no/such/folder/a.svg"],
+            1,
+            "/no/such/folder",
+        ),
+        (
+            &["-p", &pid, "--debug-dir", "/no/such/folder"],
+            1,
+            "no such folder",
+        ),
         (&["--cgroup", "/etc"], 1, "not a v2 cgroup"),
-        (&["-o", "/no/such/folder/a.svg", "--", "touch", &marker], 125, "/no/such/folder"),
+        (
+            &["-o", "/no/such/folder/a.svg", "--", "touch", &marker],
+            125,
+            "/no/such/folder",
+        ),
         (&["--", "/etc/passwd"], 126, "cannot run /etc/passwd"),
         (&["--", "no-such-command"], 127, "command not found"),
     ];
     for &(args, status, words) in cases {
         let (found, message) = refusal(profiler().args(args));
-        assert!(found == status && message.contains(words), "{args:?}: {found} {message}");
-        assert!(status == 2 || message.lines().count() == 1, "{args:?}: {message}");
+        assert!(
+            found == status && message.contains(words),
+            "{args:?}: {found} {message}"
+        );
+        assert!(
+            status == 2 || message.lines().count() == 1,
+            "{args:?}: {message}"
+        );
     }
     assert!(!fs::exists(marker).unwrap());
 }
@@ -160,11 +240,23 @@ fn without_privilege_the_remedy_is_sudo() {
     require_root();
     let folder = scratch();
     let copy = folder.path().join("profiler");
-    assert!(Command::new("cp").arg(profiler_path()).arg(&copy).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg(profiler_path())
+            .arg(&copy)
+            .status()
+            .unwrap()
+            .success()
+    );
     let mut command = Command::new("setpriv");
-    command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]).arg(copy);
+    command
+        .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
+        .arg(copy);
     let (status, message) = refusal(command.args(["--", "true"]));
-    assert!(status == 125 && message.contains("sudo") && message.lines().count() == 1, "{message}");
+    assert!(
+        status == 125 && message.contains("sudo") && message.lines().count() == 1,
+        "{message}"
+    );
 }
 
 #[test]
@@ -175,9 +267,18 @@ fn the_command_and_the_files_belong_to_the_user_who_ran_sudo() {
     let path = folder.path().join("out.svg");
     let run = |flags: &[&str]| {
         let mut command = profiler();
-        command.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string());
-        command.env("USER", "root").arg("-o").arg(&path).args(flags).current_dir("/");
-        let output = command.args(["--", "sh", "-c", "echo $(id -u) $(id -G) $USER"]).output();
+        command
+            .env("SUDO_UID", NOBODY.to_string())
+            .env("SUDO_GID", NOBODY.to_string());
+        command
+            .env("USER", "root")
+            .arg("-o")
+            .arg(&path)
+            .args(flags)
+            .current_dir("/");
+        let output = command
+            .args(["--", "sh", "-c", "echo $(id -u) $(id -G) $USER"])
+            .output();
         String::from_utf8(output.unwrap().stdout).unwrap()
     };
     assert_eq!(run(&[]), "65534 65534 nobody\n");

@@ -21,11 +21,21 @@ fn every_stack_reaches_a_root_of_the_runtime() {
     let folder = scratch();
     let program = folder.path().join("go_stacks");
     let mut go = Command::new("go");
-    go.args(["build", "-buildvcs=false", "-o"]).arg(&program).current_dir(source("go_stacks"));
-    assert!(go.env("CGO_ENABLED", "1").status().expect("CANNOT RUN: no go").success());
+    go.args(["build", "-buildvcs=false", "-o"])
+        .arg(&program)
+        .current_dir(source("go_stacks"));
+    assert!(
+        go.env("CGO_ENABLED", "1")
+            .status()
+            .expect("CANNOT RUN: no go")
+            .success()
+    );
 
     let record = |case| {
-        let folded = Recorder::new().launch(&program, &[case]).folded.only(|it| it.has_user_half());
+        let folded = Recorder::new()
+            .launch(&program, &[case])
+            .folded
+            .only(|it| it.has_user_half());
         folded.assert_percent(97.0, |it| {
             let in_c_thread = !it.is_truncated() && it.has_in_order(&["threadentry"]);
             in_c_thread || ROOTS.iter().any(|root| it.is_rooted_at(root))
@@ -34,10 +44,13 @@ fn every_stack_reaches_a_root_of_the_runtime() {
     };
     let goroutine = record("goroutine");
     goroutine.assert_percent(90.0, |it| {
-        it.is_rooted_at("runtime.goexit") && it.has_run(&["main.repeat", "main.middle", "main.leaf"])
+        it.is_rooted_at("runtime.goexit")
+            && it.has_run(&["main.repeat", "main.middle", "main.leaf"])
     });
     // `leaf` has no frame, so following frame pointers would skip its caller.
     goroutine.assert_none(|it| it.has("main.leaf") && !it.is_truncated() && !it.has("main.middle"));
     record("system").assert_percent(5.0, |it| it.has("runtime.systemstack"));
-    record("cgo").assert_percent(90.0, |it| it.has_in_order(&["runtime.asmcgocall", "c_outer", "c_leaf"]));
+    record("cgo").assert_percent(90.0, |it| {
+        it.has_in_order(&["runtime.asmcgocall", "c_outer", "c_leaf"])
+    });
 }
