@@ -7,13 +7,14 @@ use aya_ebpf::helpers::{
 };
 use profiler_common::{config::FIRST_PID_NAMESPACE, tables::SpaceKey};
 
-/// A field of the loader's `Filter`. The verifier sees it as a constant.
+/// A field of a global that the loader sets. The verifier sees it as a constant.
 #[macro_export]
 macro_rules! setting {
-    ($global:path, $($field:tt)+) => {
-        // SAFETY: a field of a static. Volatile, since the loader changes what the compiler saw.
-        unsafe { core::ptr::read_volatile(&raw const $global.$($field)+) }
-    };
+    ($global:path, $($field:tt)+) => {{
+        let field = &$global.$($field)+;
+        // SAFETY: a reference. Volatile, since the loader changes what the compiler saw.
+        unsafe { core::ptr::read_volatile(field) }
+    }};
 }
 
 macro_rules! offset {

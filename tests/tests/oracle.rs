@@ -118,7 +118,8 @@ fn agree(running: Running) {
     assert!(recording.figure("/diagnostics/unwound_in_kernel") > 0);
 
     // eu-stack takes one from the address of a signal trampoline too.
-    let same = |a: &Frame, b: &Frame| a == b || (a.0 == b.0 && a.1 == b.1 + 1 && a.1 % 16 == 0);
+    let same =
+        |a: &Frame, b: &Frame| a == b || (a.0 == b.0 && a.1 == b.1 + 1 && a.1.is_multiple_of(16));
     let found = ours(&profile);
     assert!(expected.len() >= 8);
     for stack in expected {

@@ -61,6 +61,10 @@ fn waits_of(task: Task) -> Option<&'static mut Waits> {
 
 #[inline(always)]
 fn new_waits(task: Task) -> Option<&'static mut Waits> {
+    #[expect(
+        clippy::needless_borrows_for_generic_args,
+        reason = "the stack has no room for a copy"
+    )]
     WAITS.insert(task.0, &NO_WAITS, BPF_NOEXIST.into()).ok()?;
     waits_of(task)
 }
@@ -113,16 +117,10 @@ fn forget(task: Task) {
 
 #[inline(never)]
 fn report(waited: &Waited) {
+    let record = ptr::from_ref(waited).cast();
     // SAFETY: that is its size.
-    if waited.tag.time != 0
-        && !unsafe {
-            send(
-                ptr::from_ref(waited).cast(),
-                size_of::<Waited>() as u64,
-                false,
-            )
-        }
-    {
+    let send = || unsafe { send(record, size_of::<Waited>() as u64, false) };
+    if waited.tag.time != 0 && !send() {
         count(counter::RING_FULL, 1);
     }
 }

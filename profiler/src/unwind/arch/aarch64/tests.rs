@@ -4,7 +4,10 @@ use gimli::UnwindContext;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{binary::Binary, unwind::cfi::Cfi};
+use crate::{
+    binary::Binary,
+    unwind::cfi::{Budget, Cfi, Search},
+};
 
 const IN_LINK_REGISTER: Rule = from_sp(0, 0, 0);
 
@@ -105,33 +108,40 @@ fn inference_agrees_with_the_compiler_on_a_whole_library() {
     let ours = inferred(&text.data);
 
     let (mut right, mut unexplained, mut wrong) = (0, 0, Vec::new());
-    Cfi::default().search_eh_frame(&libc, &code, &mut |frames, fde| {
-        frames.rows(fde, &mut UnwindContext::new(), |row| {
-            let theirs = rule(frames, fde, row);
-            let addresses = (row.start_address()..row.end_address()).step_by(4);
-            for at in addresses.filter(|it| code.contains(it)) {
-                let index = (at - code.start) as usize / 4;
-                let ours = ours[index];
-                // Compilers note a save a little late, while the register is as good.
-                let same = |ours, theirs| ours == theirs || ours == 0 || theirs == 0;
-                if ours.kind == Kind::FRAME_POINTER {
-                    unexplained += 1;
-                } else if ours.kind != theirs.kind
-                    || text.data[4 * index..][..4] == NOP.to_le_bytes()
-                {
-                    // Two ways to the same frame, or filler that never runs.
-                } else if ours.cfa == theirs.cfa
-                    && same(ours.ra, theirs.ra)
-                    && same(ours.fp, theirs.fp)
-                {
-                    right += 1;
-                } else {
-                    wrong.push((at, ours, theirs));
+    Cfi::default().search_eh_frame(
+        &libc,
+        &mut Search {
+            range: &code,
+            budget: &mut Budget(usize::MAX),
+        },
+        &mut |frames, fde| {
+            frames.rows(fde, &mut UnwindContext::new(), |row| {
+                let theirs = rule(frames, fde, row);
+                let addresses = (row.start_address()..row.end_address()).step_by(4);
+                for at in addresses.filter(|it| code.contains(it)) {
+                    let index = (at - code.start) as usize / 4;
+                    let ours = ours[index];
+                    // Compilers note a save a little late, while the register is as good.
+                    let same = |ours, theirs| ours == theirs || ours == 0 || theirs == 0;
+                    if ours.kind == Kind::FRAME_POINTER {
+                        unexplained += 1;
+                    } else if ours.kind != theirs.kind
+                        || text.data[4 * index..][..4] == NOP.to_le_bytes()
+                    {
+                        // Two ways to the same frame, or filler that never runs.
+                    } else if ours.cfa == theirs.cfa
+                        && same(ours.ra, theirs.ra)
+                        && same(ours.fp, theirs.fp)
+                    {
+                        right += 1;
+                    } else {
+                        wrong.push((at, ours, theirs));
+                    }
                 }
-            }
-            true
-        });
-    });
+                true
+            });
+        },
+    );
     assert!(
         right > 200_000 && unexplained < right / 50,
         "{right} right, {unexplained} not known"
