@@ -192,6 +192,7 @@ fn bad_input_gets_one_plain_message() {
         (&["-p", "4194304"], 1, "there is no process 4194304"),
         (&["-p", &thread], 1, &format!("Use -p {pid}")),
         (&["-p", "python"], 2, "--name"),
+        (&["python3", "a.py"], 2, "profiler -- python3"),
         (&["-p", &pid, "-a"], 2, "cannot be used with"),
         (&["-p", &pid, "-U", "-K"], 2, "cannot be used with"),
         (&["-p", &pid, "-d", "soon"], 2, "like 10s"),

@@ -19,7 +19,10 @@ mod top;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{
+    Parser, Subcommand,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 
 use crate::{
     failure::{Failure, is_closed_pipe},
@@ -48,7 +51,7 @@ struct Cli {
     #[command(flatten)]
     record: record::Args,
     /// Show diagnostics
-    #[arg(short, long, global = true, help_heading = "Options")]
+    #[arg(short, long, global = true, help_heading = "Output")]
     verbose: bool,
 }
 
@@ -82,7 +85,7 @@ pub fn main() -> ExitCode {
         eprintln!("`profiler --help` lists the flags and the subcommands.");
         return ExitCode::from(2);
     }
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| with_tip(error).exit());
     if cli.verbose {
         ui::be_verbose();
     }
@@ -100,6 +103,23 @@ pub fn main() -> ExitCode {
         Some(Job::Completions(args)) => completions::run(args),
     };
     result.unwrap_or_else(|error| explain(&error))
+}
+
+/// perf takes a command with no `--`, so its users will try that.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+        && error.kind() == ErrorKind::UnknownArgument
+        && !word.starts_with('-')
+    {
+        let tip = format!(
+            "a subcommand comes before all flags, and a command to launch after `--`: profiler -- {word}"
+        );
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
+    }
+    error
 }
 
 fn explain(error: &anyhow::Error) -> ExitCode {

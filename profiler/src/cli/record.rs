@@ -119,7 +119,10 @@ fn record(args: &Args) -> Result<ExitCode> {
     });
     let closed_pipe = written.as_ref().is_err_and(crate::failure::is_closed_pipe);
     if !args.quiet && !closed_pipe {
-        ui::say(&ui::summary::text(&summary, why_none(&target, &summary)));
+        ui::say(&ui::summary::text(
+            &summary,
+            why_none(&target, &settings, &summary),
+        ));
     }
     let status = watch.finish(args.quiet)?;
     if !closed_pipe {
@@ -152,12 +155,25 @@ fn sample(
     Ok(())
 }
 
-fn why_none(target: &Target, summary: &Summary) -> &'static str {
+fn why_none(target: &Target, settings: &Settings, summary: &Summary) -> &'static str {
     match &target.selector {
         _ if summary.duration < Duration::from_millis(50) => {
             "That was too short: record for longer, or raise -F."
         }
         Selector::Name(_) => "No process with that name ran. `ps -e` shows the names.",
+        _ if settings.plan.off_cpu => "The target never left the CPU.",
+        _ if settings
+            .plan
+            .event
+            .as_ref()
+            .is_some_and(|it| !it.0.is_clock()) =>
+        {
+            "The event did not occur often enough: lower -c, or count it with `profiler stat -e`."
+        }
+        Selector::Pids(_) => {
+            "The target was idle: see where it waits with --off-cpu. If children that it had \
+             already do the work, use --name or --cgroup."
+        }
         _ => "The target was idle: give it work to do, or see where it waits with --off-cpu.",
     }
 }
