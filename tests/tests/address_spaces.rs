@@ -50,7 +50,15 @@ fn a_reused_pid() {
     ];
     let recorder = Recorder::in_pid_namespace().args(["--split", "pid"]);
     let folded = recorder.launch(&program.path, &args).folded;
-    folded.assert_percent(90.0, |it| it.process() == "twin (5000)");
+    // One of the profiler's own threads may take the PID that the workload asks for.
+    let pids = |name| {
+        folded
+            .0
+            .iter()
+            .filter(move |it| runs(it, name))
+            .map(Stack::process)
+    };
+    assert!(pids("alpha").any(|pid| pids("omega").any(|it| it == pid)));
     assert_half_each(&folded);
 }
 

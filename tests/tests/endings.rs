@@ -213,6 +213,7 @@ fn bad_input_gets_one_plain_message() {
             1,
             "no such folder",
         ),
+        (&["-p", &pid, "--summary", "-"], 2, "the same place"),
         (&["--cgroup", "/etc"], 1, "not a v2 cgroup"),
         (
             &["-o", "/no/such/folder/a.svg", "--", "touch", &marker],

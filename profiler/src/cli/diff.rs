@@ -68,20 +68,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let paths = [args.before, args.after];
     check_stdin_once(&paths)?;
     let load = |side: usize| -> Result<Profile> {
-        let profile = args
-            .input
-            .load(&paths[side], false)?
-            .filtered(&shaping)
-            .into_owned();
+        let whole = args.input.load(&paths[side], false)?;
+        let profile = whole.filtered(&shaping).into_owned();
         // Passing a check with nothing to compare would hide a recording that failed.
-        let (usable, path) = (
-            args.absolute && args.fail_above.is_none(),
-            paths[side].display(),
-        );
-        ensure!(
-            usable || profile.total().weight > 0,
-            "{path} has no samples to take shares of. Try --absolute"
-        );
+        if profile.total().weight == 0 && (!args.absolute || args.fail_above.is_some()) {
+            let remedy = match (whole.total().weight, args.fail_above) {
+                (0, None) => "Try --absolute",
+                (0, Some(_)) => "Record it again",
+                _ => "The filters drop them all",
+            };
+            anyhow::bail!(
+                "{} has no samples to take shares of. {remedy}",
+                paths[side].display()
+            );
+        }
         Ok(profile)
     };
     let failed = || {

@@ -111,9 +111,13 @@ fn with_tip(mut error: clap::Error) -> clap::Error {
         && error.kind() == ErrorKind::UnknownArgument
         && !word.starts_with('-')
     {
-        let tip = format!(
-            "a subcommand comes before all flags, and a command to launch after `--`: profiler -- {word}"
-        );
+        let tip = match word.as_str() {
+            "record" => "recording needs no subcommand: profiler [FLAGS] -- COMMAND".to_owned(),
+            _ if Job::has_subcommand(word) => {
+                format!("flags go after the subcommand: profiler {word} [FLAGS]")
+            }
+            _ => format!("a command to launch goes after `--`: profiler -- {word}"),
+        };
         error.insert(
             ContextKind::Suggested,
             ContextValue::StyledStrs(vec![tip.into()]),

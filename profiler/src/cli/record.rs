@@ -23,6 +23,7 @@ use super::{
     target::{TargetArgs, duration, time},
 };
 use crate::{
+    failure::Failure,
     output::Destination,
     record::{Recorder, Settings, Summary},
     target::{Selector, Target, Watch, as_own_failure},
@@ -75,6 +76,15 @@ fn record(args: &Args) -> Result<ExitCode> {
             (outputs, Some(Rotation::start(period, archive)?))
         }
     };
+    let kept = summary_file
+        .as_ref()
+        .filter(|&it| *it != Destination::Path("/dev/null".into()));
+    if outputs.iter().any(|it| Some(&it.destination) == kept) {
+        return Err(Failure::wrong_call(
+            "the summary and the profile would go to the same place. Give each its own file",
+        ));
+    }
+    let stdout_is_ours = outputs.uses_stdout() || summary_file == Some(Destination::Stdout);
     let settings = Settings {
         timeline: outputs.wants_timeline(),
         ..args.sampling.settings(&target)?
@@ -88,7 +98,7 @@ fn record(args: &Args) -> Result<ExitCode> {
     let delay = args.delay.filter(|it| !it.is_zero());
     recorder.set_running(delay.is_none())?;
     if let Some(command) = &target.command {
-        watch.launch(command, outputs.uses_stdout())?;
+        watch.launch(command, stdout_is_ours)?;
     }
     progress.show("Waiting to sample. Ctrl-C stops.");
     if delay.is_none() || watch.wait(delay).is_none() {
@@ -117,18 +127,14 @@ fn record(args: &Args) -> Result<ExitCode> {
     let summary_written = summary_file.map_or(Ok(()), |file| {
         file.write(|to| writeln!(to, "{:#}", ui::summary::json(&summary)))
     });
-    let closed_pipe = written.as_ref().is_err_and(crate::failure::is_closed_pipe);
-    if !args.quiet && !closed_pipe {
+    if !args.quiet {
         ui::say(&ui::summary::text(
             &summary,
             why_none(&target, &settings, &summary),
         ));
     }
     let status = watch.finish(args.quiet)?;
-    if !closed_pipe {
-        written?;
-    }
-    summary_written.map(|()| status)
+    written.and(summary_written).map(|()| status)
 }
 
 /// Returns when the duration has passed, or something else has ended the recording.
@@ -157,10 +163,11 @@ fn sample(
 
 fn why_none(target: &Target, settings: &Settings, summary: &Summary) -> &'static str {
     match &target.selector {
+        _ if summary.duration.is_zero() => "It ended during --delay.",
         _ if summary.duration < Duration::from_millis(50) => {
             "That was too short: record for longer, or raise -F."
         }
-        Selector::Name(_) => "No process with that name ran. `ps -e` shows the names.",
+        Selector::Name(_) => "No process with that name used the CPU. `ps -e` shows the names.",
         _ if settings.plan.off_cpu => "The target never left the CPU.",
         _ if settings
             .plan
@@ -174,6 +181,8 @@ fn why_none(target: &Target, settings: &Settings, summary: &Summary) -> &'static
             "The target was idle: see where it waits with --off-cpu. If children that it had \
              already do the work, use --name or --cgroup."
         }
-        _ => "The target was idle: give it work to do, or see where it waits with --off-cpu.",
+        _ => {
+            "The target was idle, or -F too low: give it work, or see where it waits with --off-cpu."
+        }
     }
 }

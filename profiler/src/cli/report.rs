@@ -128,7 +128,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     shaping.query = args.query(&outputs)?;
     check_stdin_once(&args.files)?;
 
-    let (first, others) = (&args.files[0], &args.files[1..]);
+    // A rotated period with no samples is an empty folded file.
+    let is_empty = |it: &&PathBuf| it.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+    let (empty, files): (Vec<&PathBuf>, Vec<_>) = args.files.iter().partition(is_empty);
+    let (first, others) = match files.split_first() {
+        Some(split) => {
+            empty
+                .iter()
+                .for_each(|it| remark(&format!("{} has no samples", it.display())));
+            split
+        }
+        None => (&empty[0], &[][..]),
+    };
     let mut profile = args
         .input
         .load(first, outputs.wants_timeline() && others.is_empty())?;
@@ -151,12 +162,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if (by == Grain::Line || shaping.lines) && !profile.has_lines() {
         remark("the profile has no line numbers. Build with -g, and save the recording as .pb.gz");
     }
+    let what = match by {
+        Grain::Module => "module",
+        Grain::Process => "process",
+        Grain::Thread => "thread",
+        _ => "function",
+    };
     for (_, pattern) in &shaping.query.around {
         let kept = profile.filtered(&shaping);
         let found = formats::matching(&View::new(&kept, &shaping, by), pattern).contains(&true);
         ensure!(
             found,
-            "no function matches '{pattern}'. `profiler report FILE` lists them"
+            "no {what} matches '{pattern}'. `profiler report FILE --by {what}` lists them"
         );
     }
     outputs.write(&profile, &shaping)?;

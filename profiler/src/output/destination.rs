@@ -22,6 +22,7 @@ const STDOUT_NAMES: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
     Stdout,
+    Stderr,
     Path(PathBuf),
 }
 
@@ -38,6 +39,8 @@ impl Destination {
     pub(super) fn unchecked(path: &Path) -> Self {
         match STDOUT_NAMES.iter().any(|it| path.as_os_str() == *it) {
             true => Self::Stdout,
+            // Under sudo it may be a pipe that the user could not open again.
+            false if path.as_os_str() == "/dev/stderr" => Self::Stderr,
             false => Self::Path(path.to_owned()),
         }
     }
@@ -46,8 +49,8 @@ impl Destination {
     pub fn write(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let written = match self {
             // Not through `Stdout`, which looks for line ends in everything written to it.
-            Self::Stdout => (io::stdout().as_fd().try_clone_to_owned())
-                .and_then(|it| buffered(&File::from(it), fill)),
+            Self::Stdout => to_stream(io::stdout(), fill),
+            Self::Stderr => to_stream(io::stderr(), fill),
             Self::Path(path) => write_path(path, fill),
         };
         match written {
@@ -79,6 +82,7 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stdout => f.write_str("to stdout"),
+            Self::Stderr => f.write_str("to stderr"),
             Self::Path(path) => path.display().fmt(f),
         }
     }
@@ -129,6 +133,13 @@ fn create_beside(path: &Path) -> io::Result<(File, PathBuf)> {
         .keep()?)
 }
 
+fn to_stream(
+    stream: impl AsFd,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    buffered(&File::from(stream.as_fd().try_clone_to_owned()?), fill)
+}
+
 /// An open file, and the rename that will put it in its place, if it is not there already.
 struct Draft {
     file: File,
@@ -138,7 +149,7 @@ struct Draft {
 fn open(path: &Path) -> io::Result<Draft> {
     let found = existing(path)?;
     let in_place = |file| Draft { file, rename: None };
-    let is_descriptor = ["/dev/fd", "/dev/stderr", "/proc"].map(|it| path.starts_with(it));
+    let is_descriptor = ["/dev/fd", "/proc"].map(|it| path.starts_with(it));
     if found.as_ref().is_some_and(|it| !it.is_file()) || is_descriptor.contains(&true) {
         let append = found.is_some_and(|it| it.is_file());
         return File::options()

@@ -152,7 +152,7 @@ impl Outputs {
     pub fn all_take_a_time(&self) -> bool {
         self.iter().all(|it| match &it.destination {
             Destination::Path(path) => with_time(path, "") != *path,
-            Destination::Stdout => false,
+            _ => false,
         })
     }
 
@@ -221,7 +221,7 @@ impl Outputs {
             match (output.write(|to| fill(output, to)), &output.destination) {
                 (Err(error), _) => failures.push(error.to_string()),
                 (Ok(()), Destination::Path(path)) => paths.push(path.clone()),
-                (Ok(()), Destination::Stdout) => {}
+                (Ok(()), _) => {}
             }
         }
         let result = match failures.is_empty() {

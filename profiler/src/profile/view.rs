@@ -129,6 +129,7 @@ impl<'a> View<'a> {
             shaping,
             grain,
             known: FxHashMap::default(),
+            homes: homes(profile),
         };
         // Each location and task is named once, into `parts`; a row is then a few copies.
         let mut parts = Vec::new();
@@ -197,6 +198,25 @@ struct Namer<'a, 'b> {
     grain: Grain,
     /// Spares hashing a long name again for each address in its function.
     known: FxHashMap<Identity, FrameId>,
+    homes: FxHashMap<TextId, Option<ModuleId>>,
+}
+
+/// The module of each function, if it has just one. A folded file that was merged in names none,
+/// and its functions must not get rows of their own.
+fn homes(profile: &Profile) -> FxHashMap<TextId, Option<ModuleId>> {
+    let mut homes = FxHashMap::default();
+    if profile
+        .locations()
+        .any(|it| it.kind == Kind::User && it.module.is_none())
+    {
+        for location in profile.locations().filter(|it| it.module.is_some()) {
+            for line in &location.lines {
+                let home = homes.entry(line.function).or_insert(location.module);
+                *home = home.filter(|_| *home == location.module);
+            }
+        }
+    }
+    homes
 }
 
 type Identity = (TextId, Role, Option<ModuleId>, Option<(TextId, u32)>);
@@ -246,7 +266,13 @@ impl<'a> Namer<'a, '_> {
                     frame.name = format!("{} ({file}:{})", line.function, line.line).into();
                 }
                 if with_module {
-                    frame.module = module;
+                    let home = self
+                        .homes
+                        .get(&ids.function)
+                        .copied()
+                        .flatten()
+                        .filter(|_| module.is_empty());
+                    frame.module = home.map_or(module, |it| file_name(&profile.module_of(it).path));
                 } else if role == Role::Marker && !is_remark(line.function) {
                     frame.role = Role::User;
                 } else if role == Role::User && is_remark(line.function) {

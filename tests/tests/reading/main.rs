@@ -2,6 +2,7 @@
 
 mod annotate;
 mod diff;
+mod merging;
 mod outputs;
 mod report;
 mod saved;

@@ -160,7 +160,7 @@ impl Archive {
 fn paths(outputs: &Outputs) -> impl Iterator<Item = PathBuf> {
     outputs.iter().filter_map(|it| match &it.destination {
         Destination::Path(path) => Some(path.clone()),
-        Destination::Stdout => None,
+        _ => None,
     })
 }
 

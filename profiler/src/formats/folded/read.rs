@@ -129,13 +129,27 @@ impl Reader {
         }
         let decimals = count::decimals(&self.counts, self.total);
         let unit = 10_u128.pow(count::PLACES - decimals);
-        self.profile.meta.measure = Measure::Counts { decimals };
+        // Only our own files have stacks that end this way, and their counts are microseconds.
+        let waits = self
+            .stacks
+            .iter()
+            .filter(|&&it| self.profile.is_waiting(it))
+            .count();
+        self.profile.meta.measure = match waits {
+            _ if waits == 0 || decimals > 0 => Measure::Counts { decimals },
+            _ if waits == self.stacks.len() => Measure::OffCpu,
+            _ => Measure::Wall,
+        };
         let task = self.profile.task(Task::default());
         self.profile.reserve(self.stacks.len());
         for (&stack, count) in self.stacks.iter().zip(&self.counts) {
             let weight = ((count + unit / 2) / unit) as u64;
-            // Fractions are not counts of samples, and nothing else says how many there were.
-            let samples = if decimals == 0 { weight } else { 0 };
+            // Times and fractions are not counts of samples, and nothing else says how many there were.
+            let samples = if decimals == 0 && waits == 0 {
+                weight
+            } else {
+                0
+            };
             if weight > 0 {
                 self.profile.add(task, stack, samples, weight);
             }

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     formats::printable,
-    profile::{Frame, FrameId, Grain, Profile, Shaping, View},
+    profile::{Frame, FrameId, Grain, Measure, Profile, Shaping, View},
 };
 
 pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
@@ -20,9 +20,17 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     rows.sort_unstable_by(|a, b| compare(&labels, a.0, b.0));
 
     let measure = &profile.meta.measure;
+    // Merged rates are kept in nanoseconds, and CPU counts here are samples: at the highest rate.
+    let periods = profile
+        .samples()
+        .filter_map(|it| it.amount.weight.checked_div(it.amount.samples));
+    let period =
+        (*measure == Measure::cpu_nanoseconds()).then(|| periods.filter(|&it| it > 0).min());
+    let period = period.flatten().unwrap_or(1);
     let mut line = String::new();
     for same in rows.chunk_by(|a, b| a.0 == b.0) {
         let weight = same.iter().fold(0, |sum, it| it.1.saturating_add(sum));
+        let weight = weight / period + u64::from(weight % period > period / 2);
         line.clear();
         for &frame in same[0].0 {
             line.push_str(&labels[frame as usize]);

@@ -67,7 +67,13 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
 
 /// For each of the view's frames, whether it matches.
 pub fn matching(view: &View, pattern: &Regex) -> Vec<bool> {
-    let matches = |it: &Frame| it.role.matches(pattern, &it.name);
+    let matches = |it: &Frame| {
+        // `name (file:line)`, or `name (pid)`.
+        let bare = it.name.rsplit_once(" (").map(|it| it.0);
+        bare.into_iter()
+            .chain([&*it.name])
+            .any(|name| it.role.matches(pattern, name))
+    };
     view.frames.iter().map(matches).collect()
 }
 
