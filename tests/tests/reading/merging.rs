@@ -5,7 +5,7 @@ use super::*;
 /// A desk with the saved profiles, as `cpu.pb.gz`, `wall.folded` and so on.
 fn saved() -> Desk {
     let desk = Desk::new();
-    for name in ["cpu.pb.gz", "cpu.folded", "wall.pb.gz", "wall.folded"] {
+    for name in ["cpu.pb.gz", "wall.pb.gz", "wall.folded"] {
         let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/saved");
         fs::copy(format!("{fixtures}/0.1.0-{name}"), desk.path(name)).unwrap();
     }
@@ -31,7 +31,9 @@ fn an_empty_period_among_others_is_skipped() {
 
 #[test]
 fn a_function_has_one_row_though_only_one_file_names_its_module() {
-    let table = saved().profiler("report cpu.folded cpu.pb.gz").ok();
+    let desk = saved();
+    desk.profiler("report cpu.pb.gz -o cpu.folded").ok();
+    let table = desk.profiler("report cpu.folded cpu.pb.gz").ok();
     let rows = table
         .lines()
         .filter(|it| it.split_whitespace().any(|word| word == "main"));
