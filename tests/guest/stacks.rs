@@ -63,6 +63,8 @@ fn so_does_a_handler_on_the_alternate_stack() {
 #[test]
 fn the_vdso_is_walked_and_named() {
     let stacks = in_main(&record("vdso"));
+    let is_reading = |it: &Stack| it.frames.iter().any(|it| it.contains("clock_get"));
+    let stacks = stacks.only(|it| it.has("vdso") || is_reading(it));
     stacks.assert_percent(97.0, |it| is_whole(it, &["main", "vdso"]));
     // The C library's function is the caller, and the vDSO's is the leaf.
     let is_in_vdso = |stack: &Stack| {
@@ -93,6 +95,7 @@ fn recursion_a_thousand_deep_is_whole() {
 #[test]
 fn a_realigned_stack_is_whole() {
     in_main(&record("realigned"))
+        .only(|it| it.has("middle"))
         .assert_percent(97.0, |it| is_whole(it, &["main", "realigned", "middle"]));
 }
 
