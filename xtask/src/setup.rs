@@ -39,6 +39,7 @@ const PACKAGES: &[Need] = &[
     ("mount", "mount"),
     ("musl-tools", "musl-gcc"),
     ("nodejs", "node"),
+    ("procps", "kill"),
     ("python3", "/usr/bin/python3"),
     ("python3-pip", "pip3"),
     ("shellcheck", "shellcheck"),
