@@ -83,7 +83,7 @@ impl Sampler {
             .div_ceil(CPUS_PER_RING)
             .next_power_of_two()
             .min(RINGS.len());
-        let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(4 << 20, 16 << 20);
+        let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(8 << 20, 16 << 20);
         let sampling = Sampling {
             every: if let Some((_, Rate::Every(every))) = plan.event {
                 every

@@ -91,8 +91,8 @@ impl Recorder {
 
 /// Returns once the recorder is gone.
 fn keep_reading(reader: &Weak<Mutex<Reader>>, wakeups: &OwnedFd) {
-    // Busy targets must not starve us. This needs a privilege that we may not have.
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+    // A thousand busy targets must not starve us. This needs a privilege that we may not have.
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
     let mut events = [MaybeUninit::uninit(); 64];
     let mut was_woken = false;
     while let Some(is_done) = reader.upgrade().and_then(|it| Some(it.lock().ok()?.work())) {

@@ -178,7 +178,8 @@ fn debian_package(root: &Root, path: &str) -> Option<String> {
             .unwrap_or_default();
         let words = package.split('-').map(|it| it.trim_start_matches("lib"));
         let words = words.filter(|word| name.contains(word) || folders.contains(word));
-        let start = list.bytes().zip(name.bytes()).take_while(|(a, b)| a == b);
+        let [list, name] = [list, name].map(|it| it.trim_start_matches("lib").bytes());
+        let start = list.zip(name).take_while(|(a, b)| a == b);
         2 * words.map(str::len).sum::<usize>() + start.count()
     };
     lists.sort_by_cached_key(|it| (std::cmp::Reverse(likeness(it)), it.len()));

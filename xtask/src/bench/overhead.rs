@@ -90,7 +90,10 @@ pub fn syscalls(bench: &Bench) -> Result<()> {
     bench.compile("xtask/workloads/cheap_calls.c")?;
     let tools = [
         ("Alone", ""),
-        ("profiler calls --syscalls", "profiler calls --syscalls --"),
+        (
+            "profiler calls --syscalls",
+            "profiler calls --syscalls -o calls.txt --",
+        ),
         ("strace -c", "strace -c"),
     ];
     slowdown(

@@ -50,7 +50,7 @@ pub fn duration(bench: &Bench) -> Result<()> {
 }
 
 pub fn crowds(bench: &Bench) -> Result<()> {
-    bench.compile("xtask/workloads/crowd.c")?;
+    bench.compile("tests/workloads/crowd.c")?;
     let targets = [
         ("100 threads", "./crowd threads 100"),
         ("1,000 threads", "./crowd threads 1000"),

@@ -23,6 +23,9 @@ use crate::{
 /// The most pages that are tried, and the most that are sent. Large untouched locals lie between.
 const PAGES_TRIED: u32 = 256;
 const PAGES_SENT: u64 = 96;
+const FEWEST_PAGES: u64 = 36;
+/// Of those sent, when the stack is too large to send whole.
+const PAGES_AT_TOP: u64 = 20;
 /// With no `bpf_loop` the verifier checks every round, so there are fewer.
 const PAGES_TRIED_PLAIN: u32 = 64;
 /// How much is copied of a stack whose top is unknown, such as a coroutine's.
@@ -38,8 +41,6 @@ pub struct Copying {
     top: u64,
     pages_left: u64,
     tries_left: u64,
-    /// With only this many pages left, skip to the top. What lies between is often one huge frame.
-    kept_for_top: u64,
 }
 
 impl Scratch {
@@ -63,7 +64,7 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
     let room = (setting!(SAMPLING, ring_bytes) / 4 * 3).saturating_sub(backlog());
     let leaf = scratch.handover.registers.cursor();
     let covered = scratch.handover.cursor.sp.wrapping_sub(leaf.sp);
-    if room < 4 * PAGE as u64 {
+    if room < FEWEST_PAGES * PAGE as u64 {
         return End::RING_FILLING;
     }
     if end == End::COMPLEX_RULE || covered < WORTH_KEEPING {
@@ -81,14 +82,14 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
     }
 
     let sp = scratch.handover.cursor.sp;
-    let pages = PAGES_SENT.min(room / PAGE as u64);
+    // Copies shrink as the ring fills, so that a few huge stacks do not crowd out the rest.
+    let pages = (room / 16 / PAGE as u64).clamp(FEWEST_PAGES, PAGES_SENT);
     let tries = if LOOP { PAGES_TRIED } else { PAGES_TRIED_PLAIN };
     scratch.copying = Copying {
         next: sp.wrapping_sub(RED_ZONE) & !(PAGE as u64 - 1),
         top: stack_top(Task::current(), sp),
         pages_left: pages,
         tries_left: tries.into(),
-        kept_for_top: pages.min(tries.into()) / 4,
     };
     if LOOP {
         CopyPages(scratch).run(tries);
@@ -122,8 +123,9 @@ impl Loop for CopyPages<'_> {
 fn copy_page(scratch: &mut Scratch) -> bool {
     let copying = &mut scratch.copying;
     let mut address = copying.next;
-    if copying.pages_left.min(copying.tries_left) == copying.kept_for_top {
-        let below_top = (copying.kept_for_top - 1) * PAGE as u64;
+    // Skip to the top. What lies between is often one huge frame.
+    if copying.pages_left.min(copying.tries_left) == PAGES_AT_TOP {
+        let below_top = (PAGES_AT_TOP - 1) * PAGE as u64;
         address = address.max(copying.top.saturating_sub(below_top) & !(PAGE as u64 - 1));
     }
     copying.tries_left -= 1;

@@ -1,6 +1,6 @@
 /* Many tasks that each use 2 ms of CPU time. Threads and live processes all exist at once.
    Usage: crowd threads|live|short COUNT */
-#include "../../tests/workloads/workload.h"
+#include "workload.h"
 
 #include <pthread.h>
 #include <sys/wait.h>
