@@ -18,7 +18,11 @@ fn mentions(stack: &Stack, name: &str) -> bool {
 
 #[track_caller]
 fn assert_half_each(folded: &Folded) {
-    folded.assert_percent(97.0, |it| runs(it, "alpha") || runs(it, "omega"));
+    let runs_either = |it: &Stack| runs(it, "alpha") || runs(it, "omega");
+    folded.assert_percent(88.0, runs_either);
+    // The rest is starting and ending, which takes longer on some machines.
+    let at_work = folded.only(|it| it.is_truncated() || it.has("run"));
+    at_work.assert_percent(97.0, runs_either);
     folded.assert_percent(42.0, |it| runs(it, "alpha"));
     folded.assert_percent(42.0, |it| runs(it, "omega"));
     folded.assert_none(|it| mentions(it, "alpha") && mentions(it, "omega"));

@@ -189,8 +189,8 @@ fn a_rate_above_the_kernels_limit() {
 #[test]
 fn a_paused_profiler_counts_what_it_lost() {
     let program = shapes();
-    // Stacks this deep fill the ring in well under a second.
-    let script = r#"kill -STOP $PPID; "$1" recursion 2000; kill -CONT $PPID; "$1" recursion 300"#;
+    // Stacks fill most of the ring at once. The rest holds about 20,000 samples that have none.
+    let script = r#"kill -STOP $PPID; "$1" recursion 3000; kill -CONT $PPID; "$1" recursion 300"#;
     let path = program.path.to_string_lossy();
     let recording = Recorder::new()
         .args(["-F", "9999"])
@@ -201,7 +201,7 @@ fn a_paused_profiler_counts_what_it_lost() {
         "{}",
         recording.stderr
     );
-    let expected = 2.3 * 9999.0;
+    let expected = 3.3 * 9999.0;
     assert!(
         ((kept + lost) as f64 / expected - 1.0).abs() < 0.2,
         "{kept} kept, {lost} lost"

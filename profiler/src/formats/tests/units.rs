@@ -31,6 +31,13 @@ fn of(measure: Measure) -> Profile {
     profile
 }
 
+/// 1,500 samples in `work`.
+fn on_cpu(frequency: u32) -> Profile {
+    let mut profile = load("app;main;work 1500\n").unwrap().profile;
+    profile.meta.measure = Measure::CpuTime { frequency };
+    profile.with_roots_as_processes()
+}
+
 fn json(profile: &Profile, format: Format) -> Value {
     serde_json::from_str(&text(profile, format)).unwrap()
 }
@@ -140,12 +147,11 @@ fn the_timeline_has_each_moment_and_only_running_uses_the_cpu() {
 
 #[test]
 fn merging_allows_for_rates_and_refuses_other_units() {
-    let mut both = of(Measure::CpuTime { frequency: 100 });
-    both.merge(of(Measure::CpuTime { frequency: 1000 }))
-        .unwrap();
+    let mut both = on_cpu(100);
+    both.merge(on_cpu(1000)).unwrap();
     assert_eq!(both.meta.measure, Measure::cpu_nanoseconds());
-    assert!(text(&both, Format::Folded).ends_with("app;main;work 16500000000\n"));
-    assert_eq!(both.total().samples, 12);
+    assert_eq!(both.total().weight, 16_500_000_000);
+    assert_eq!(both.total().samples, 3000);
 
     for other in [
         Measure::OffCpu,
@@ -165,12 +171,11 @@ fn merging_allows_for_rates_and_refuses_other_units() {
 
 #[test]
 fn a_folded_file_merges_with_the_profile_that_it_came_from() {
-    let mut profile = of(Measure::CpuTime { frequency: 999 });
-    profile
-        .merge(load(text(&profile, Format::Folded)).unwrap().profile)
-        .unwrap();
-    assert_eq!(
-        text(&profile, Format::Folded),
-        "app;main;nap;[blocked] 9000\napp;main;work 3000\n"
-    );
+    let waiting = "app;main;nap;[blocked] 9000\n";
+    for (mut profile, first) in [(on_cpu(999), ""), (of(Measure::Wall), waiting)] {
+        let folded = load(text(&profile, Format::Folded)).unwrap().profile;
+        profile.merge(folded).unwrap();
+        let expected = format!("{first}app;main;work 3000\n");
+        assert_eq!(text(&profile, Format::Folded), expected);
+    }
 }
