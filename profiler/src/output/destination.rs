@@ -5,17 +5,17 @@ use std::{
     fs::{self, File, Permissions},
     io::{self, BufWriter, ErrorKind, Seek, Write},
     os::{
-        fd::{AsFd, AsRawFd},
-        unix::fs::{MetadataExt, PermissionsExt, fchown},
+        fd::AsFd,
+        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     },
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow};
-use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::fs::{Access, AtFlags, CWD, accessat, linkat};
 
 use super::sudo::{SudoUser, as_user};
-use crate::formats::cause;
+use crate::{binary::descriptor_path, formats::cause};
 
 const STDOUT_NAMES: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
 
@@ -116,21 +116,39 @@ fn existing(path: &Path) -> io::Result<Option<fs::Metadata>> {
 fn probe(path: &Path) -> io::Result<()> {
     if existing(path)?.is_none() {
         let link = fs::read_link(path).map(|it| path.with_file_name("").join(it));
-        fs::remove_file(create_beside(link.as_deref().unwrap_or(path))?.1)?;
+        let (_, name) = create_beside(link.as_deref().unwrap_or(path))?;
+        name.map(fs::remove_file).transpose()?;
     }
     Ok(())
 }
 
-fn create_beside(path: &Path) -> io::Result<(File, PathBuf)> {
+/// Where the file system allows, it has no name, so nothing is left if we are killed.
+fn create_beside(path: &Path) -> io::Result<(File, Option<PathBuf>)> {
+    let mut options = File::options();
+    options.read(true).write(true);
+    let mut unnamed = options.clone();
+    match unnamed.custom_flags(libc::O_TMPFILE).open(folder_of(path)) {
+        // Naming it later needs /proc.
+        Ok(file) if descriptor_path(&file).exists() => Ok((file, None)),
+        _ => name_beside(path, |name| options.create_new(true).open(name))
+            .map(|(file, name)| (file, Some(name))),
+    }
+}
+
+/// Has `make` put a file at an unused name.
+fn name_beside<T>(
+    path: &Path,
+    make: impl FnMut(&Path) -> io::Result<T>,
+) -> io::Result<(T, PathBuf)> {
     let mut builder = tempfile::Builder::new();
-    builder
-        .prefix(".profiler-")
-        .permissions(Permissions::from_mode(0o666));
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    let made = builder.prefix(".profiler-").make_in(folder_of(path), make);
     // Kept, since the value's own clean-up would run on a thread that has root's rights.
-    Ok(builder
-        .tempfile_in(folder.unwrap_or(Path::new(".")))?
-        .keep()?)
+    Ok(made?.keep()?)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    folder.unwrap_or(Path::new("."))
 }
 
 fn to_stream(
@@ -140,10 +158,10 @@ fn to_stream(
     buffered(&File::from(stream.as_fd().try_clone_to_owned()?), fill)
 }
 
-/// An open file, and the rename that will put it in its place, if it is not there already.
+/// An open file and, unless it is in its place already, its name for now and that place.
 struct Draft {
     file: File,
-    rename: Option<(PathBuf, PathBuf)>,
+    rename: Option<(Option<PathBuf>, PathBuf)>,
 }
 
 fn open(path: &Path) -> io::Result<Draft> {
@@ -162,7 +180,7 @@ fn open(path: &Path) -> io::Result<Draft> {
     if path.is_symlink() {
         // The kernel follows the link, so that its rules on links in shared folders hold.
         let file = File::options().append(true).create(true).open(path)?;
-        target = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        target = fs::read_link(descriptor_path(&file))?;
     }
     match (create_beside(&target), found) {
         (Ok((file, draft)), found) => {
@@ -189,6 +207,15 @@ fn write_path(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) 
         return filled;
     };
     as_user(|| {
+        let link = |name: &Path| {
+            let open = descriptor_path(&file);
+            Ok(linkat(CWD, open, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+        };
+        let draft = match draft {
+            Some(name) => name,
+            None if filled.is_err() => return filled,
+            None => name_beside(&target, link)?.1,
+        };
         let result = filled.and_then(|()| match fs::rename(&draft, &target) {
             // The file is a mount point, as in a container, or another user's in a sticky folder.
             Err(error) if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EPERM)) => {
@@ -203,4 +230,25 @@ fn write_path(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) 
         }
         result
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_never_ends_leaves_the_folder_as_it_was() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("flame.svg");
+        let files = || fs::read_dir(&folder).unwrap().count();
+        fs::write(&path, "old").unwrap();
+        let written = Destination::check(&path).unwrap().write(|to| {
+            to.write_all(b"new")?;
+            to.flush()?;
+            assert_eq!((files(), &*fs::read_to_string(&path)?), (1, "old"));
+            Ok(())
+        });
+        written.unwrap();
+        assert_eq!((files(), &*fs::read_to_string(&path).unwrap()), (1, "new"));
+    }
 }
