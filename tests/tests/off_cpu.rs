@@ -205,3 +205,16 @@ fn very_many_switches_keep_exact_totals() {
         recording.stderr
     );
 }
+
+#[test]
+fn a_wait_that_is_cut_short_is_not_added_to_another_callers() {
+    let program = build("waiting.c", &[]);
+    let recording = Recorder::new()
+        .args(["--off-cpu"])
+        .launch(&program.path, &["behind_its_back"]);
+    let (own, folded) = (figures(&recording), &recording.folded);
+    let often = folded.count(under("naps_often"));
+    assert!(often > 0 && often as f64 <= own[0], "{}", folded.heaviest());
+    let once = folded.count(|it| it.is_truncated() || it.has("naps_once"));
+    assert!(once >= 1_000_000, "{}", folded.heaviest());
+}

@@ -2,6 +2,7 @@
 #include "workload.h"
 
 #include <pthread.h>
+#include <signal.h>
 
 static long now_us(void) {
     struct timespec now;
@@ -73,10 +74,26 @@ FRAME void ping_pong(int rounds) {
     printf("%ld %ld %.0f\n", now_us() - start, sleeping, cpu_ms() * 1000);
 }
 
+/* Far enough from the rest that the kernel has no table for them until they have been sampled. */
+#define FAR FRAME __attribute__((aligned(1 << 17)))
+FAR void naps_often(void) { for (int i = 0; i < 3000; i++) usleep(1); }
+FAR void naps_once(void) { usleep(1000000); AFTER_CALL(); }
+/* Pauses its parent, the profiler, until the ring has no room for stacks. */
+FRAME void behind_its_back(void) {
+    for (int i = 0; i < 20; i++) sleeps();
+    kill(getppid(), SIGSTOP);
+    long start = now_us();
+    naps_often();
+    printf("%ld\n", now_us() - start);
+    naps_once();
+    kill(getppid(), SIGCONT);
+}
+
 int main(int argc, char **argv) {
     if (!strcmp(argv[1], "in_turn")) in_turn(atoi(argv[2]));
     if (!strcmp(argv[1], "asleep")) asleep(argc);
     if (!strcmp(argv[1], "contended")) contended();
+    if (!strcmp(argv[1], "behind_its_back")) behind_its_back();
     if (!strcmp(argv[1], "ping_pong")) ping_pong(atoi(argv[2]));
     AFTER_CALL();
 }

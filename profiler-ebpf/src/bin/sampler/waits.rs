@@ -139,7 +139,9 @@ fn switch_out<const WALK: bool>(
     let scratch = Scratch::get(Slot::Switch)?;
     begin::<WALK>(Slot::Switch, scratch, target, Interrupted::Scheduler);
     let time = scratch.sample.tag.time;
-    scratch.hash ^= u64::from(runnable);
+    // The same frames are another stack if user space went on from them, or the code is new.
+    let end = u64::from(bytemuck::cast::<End, u32>(scratch.sample.end));
+    scratch.hash ^= scratch.sample.as_of << 8 | end << 1 | u64::from(runnable);
     waits.since = 0;
     waits.woken = if runnable { time } else { 0 };
 
