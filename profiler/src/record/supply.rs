@@ -167,6 +167,7 @@ pub fn with_tables(tables: Option<&mut Tables>, change: impl FnOnce(&mut Tables)
 /// Keeps the unwinder's memory, and the kernel's, to the files that are in use.
 pub fn tidy(unwinder: &mut Unwinder, tables: Option<&mut Tables>) {
     let closed = unwinder.forget_closed();
+    unwinder.trim();
     if unwinder.is_full() {
         *unwinder = Unwinder::default();
         with_tables(tables, Tables::clear);

@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    UnwindContext, UnwindExpression, UnwindSection,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
+    LittleEndian, Reader, UnwindContext, UnwindExpression, UnwindOffset, UnwindSection,
 };
 use profiler_common::address::ElfAddress;
 
@@ -15,6 +15,11 @@ use crate::binary::Binary;
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub type Fde<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 pub type CfiRow = gimli::UnwindTableRow<usize>;
+
+/// Compilers write a few dozen bytes.
+const LONGEST_CIE: usize = 256;
+/// That of about a million functions.
+const LARGEST_DEBUG_FRAME: usize = 64 << 20;
 
 /// How many more bytes of unwind data may be read for the job in hand. A file can be made so that
 /// every search runs through all of it.
@@ -28,6 +33,7 @@ pub struct Search<'a> {
 
 /// One section of unwind data.
 pub struct Frames<'a> {
+    bytes: &'a [u8],
     section: Section<'a>,
     bases: BaseAddresses,
 }
@@ -56,6 +62,7 @@ impl<'a> Frames<'a> {
         section.set_vendor(arch::VENDOR);
         let bases = BaseAddresses::default().set_eh_frame(address);
         Self {
+            bytes,
             section: Section::Eh(section),
             bases,
         }
@@ -65,13 +72,28 @@ impl<'a> Frames<'a> {
         let mut section = DebugFrame::new(bytes, LittleEndian);
         section.set_vendor(arch::VENDOR);
         Self {
+            bytes,
             section: Section::Debug(section),
             bases: BaseAddresses::default(),
         }
     }
 
     fn fde(&self, offset: usize) -> Option<Fde<'a>> {
-        either!(self, it => it.fde_from_offset(&self.bases, offset.into(), UnwindSection::cie_from_offset).ok())
+        either!(self, it => it.fde_from_offset(&self.bases, offset.into(), |it, _, at| self.cie(it, at)).ok())
+    }
+
+    /// A CIE is parsed again for each of its FDEs, so a long one is refused unread.
+    fn cie<S: UnwindSection<Bytes<'a>>>(
+        &self,
+        section: &S,
+        at: S::Offset,
+    ) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
+        let mut entry = Bytes::new(self.bytes, LittleEndian);
+        entry.skip(UnwindOffset::into(at))?;
+        if entry.read_initial_length()?.0 > LONGEST_CIE {
+            return Err(gimli::Error::UnknownAugmentation);
+        }
+        section.cie_from_offset(&self.bases, at)
     }
 
     pub fn expression(&self, expression: &UnwindExpression<usize>) -> Option<&'a [u8]> {
@@ -97,7 +119,7 @@ impl<'a> Frames<'a> {
             while let Ok(Some(entry)) = entries.next() {
                 // Linkers leave the FDEs of discarded functions at address zero.
                 if let CieOrFde::Fde(partial) = entry
-                    && let Ok(fde) = partial.parse(UnwindSection::cie_from_offset)
+                    && let Ok(fde) = partial.parse(|it, _, at| self.cie(it, at))
                     && fde.initial_address() != 0
                 {
                     index.push((fde.initial_address(), fde.offset()));
@@ -196,7 +218,9 @@ impl Cfi {
     ) {
         if self.debug.is_none() && (worth_a_search || binary.raw_section(".debug_frame").is_some())
         {
-            let bytes = binary.debug_frame().unwrap_or_default().into_owned();
+            let bytes = binary.debug_frame();
+            let bytes = bytes.filter(|it| it.len() <= LARGEST_DEBUG_FRAME);
+            let bytes = bytes.unwrap_or_default().into_owned();
             let index = Frames::debug(&bytes).scan();
             self.debug = Some((bytes, index));
         }
@@ -246,4 +270,30 @@ fn search_by_header(binary: &Binary, search: &mut Search, visit: Visit) -> Optio
     entry(0)?;
     Frames::eh(binary.bytes_at(ElfAddress(address))?, address).search(entry, search, visit);
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A `.debug_frame` with a CIE whose augmentation is this long, and one FDE.
+    fn section(augmentation: usize) -> Vec<u8> {
+        let entry = |body: Vec<u8>| [&(body.len() as u32).to_le_bytes(), &body[..]].concat();
+        let augmentation = vec![b'S'; augmentation];
+        let cie = [
+            b"\xff\xff\xff\xff\x01",
+            &augmentation[..],
+            b"\0\x01\x78\x10",
+        ]
+        .concat();
+        let fde = [&[0; 4], bytemuck::cast_slice(&[0x1000_u64, 16])].concat();
+        [entry(cie), entry(fde)].concat()
+    }
+
+    #[test]
+    fn a_long_cie_is_not_parsed_for_its_fdes() {
+        assert_eq!(Frames::debug(&section(1)).scan(), [(0x1000, 14)]);
+        assert_eq!(Frames::debug(&section(1000)).scan(), []);
+        assert!(Frames::debug(&section(1000)).fde(1013).is_none());
+    }
 }

@@ -11,7 +11,10 @@ mod stack_copy;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Weak};
+use std::{
+    mem,
+    sync::{Arc, Weak},
+};
 
 use profiler_common::{
     address::ElfAddress,
@@ -27,8 +30,8 @@ use self::{
 };
 use crate::binary::{Binary, BinaryId};
 
-/// What is kept of all files together, before starting afresh.
-const MOST_BYTES: usize = 48 << 20;
+/// What is kept of all files' rows together, and as much again of what they are made from.
+const MOST_BYTES: usize = 32 << 20;
 
 /// Every file's rules, built a chunk at a time as they are asked for.
 #[derive(Default)]
@@ -99,9 +102,22 @@ impl Unwinder {
             .collect()
     }
 
+    /// Keeps the indexes and unpacked sections within bounds. The chunks made from them stay.
+    pub fn trim(&mut self) {
+        let mut all: Vec<&mut Cfi> = self.files.0.values_mut().map(|it| &mut it.cfi).collect();
+        let mut total: usize = all.iter().map(|it| it.bytes()).sum();
+        all.sort_unstable_by_key(|it| it.bytes());
+        // The largest stays, since it is the dearest to make again.
+        for cfi in all.into_iter().rev().skip(1) {
+            if total > MOST_BYTES {
+                total -= mem::take(cfi).bytes();
+            }
+        }
+    }
+
     /// Whether it is time to replace this with a new one, and the kernel's tables with it.
     pub fn is_full(&self) -> bool {
-        let bytes = |it: &File| it.cfi.bytes() + it.rows * size_of::<Row>() + it.chunks.len() * 64;
+        let bytes = |it: &File| it.rows * size_of::<Row>() + it.chunks.len() * 64;
         self.rules.is_full() || self.files.0.values().map(bytes).sum::<usize>() > MOST_BYTES
     }
 }
