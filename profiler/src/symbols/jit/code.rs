@@ -69,6 +69,10 @@ impl Code {
         Some(&range.name)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn clear(&mut self) {
         self.is_outdated |= self.ranges.values().any(|it| it.was_given);
         self.ranges.clear();

@@ -46,6 +46,10 @@ impl Reader {
         self.code.take_outdated()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.code.bytes()
+    }
+
     pub fn name_at(&mut self, address: u64) -> Result<&str, Missing> {
         self.code.name_at(address).ok_or(match self.state {
             State::Absent => Missing::NoPerfMap,

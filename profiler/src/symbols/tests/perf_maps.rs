@@ -28,7 +28,7 @@ impl Runtime {
         PerfMap::new(self.child.id(), "node")
     }
 
-    fn append(&self, text: &str) -> File {
+    pub fn append(&self, text: &str) -> File {
         let mut file = File::options()
             .create(true)
             .append(true)
