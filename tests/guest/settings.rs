@@ -76,6 +76,25 @@ fn a_cpu_that_comes_online_is_sampled() {
 }
 
 #[test]
+fn a_cpu_that_was_offline_unseen_is_sampled_again() {
+    let script = "kill -STOP $PPID; for it in 0 1; do echo $it > /sys/devices/system/cpu/cpu1/online; \
+                  done; kill -CONT $PPID; sleep 2; taskset 2 shapes chain 600";
+    let stacks = recorder().launch("sh", &["-c", script]).folded;
+    let working = stacks.only(|it| it.has("middle"));
+    working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
+}
+
+#[test]
+fn more_files_than_can_be_mapped_leave_the_recording_whole() {
+    let _limit = Setting::change("/proc/sys/vm/max_map_count", "400");
+    let (folder, mut recorder) = (scratch(), recorder());
+    recorder.command.current_dir(folder.path());
+    let stacks = recorder.launch("shapes", &["many_files", "500"]).folded;
+    let working = stacks.only(|it| it.has("middle"));
+    working.assert_percent(97.0, |it| is_whole(it, &["main", "many_files", "chain"]));
+}
+
+#[test]
 fn no_tracefs_is_needed_or_left_mounted() {
     let has_tracefs = || {
         fs::read_to_string("/proc/mounts")

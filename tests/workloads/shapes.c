@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
 
 static double ms;
 
@@ -134,6 +135,21 @@ FRAME void calls(void) {
     for (int round = 0; round < ms; round++) counted();
 }
 
+/* Leaves its files in the current folder. */
+FRAME void many_files(void) {
+    for (long round = 0; round < ms; round++) {
+        char name[32], *at = (char *)(1L << 36) + (round << 16);
+        sprintf(name, "%ld", round);
+        int file = open(name, O_RDWR | O_CREAT, 0700);
+        if (write(file, name, sizeof name) < 0) exit(1);
+        if (mmap(at, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0) != at) exit(1);
+        munmap(at, 1);
+        close(file);
+    }
+    chain();
+    AFTER_CALL();
+}
+
 #define SHAPE(name) {#name, name}
 
 int main(int argc, char **argv) {
@@ -144,7 +160,7 @@ int main(int argc, char **argv) {
         SHAPE(chain), SHAPE(system_call), SHAPE(signal_on_own_stack),
         SHAPE(signal_on_alternate_stack), SHAPE(vdso), SHAPE(plt), SHAPE(recursion),
         SHAPE(realigned), SHAPE(thread), SHAPE(interrupts), SHAPE(sleeps), SHAPE(faults),
-        SHAPE(calls),
+        SHAPE(calls), SHAPE(many_files),
     };
     for (size_t at = 0; argc == 3 && at < sizeof shapes / sizeof *shapes; at++) {
         if (strcmp(argv[1], shapes[at].name) == 0) {

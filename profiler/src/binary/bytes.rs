@@ -8,12 +8,20 @@ use std::{
     os::unix::fs::MetadataExt,
     ptr,
     sync::{
-        Mutex, Once,
+        LazyLock, Mutex, Once,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
+
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
+/// The other half of the kernel's limit is for our heap and threads, without which nothing could
+/// be written.
+static MOST_MAPPED: LazyLock<usize> = LazyLock::new(|| {
+    let limit = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
+    limit.trim().parse().unwrap_or(65_530) / 2
+});
 
 pub enum Bytes {
     Mapped(Mmap),
@@ -22,12 +30,15 @@ pub enum Bytes {
 
 impl Bytes {
     pub fn map(file: &File) -> Option<Self> {
+        if MAPPED.load(Relaxed) >= *MOST_MAPPED {
+            return None;
+        }
         survive_truncation();
         // SAFETY: others may write to the file. Its readers check every bound against the slice,
         // whose length is fixed, and drop their results unless `Binary::is_intact` holds after.
-        unsafe { MmapOptions::new().map_copy_read_only(file) }
-            .ok()
-            .map(Self::Mapped)
+        let map = unsafe { MmapOptions::new().map_copy_read_only(file) }.ok()?;
+        MAPPED.fetch_add(1, Relaxed);
+        Some(Self::Mapped(map))
     }
 
     pub fn release_pages(&self) {
@@ -35,6 +46,12 @@ impl Bytes {
             // SAFETY: the mapping is read-only, so its pages come back as they were.
             let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
         }
+    }
+}
+
+impl Drop for Bytes {
+    fn drop(&mut self) {
+        MAPPED.fetch_sub(matches!(self, Self::Mapped(_)).into(), Relaxed);
     }
 }
 

@@ -77,7 +77,7 @@ impl Changes {
         attributes.set_watermark(1);
         attributes.__bindgen_anon_2.wakeup_watermark = 1;
 
-        let size = ((4 << 20) / cpus.len().next_power_of_two()).clamp(128 << 10, 1 << 20);
+        let size = ((4 << 20) / cpus.len().next_power_of_two()).clamp(512 << 10, 1 << 20);
         let open_all = |size: usize| -> io::Result<Vec<PerfRing>> {
             let open =
                 |&cpu: &u32| PerfRing::map(PerfEvent::open(attributes, None, Some(cpu))?, size);

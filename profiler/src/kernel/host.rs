@@ -143,6 +143,13 @@ pub fn online_cpus() -> Result<Vec<u32>> {
     cpus.context("cannot list the CPUs. Is /sys mounted?")
 }
 
+/// Changes when one of these CPUs has been offline, as all but one are in a suspend, which ends
+/// their events for good. The kernel makes this folder anew each time.
+pub fn cpu_arrivals(cpus: &[u32]) -> Vec<Option<u64>> {
+    let folder = |cpu: &u32| fs::metadata(format!("/sys/devices/system/cpu/cpu{cpu}/topology"));
+    cpus.iter().map(|it| Some(folder(it).ok()?.ino())).collect()
+}
+
 /// The most samples a second that the kernel allows on each CPU.
 pub fn highest_rate() -> Option<u32> {
     setting("perf_event_max_sample_rate")

@@ -58,7 +58,9 @@ pub struct Sampler {
     events: Vec<PerfEvent>,
     programs: Programs,
     plan: Plan,
+    /// Those that the events are open on.
     cpus: Vec<u32>,
+    arrivals: Vec<Option<u64>>,
     wakeups: OwnedFd,
     rings: Vec<RingBuf<MapData>>,
     running: Array<MapData, u32>,
@@ -113,6 +115,7 @@ impl Sampler {
             .off_cpu
             .then(|| WaitMap::attach(&mut programs, &on_switch))
             .transpose()?;
+        let arrivals = host::cpu_arrivals(&cpus);
         let changes = Changes::open(&cpus)?;
         let events = attach(&mut programs, plan, walks, &cpus, &changes)?;
         Ok(Self {
@@ -131,6 +134,7 @@ impl Sampler {
             programs,
             plan: plan.clone(),
             cpus,
+            arrivals,
             wakeups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
         })
     }
@@ -161,7 +165,9 @@ impl Sampler {
     /// Opens the events afresh if a CPU has come or gone.
     pub fn follow_cpus(&mut self, running: bool) -> Result<()> {
         let cpus = host::online_cpus()?;
-        if cpus != self.cpus {
+        let arrivals = host::cpu_arrivals(&cpus);
+        if cpus != self.cpus || arrivals != self.arrivals {
+            self.cpus.clear();
             self.events.clear();
             self.changes.reopen(&cpus)?;
             wake_on(&self.wakeups, self.changes.rings())?;
@@ -175,7 +181,7 @@ impl Sampler {
             self.events
                 .iter()
                 .try_for_each(|it| it.set_enabled(running))?;
-            self.cpus = cpus;
+            (self.cpus, self.arrivals) = (cpus, arrivals);
         }
         Ok(())
     }
