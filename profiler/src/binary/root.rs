@@ -85,10 +85,28 @@ fn open_located(located: OwnedFd) -> Option<File> {
     if FileType::from_raw_mode(status.st_mode) != FileType::RegularFile || status.st_size == 0 {
         return None;
     }
+    if status.st_blocks == 0 && is_the_kernels(&located) {
+        return None;
+    }
     // Without NONBLOCK, a lease on the file would hold us up.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let opened = fs::open(descriptor_path(&located), flags, Mode::empty());
     opened.ok().map(File::from)
+}
+
+/// Reading such a file can act on a device, and a target's debug link may name any path.
+#[allow(
+    clippy::unnecessary_cast,
+    reason = "the types differ between C libraries"
+)]
+fn is_the_kernels(located: &OwnedFd) -> bool {
+    let kinds = [
+        libc::SYSFS_MAGIC,
+        libc::PROC_SUPER_MAGIC,
+        libc::DEBUGFS_MAGIC,
+        libc::TRACEFS_MAGIC,
+    ];
+    fs::fstatfs(located).is_ok_and(|it| kinds.map(|it| it as u64).contains(&(it.f_type as u64)))
 }
 
 /// A path that leads to this very file, whatever has become of its name.

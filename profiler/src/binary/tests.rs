@@ -123,3 +123,10 @@ fn a_file_that_nobody_holds_is_closed_in_time() {
     assert!(idle.upgrade().is_none());
     assert_eq!(held.id(), binaries.open(&mapped(Path::new("/bin/ls"))).id());
 }
+
+#[test]
+fn the_kernels_own_files_are_not_opened() {
+    let path = Path::new("/sys/devices/system/cpu/online");
+    assert!(fs::metadata(path).unwrap().len() > 0);
+    assert!(super::open_regular(path).is_none());
+}

@@ -151,6 +151,7 @@ fn from_distribution(root: &Root, path: &str) -> Option<String> {
 /// The package whose list of files has this path.
 fn debian_package(root: &Root, path: &str) -> Option<String> {
     const MOST_PACKAGES: usize = 40_000;
+    const MOST_BYTES: usize = 256 << 20;
     if ["/home/", "/root/", "/tmp/", "/usr/local/", "/memfd:"]
         .iter()
         .any(|it| path.starts_with(it))
@@ -185,18 +186,17 @@ fn debian_package(root: &Root, path: &str) -> Option<String> {
     lists.sort_by_cached_key(|it| (std::cmp::Reverse(likeness(it)), it.len()));
     // A list may give /bin or /lib for what is now under /usr.
     let spellings = [path, path.strip_prefix("/usr").unwrap_or(path)].map(|it| format!("\n{it}\n"));
-    let has_path = |list: &&String| {
+    let mut left = MOST_BYTES;
+    let mut texts = lists.iter().map_while(|list| {
         let text = read(&folder, list).unwrap_or_default();
-        spellings
-            .iter()
-            .any(|it| memchr::memmem::find(&text, it.as_bytes()).is_some())
-    };
-    let package = lists
-        .iter()
-        .find(has_path)?
-        .strip_suffix(".list")?
-        .split(':')
-        .next()?;
+        left = left.checked_sub(text.len())?;
+        Some((list, text))
+    });
+    let (list, _) = texts.find(|(_, text)| {
+        let is_there = |it: &String| memchr::memmem::find(text, it.as_bytes()).is_some();
+        spellings.iter().any(is_there)
+    })?;
+    let package = list.strip_suffix(".list")?.split(':').next()?;
     is_plain(package).then(|| package.to_owned())
 }
 
