@@ -23,6 +23,11 @@ pub struct Period {
 }
 
 impl Period {
+    /// Gives it up, and returns how many samples the programs saw in it.
+    pub fn discard(self) -> u64 {
+        self.tally.counts.samples + self.summary.lost()
+    }
+
     /// Waits for the last names, so it is best not called where sampling would wait too.
     pub fn finish(self) -> (Profile, Summary) {
         let Self {
@@ -230,6 +235,7 @@ fn add_up(
     }
     let mut unnamed: BTreeMap<(&str, Missing), (&Frame, u64)> = BTreeMap::new();
     for ((frame, named), uses) in frames.iter().zip(names).zip(uses) {
+        summary.frames_rough += if named.is_rough { uses } else { 0 };
         match named.missing.filter(|_| named.lines.is_empty()) {
             None => summary.frames_named += uses,
             Some(missing) => {

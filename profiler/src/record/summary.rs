@@ -10,11 +10,15 @@ use crate::kernel::Losses;
 pub struct Summary {
     pub samples: u64,
     pub losses: Losses,
+    /// The samples of periods that could not wait to be written.
+    pub dropped: u64,
     /// Waits that were added to an earlier one with the same user stack.
     pub merged: u64,
     /// Each frame counts once for each sample that it is in.
     pub frames: u64,
     pub frames_named: u64,
+    /// Those whose DWARF was not read in time.
+    pub frames_rough: u64,
     pub duration: Duration,
     pub handed_over: u64,
     /// How often the kernel paused sampling on a CPU.
@@ -37,7 +41,7 @@ pub struct Shortfall {
 
 impl Summary {
     pub fn lost(&self) -> u64 {
-        self.losses.ring_full + self.losses.too_many_threads
+        self.losses.ring_full + self.losses.too_many_threads + self.dropped
     }
 
     pub fn truncated(&self) -> u64 {

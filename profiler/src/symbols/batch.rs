@@ -74,12 +74,7 @@ impl Batch {
         for retry in retries {
             self.submit(retry.frame, retry.index);
         }
-        self.settle(deadline, |state| {
-            if state.tickets > 0 {
-                log::warn!("gave up waiting for details of {} frames", state.tickets);
-            }
-            mem::take(&mut state.names)
-        })
+        self.settle(deadline, |state| mem::take(&mut state.names))
     }
 
     fn submit(&self, frame: Frame, index: usize) {
@@ -101,6 +96,14 @@ impl Ticket {
     pub fn answer(&self, named: Named) {
         if let Some(slot) = lock(&self.shared.state).names.get_mut(self.index) {
             *slot = named;
+        }
+    }
+
+    /// Gives what DWARF adds to the answer, which may be nothing.
+    pub fn refine(&self, better: Option<Named>) {
+        if let Some(slot) = lock(&self.shared.state).names.get_mut(self.index) {
+            slot.is_rough = false;
+            better.into_iter().for_each(|it| *slot = it);
         }
     }
 

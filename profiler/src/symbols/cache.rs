@@ -2,9 +2,13 @@
 
 use std::sync::{Arc, Weak};
 
+use profiler_common::address::ElfAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Named;
 use crate::binary::{Binary, BinaryId};
+
+const MOST_IN_MEMO: usize = 100_000;
 
 pub struct PerBinary<T> {
     entries: FxHashMap<BinaryId, Entry<T>>,
@@ -56,7 +60,16 @@ impl<T> PerBinary<T> {
     }
 }
 
-/// Shares one copy of each name among the frames that have it.
+/// The names of the frames that have been looked up.
+pub type Frames = PerBinary<Memo<ElfAddress, Option<Named>>>;
+
+impl Frames {
+    pub fn forget_old(&mut self) {
+        self.trim(MOST_IN_MEMO, |it| it.0.len());
+    }
+}
+
+/// Shares one copy of each name among the frames that have it. Its owner replaces it when full.
 #[derive(Default)]
 pub struct Strings {
     known: FxHashSet<Arc<str>>,
@@ -66,12 +79,13 @@ pub struct Strings {
 impl Strings {
     const MOST_BYTES: usize = 8 << 20;
 
+    pub fn is_full(&self) -> bool {
+        self.bytes > Self::MOST_BYTES
+    }
+
     pub fn get(&mut self, text: &str) -> Arc<str> {
         if let Some(known) = self.known.get(text) {
             return Arc::clone(known);
-        }
-        if self.bytes > Self::MOST_BYTES {
-            *self = Self::default();
         }
         self.bytes += text.len() + 48;
         let text: Arc<str> = text.into();
@@ -90,14 +104,12 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: std::hash::Hash + Eq, V: Clone> Memo<K, V> {
-    const MOST: usize = 100_000;
-
     pub fn get(&self, key: &K) -> Option<&V> {
         self.0.get(key)
     }
 
     pub fn get_or(&mut self, key: K, make: impl FnOnce() -> V) -> V {
-        if self.0.len() >= Self::MOST {
+        if self.0.len() >= MOST_IN_MEMO {
             self.0.clear();
         }
         self.0.entry(key).or_insert_with(make).clone()

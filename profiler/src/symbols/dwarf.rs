@@ -12,14 +12,14 @@ use rustix::process::{Resource, getrlimit};
 use super::{
     Named, NamedLine,
     batch::Ticket,
-    cache::{Memo, PerBinary, Strings},
+    cache::{Frames, Memo, PerBinary, Strings},
     demangle::demangle,
     dwarf_copy::{self, Input},
     dwz::Dwz,
     lane::{Worker, catch},
     watchdog::{self, watch},
 };
-use crate::binary::{Binary, BinaryId, ForeignMapping, descriptor_path};
+use crate::binary::{Binary, ForeignMapping, descriptor_path};
 
 /// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
 const BUDGET: usize = 512 << 20;
@@ -38,7 +38,7 @@ type Request = (ElfAddress, Option<Arc<str>>, Ticket);
 #[derive(Default)]
 pub struct Dwarf {
     readers: PerBinary<Option<Reader>>,
-    frames: Memo<(BinaryId, ElfAddress), Option<Named>>,
+    frames: Frames,
     words: Words,
 }
 
@@ -84,15 +84,19 @@ impl Dwarf {
         }: Job,
         progress: &dyn Fn(),
     ) {
+        let known = self.frames.get_or(&file, Memo::default);
         let mut unknown = Vec::new();
         for frame in frames {
-            match self.frames.get(&(file.id(), frame.0)) {
-                Some(known) => known.iter().for_each(|it| frame.2.answer(it.clone())),
+            match known.get(&frame.0) {
+                Some(known) => frame.2.refine(known.clone()),
                 None => unknown.push(frame),
             }
         }
         for chunk in unknown.chunks(FRAMES_PER_RELEASE) {
             progress();
+            if self.words.strings.is_full() {
+                self.words = Words::default();
+            }
             let open = || catch(|| Reader::open(&file, supplement.as_deref())).flatten();
             let reader = self.readers.get_or(&file, open);
             let names = reader
@@ -100,16 +104,18 @@ impl Dwarf {
                 .and_then(|it| it.name_all(chunk, &mut self.words));
             let Some(names) = names.filter(|_| file.is_intact()) else {
                 *reader = None;
-                return;
+                chunk.iter().for_each(|it| it.2.refine(None));
+                continue;
             };
             for ((address, _, ticket), named) in chunk.iter().zip(names) {
-                named.iter().for_each(|it| ticket.answer(it.clone()));
-                self.frames.get_or((file.id(), *address), || named);
+                ticket.refine(named.clone());
+                known.get_or(*address, || named);
             }
         }
     }
 
     fn trim(&mut self) {
+        self.frames.forget_old();
         // Each reader holds up to six descriptors, however small its file.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let least = BUDGET / (descriptors / 32).clamp(4, 256) as usize;
@@ -202,8 +208,10 @@ impl Words {
     fn function(&mut self, symbol: &str) -> Option<Arc<str>> {
         const LONGEST: usize = 16 << 10;
         let symbol = Some(symbol).filter(|it| (1..LONGEST).contains(&it.len()))?;
-        let make = || demangle(symbol.as_bytes()).into();
-        Some(self.demangled.get_or(self.strings.get(symbol), make))
+
+        let key = self.strings.get(symbol);
+        let make = || self.strings.get(&demangle(symbol.as_bytes()));
+        Some(self.demangled.get_or(key, make))
     }
 
     fn line(&mut self, function: Arc<str>, place: Option<&CodeInfo>) -> NamedLine {

@@ -7,14 +7,14 @@ use profiler_common::address::ElfAddress;
 use super::{
     Frame, Missing, Named, NamedLine, Options,
     batch::Ticket,
-    cache::{Memo, PerBinary, Strings},
+    cache::{Frames, Memo, PerBinary, Strings},
     debuginfod::{Debuginfod, Download},
     dwarf::{self, Dwarf},
     lane::{Lane, Worker, catch},
     plt,
     table::Table,
 };
-use crate::binary::{Binary, BinaryId};
+use crate::binary::Binary;
 
 /// In bytes, for the indexes of all symbol tables.
 const BUDGET: usize = 64 << 20;
@@ -28,7 +28,7 @@ pub struct Files {
     debuginfod: Option<Debuginfod>,
     dwarf: Lane<dwarf::Job>,
     sources: PerBinary<Sources>,
-    go_frames: Memo<(BinaryId, ElfAddress), Option<Named>>,
+    go_frames: Frames,
     strings: Strings,
 }
 
@@ -50,7 +50,7 @@ impl Files {
             debug_dirs: options.debug_dirs,
             dwarf: Lane::start("dwarf", Dwarf::default),
             sources: PerBinary::default(),
-            go_frames: Memo::default(),
+            go_frames: Frames::default(),
             strings: Strings::default(),
         }
     }
@@ -67,7 +67,9 @@ impl Files {
             names.extend(chunk.iter().map(|&(address, _)| {
                 let go = binary.go().and_then(|_| {
                     let name = || go_lines(binary, address, &mut self.strings);
-                    self.go_frames.get_or((binary.id(), address), name)
+                    self.go_frames
+                        .get_or(binary, Memo::default)
+                        .get_or(address, name)
                 });
                 let is_final = go.is_some();
                 (
@@ -76,6 +78,9 @@ impl Files {
                 )
             }));
             sources.release_pages(binary);
+            if self.strings.is_full() {
+                self.strings = Strings::default();
+            }
         }
 
         let is_intact = binary.is_intact() && sources.debug_file.iter().all(|it| it.is_intact());
@@ -86,14 +91,15 @@ impl Files {
                 continue;
             }
             let function = named.lines.first().map(|it| Arc::clone(&it.function));
-            ticket.answer(named);
+            let is_rough = !is_final && sources.download.is_none() && sources.has_dwarf;
+            ticket.answer(Named { is_rough, ..named });
             if is_final {
                 continue;
             }
             if let Some(download) = &sources.download {
                 let binary = Arc::clone(binary);
                 ticket.retry(Frame::File { binary, address }, Some(Arc::clone(download)));
-            } else if sources.has_dwarf {
+            } else if is_rough {
                 to_refine.push((address, function, ticket));
             }
         }
@@ -127,6 +133,7 @@ impl Worker for Files {
                 frames.into_iter().for_each(answer);
             }
         }
+        self.go_frames.forget_old();
         self.sources.trim(BUDGET, |it| it.table.size() + 4096);
     }
 }

@@ -59,6 +59,8 @@ pub struct Named {
     pub lines: Vec<NamedLine>,
     /// Why it has none.
     pub missing: Option<Missing>,
+    /// Its file has DWARF, which has not been read for it: it lacks lines and inlined calls.
+    pub is_rough: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,6 +105,7 @@ impl Named {
         Self {
             lines,
             missing: None,
+            is_rough: false,
         }
     }
 }
@@ -112,6 +115,7 @@ impl From<Missing> for Named {
         Self {
             lines: Vec::new(),
             missing: Some(missing),
+            is_rough: false,
         }
     }
 }

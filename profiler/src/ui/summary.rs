@@ -87,12 +87,14 @@ pub fn json(summary: &Summary) -> Value {
             "unwound_in_kernel": summary.samples.saturating_sub(summary.handed_over),
             "handed_over": summary.handed_over,
             "throttled": summary.throttled,
+            "frames_without_details": summary.frames_rough,
             "merged_waits": summary.merged,
             "own_cpu_ms": own_cpu.tv_sec * 1000 + own_cpu.tv_nsec / 1_000_000,
             "own_peak_kib": crate::process::own_peak_kib(),
             "lost": {
                 "ring_full": summary.losses.ring_full,
                 "too_many_threads": summary.losses.too_many_threads,
+                "periods_dropped": summary.dropped,
             },
             "truncated": reasons,
             "truncated_in": places,
@@ -186,6 +188,13 @@ pub fn text(summary: &Summary, why_none: &str) -> String {
             share(it.frames, frames),
             it.place,
             it.remedy
+        ));
+    }
+    if summary.frames_rough > 0 {
+        lines.push(format!(
+            "{} of frames lack their lines and inlined calls: debug information was too slow to \
+             read. A longer recording leaves more time for it.",
+            share(summary.frames_rough, frames)
         ));
     }
     if !summary.kernel_walks {

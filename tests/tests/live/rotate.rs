@@ -210,6 +210,9 @@ fn a_stuck_disk_drops_periods_and_shifts_none() {
     };
     let _readers: Vec<File> = fifos.iter().map(open).collect();
     started.stop();
+    let log = fs::read_to_string(folder.join("log")).unwrap();
+    let whole_run = log.lines().rfind(|it| it.contains("whole stacks"));
+    assert!(!whole_run.unwrap().contains("none lost"), "{log}");
 
     let summaries = ending_in(folder, ".json");
     let waited: u64 = summaries[..17]

@@ -202,6 +202,7 @@ fn add_up(total: &mut Summary, period: Summary) {
     total.merged += period.merged;
     total.frames += period.frames;
     total.frames_named += period.frames_named;
+    total.frames_rough += period.frames_rough;
     total.duration += period.duration;
     total.handed_over += period.handed_over;
     total.throttled += period.throttled;

@@ -46,7 +46,8 @@ pub struct Rotation {
     period: Duration,
     /// The next cut, counted from the start of sampling, so that a late one shifts no other.
     edge: Duration,
-    dropped: u64,
+    /// How many periods, and the samples in them.
+    dropped: (u64, u64),
     backlog: SyncSender<Period>,
     writer: JoinHandle<Archive>,
 }
@@ -65,7 +66,7 @@ impl Rotation {
         Ok(Self {
             period,
             edge: period,
-            dropped: 0,
+            dropped: (0, 0),
             backlog,
             writer,
         })
@@ -74,8 +75,9 @@ impl Rotation {
     /// Cuts if a cut is due, and returns the time until the next.
     pub fn keep_up(&mut self, recorder: &Recorder, began: Instant) -> Result<Duration> {
         if began.elapsed() >= self.edge {
-            if let Err(TrySendError::Full(_)) = self.backlog.try_send(recorder.cut()?) {
-                self.dropped += 1;
+            if let Err(TrySendError::Full(period)) = self.backlog.try_send(recorder.cut()?) {
+                self.dropped.0 += 1;
+                self.dropped.1 += period.discard();
                 ui::say(&format!(
                     "profiler: a period is dropped, since {BACKLOG} wait to be written. Use a \
                      faster disk, or a longer --rotate."
@@ -95,7 +97,11 @@ impl Rotation {
         let _ = self.backlog.send(last);
         drop(self.backlog);
         match self.writer.join() {
-            Ok(archive) => archive.finish(self.dropped),
+            Ok(archive) => {
+                let (periods, dropped) = self.dropped;
+                let (summary, result) = archive.finish(periods);
+                (Summary { dropped, ..summary }, result)
+            }
             Err(_) => (Summary::default(), Err(anyhow!("writing the files failed"))),
         }
     }

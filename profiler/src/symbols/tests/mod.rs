@@ -3,7 +3,7 @@
 mod go;
 mod mutations;
 mod native;
-mod perf_maps;
+pub mod perf_maps;
 
 use std::{path::PathBuf, process::Command, sync::Arc};
 
@@ -67,7 +67,9 @@ fn name_all(options: Options, frames: impl IntoIterator<Item = Frame>) -> Vec<Na
     for (index, frame) in frames.into_iter().enumerate() {
         assert_eq!(batch.push(frame) as usize, index);
     }
-    batch.finish()
+    let names = batch.finish();
+    assert!(!names.iter().any(|it| it.is_rough));
+    names
 }
 
 fn frame(binary: &Arc<Binary>, address: u64) -> Frame {
