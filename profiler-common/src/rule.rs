@@ -32,6 +32,8 @@ impl Kind {
     pub const FRAME_POINTER: Self = Self(9);
     /// Code that has moved to another stack, and left the frame pointer on the old one.
     pub const STACK_SWITCH: Self = Self(10);
+    /// One of the stubs that `python -X perf` puts between its frames on x86-64.
+    pub const TRAMPOLINE: Self = Self(11);
 }
 
 #[repr(C)]
@@ -52,6 +54,7 @@ impl Rule {
     pub const SIGNAL: Self = Self::plain(Kind::SIGNAL);
     pub const FRAME_POINTER: Self = Self::plain(Kind::FRAME_POINTER);
     pub const STACK_SWITCH: Self = Self::plain(Kind::STACK_SWITCH);
+    pub const TRAMPOLINE: Self = Self::plain(Kind::TRAMPOLINE);
 
     const fn plain(kind: Kind) -> Self {
         Self {

@@ -111,6 +111,11 @@ impl End {
         self == Self::ROOT || self == Self::NO_USER_HALF
     }
 
+    /// Whether it ended as it would if its last step had been a wrong one.
+    pub fn may_have_strayed(self) -> bool {
+        (Self::NO_RULE..=Self::UNREADABLE).contains(&self) || self == Self::NOT_COPIED
+    }
+
     #[inline(always)]
     pub fn needs_user_space(self) -> bool {
         self == Self::NO_TABLE || self == Self::COMPLEX_RULE

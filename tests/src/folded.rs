@@ -93,6 +93,25 @@ impl Folded {
         );
     }
 
+    /// Leaves out what a workload does beside its work, which grows on a busy machine: starting,
+    /// exiting, reading its clock. A truncated stack always counts.
+    #[track_caller]
+    pub fn assert_true_stacks(&self, is_true: impl Fn(&Stack) -> bool) {
+        const BESIDE: [&str; 6] = [
+            "_dl_start",
+            "exit",
+            "cpu_ms_[i]",
+            "clock_gettime",
+            "main.cpuTime",
+            "runtime.sysmon",
+        ];
+        let is_work = |stack: &Stack| {
+            stack.is_truncated() || stack.has_user_half() && !BESIDE.iter().any(|it| stack.has(it))
+        };
+        self.assert_percent(60.0, &is_true);
+        self.only(is_work).assert_percent(97.0, is_true);
+    }
+
     /// Fails if any stack passes.
     #[track_caller]
     pub fn assert_none(&self, test: impl Fn(&Stack) -> bool) {

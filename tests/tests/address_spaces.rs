@@ -18,11 +18,7 @@ fn mentions(stack: &Stack, name: &str) -> bool {
 
 #[track_caller]
 fn assert_half_each(folded: &Folded) {
-    let runs_either = |it: &Stack| runs(it, "alpha") || runs(it, "omega");
-    folded.assert_percent(88.0, runs_either);
-    // The rest is starting and ending, which takes longer on some machines.
-    let at_work = folded.only(|it| it.is_truncated() || it.has("run"));
-    at_work.assert_percent(97.0, runs_either);
+    folded.assert_true_stacks(|it| runs(it, "alpha") || runs(it, "omega"));
     folded.assert_percent(42.0, |it| runs(it, "alpha"));
     folded.assert_percent(42.0, |it| runs(it, "omega"));
     folded.assert_none(|it| mentions(it, "alpha") && mentions(it, "omega"));
@@ -32,7 +28,7 @@ fn assert_half_each(folded: &Folded) {
 fn a_forked_child_has_its_parents_code() {
     let [alpha, _] = twins(&[]);
     let folded = Recorder::new().launch(&alpha.path, &["300", "fork"]).folded;
-    folded.assert_percent(97.0, |it| runs(it, "alpha"));
+    folded.assert_true_stacks(|it| runs(it, "alpha"));
     folded.assert_percent(42.0, |it| it.has_run(&["main", "in_child", "run"]));
 }
 
@@ -93,9 +89,7 @@ fn stacks_are_whole_again_after_records_of_mappings_are_lost() {
     let folded = Recorder::new().launch(&program.path, &["flood"]).folded;
     folded.assert_percent(1.0, |it| it.has_run(&["[truncated]", "[unknown]"]));
     let after = folded.only(|it| it.has("after"));
-    after.assert_percent(97.0, |it| {
-        it.is_rooted_at("_start") && it.has_run(&["flood", "after"])
-    });
+    after.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&["flood", "after"]));
 }
 
 #[test]
@@ -110,6 +104,6 @@ fn a_time_namespace_shifts_our_clock_and_not_the_kernels() {
         let folded = Recorder::through(unshare)
             .launch(&alpha.path, &["300"])
             .folded;
-        folded.assert_percent(97.0, |it| runs(it, "alpha"));
+        folded.assert_true_stacks(|it| runs(it, "alpha"));
     }
 }

@@ -135,7 +135,7 @@ fn two_capabilities_and_no_locked_memory_are_enough_for_ones_own_process() {
         return assert!(text.contains("kernel.perf_event_paranoid=2"), "{text}");
     }
     assert_eq!(status, Some(0), "{text}");
-    Folded::parse(&text).assert_percent(97.0, is_the_worker);
+    Folded::parse(&text).assert_true_stacks(is_the_worker);
 }
 
 #[test]

@@ -139,7 +139,7 @@ fn the_whole_system_is_its_own_pid_namespace() {
 
     for (process, function) in [("shares", "main"), ("stacks", "recurse")] {
         let theirs = folded.only(|it| it.process() == process);
-        theirs.assert_percent(97.0, |it| it.is_rooted_at("_start") && it.has(function));
+        theirs.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has(function));
         // A second each, at the default of 99 Hz.
         assert!(
             (50..200).contains(&theirs.total()),

@@ -47,7 +47,7 @@ fn a_name_matches_its_first_15_bytes_now_or_later() {
     let recorder = Recorder::in_pid_namespace().args(["--name", "a-very-long-process-name"]);
     let folded = recorder.launch("sh", &["-c", &script]).folded;
     folded.assert_none(|it| it.process() != "a-very-long-pro");
-    folded.assert_percent(97.0, |it| it.is_rooted_at("_start"));
+    folded.assert_true_stacks(|it| it.is_rooted_at("_start"));
     assert!((320..500).contains(&folded.total()), "{}", folded.total());
 }
 
@@ -83,9 +83,7 @@ fn a_cgroup_brings_those_below_it() {
             .launch("sh", &["-c", &script])
             .folded;
         folded.assert_none(|it| it.process() == "stacks");
-        folded.assert_percent(97.0, |it| {
-            it.process() == "shares" && it.is_rooted_at("_start")
-        });
+        folded.assert_true_stacks(|it| it.process() == "shares" && it.is_rooted_at("_start"));
     }
 
     // A thread that sleeps throughout never runs in its cgroup, so it is chosen another way.

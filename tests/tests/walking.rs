@@ -23,7 +23,7 @@ fn check(program: &Build, case: &str, test: impl Fn(&Stack) -> bool) -> [Folded;
     for recording in &recordings {
         recording
             .folded
-            .assert_percent(97.0, |it| it.is_rooted_at("_start") && test(it));
+            .assert_true_stacks(|it| it.is_rooted_at("_start") && test(it));
     }
     recordings.map(|it| it.folded)
 }
@@ -64,7 +64,7 @@ fn every_linker_and_layout() {
             let folded = Recorder::new()
                 .launch(&program.path, &["callback", "300"])
                 .folded;
-            folded.assert_percent(97.0, |it| {
+            folded.assert_true_stacks(|it| {
                 it.is_rooted_at("_start")
                     && it.has_in_order(&["main", "callback", "compare", "work"])
             });
@@ -86,7 +86,7 @@ fn musl() {
         for recording in record(&program, "thread", "300") {
             recording
                 .folded
-                .assert_percent(97.0, |it| !it.is_truncated() && in_work(it, &["in_thread"]));
+                .assert_true_stacks(|it| !it.is_truncated() && in_work(it, &["in_thread"]));
         }
     }
 }
@@ -185,9 +185,7 @@ fn plt_stubs_from_every_linker() {
 fn vfork() {
     for recording in record(&stacks(), "vforks", "400") {
         let user = recording.folded.only(Stack::has_user_half);
-        user.assert_percent(97.0, |it| {
-            it.is_rooted_at("_start") && it.has_run(&["main", "vforks"])
-        });
+        user.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&["main", "vforks"]));
         user.assert_percent(10.0, |it| it.has_run(&["vforks", "vfork"]));
     }
 }
@@ -199,6 +197,9 @@ fn threads_being_born() {
         recording
             .folded
             .assert_percent(97.0, |it| !it.is_truncated());
+        recording
+            .folded
+            .assert_none(|it| it.has_run(&["[truncated]", "clone3"]));
         let cloning = recording.folded.only(|it| it.has("kernel_clone_[k]"));
         cloning.assert_percent(100.0, |it| {
             it.has_in_order(&["main", "new_threads", "pthread_create"])
@@ -243,10 +244,10 @@ fn a_signal_handler_leads_on_to_the_interrupted_code() {
 fn a_handler_on_the_alternate_stack() {
     let [in_kernel, handed_over] = record(&stacks(), "alternate_stack", "1500");
     let is_whole = |it: &Stack| it.is_rooted_at("_start") && it.has_in_order(THROUGH_HANDLER);
-    in_kernel.folded.assert_percent(97.0, is_whole);
-    handed_over.folded.assert_percent(97.0, |it| {
-        is_whole(it) || (it.is_truncated() && it.has("handler"))
-    });
+    in_kernel.folded.assert_true_stacks(is_whole);
+    handed_over
+        .folded
+        .assert_true_stacks(|it| is_whole(it) || (it.is_truncated() && it.has("handler")));
 }
 
 #[test]
@@ -307,9 +308,7 @@ fn stacks_that_cannot_be_walked_say_so() {
     for (case, last_known) in cases {
         for recording in record(&program, case, "300") {
             let in_work = recording.folded.only(|it| it.has("work"));
-            in_work.assert_percent(100.0, |it| {
-                it.is_rooted_at("[truncated]") && it.has(last_known) && !it.has("main")
-            });
+            in_work.assert_percent(100.0, |it| it.has_run(&["[truncated]", last_known]));
             assert_eq!(
                 recording.figure("/truncated"),
                 recording.folded.count(Stack::is_truncated)
@@ -334,9 +333,9 @@ fn a_32_bit_process_keeps_its_leaf_and_kernel_frames() {
         &["-m32", "-nostdlib", "-static", "-fno-pie"],
     );
     let recording = Recorder::new().launch(&program.path, &[]);
-    recording.folded.assert_percent(97.0, |it| {
-        it.has_run(&["thirty_two", "[truncated]", "busy"])
-    });
+    recording
+        .folded
+        .assert_true_stacks(|it| it.has_run(&["thirty_two", "[truncated]", "busy"]));
     recording
         .folded
         .assert_percent(10.0, Stack::has_kernel_half);

@@ -25,6 +25,26 @@ fn generated_code_with_no_frame_does_not_skip_its_caller() {
         .assert_percent(90.0, |it| it.has_run(&["[truncated]", "[unknown]"]));
 }
 
+#[test]
+fn pythons_trampolines_are_walked_from_every_instruction() {
+    for (flag, handing_over) in [
+        ("-fomit-frame-pointer", false),
+        ("-fno-omit-frame-pointer", false),
+        ("-fomit-frame-pointer", true),
+    ] {
+        let program = build("trampolines.c", &[flag]);
+        let mut recorder = Recorder::new();
+        let forced = handing_over.then_some(("PROFILER_NO_BPF_LOOP", "1"));
+        recorder.command.envs(forced);
+        let folded = recorder.launch(&program.path, &[]).folded;
+        folded.assert_true_stacks(|it| {
+            it.is_rooted_at("_start") && it.has_run(&["main", "outer", "[unknown]", "inner"])
+        });
+        folded.assert_none(|it| it.has_run(&["[unknown]", "[unknown]"]));
+        assert!(folded.count(|it| it.leaf() == "[unknown]") > 0);
+    }
+}
+
 /// Its first compiler leaves the interpreter's frame pointer in place.
 #[test]
 fn a_jvm_is_walked_only_if_it_keeps_frame_pointers() {

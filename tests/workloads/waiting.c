@@ -74,12 +74,12 @@ FRAME void ping_pong(int rounds) {
     printf("%ld %ld %.0f\n", now_us() - start, sleeping, cpu_ms() * 1000);
 }
 
-/* Far enough from the rest that the kernel has no table for them until they have been sampled. */
+/* Each is so far from the rest that the kernel has no table for it until it has been sampled. */
 #define FAR FRAME __attribute__((aligned(1 << 17)))
 FAR void naps_often(void) { for (int i = 0; i < 3000; i++) usleep(1); }
 FAR void naps_once(void) { usleep(1000000); AFTER_CALL(); }
 /* Pauses its parent, the profiler, until the ring has no room for stacks. */
-FRAME void behind_its_back(void) {
+FAR void behind_its_back(void) {
     for (int i = 0; i < 20; i++) sleeps();
     kill(getppid(), SIGSTOP);
     long start = now_us();

@@ -89,6 +89,7 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
                 }
                 size => sp.wrapping_add(size),
             },
+            Kind::TRAMPOLINE => sp.wrapping_add(trampoline_size(cursor, memory)?),
             Kind::STACK_SWITCH => {
                 let (caller_fp, caller) = (memory.word(fp)?, memory.word(plus(fp, 8))?);
                 return cursor.switch_to(caller, plus(fp, 16), caller_fp);
@@ -144,5 +145,21 @@ fn unframed_size(cursor: &Cursor, memory: &mut impl Memory) -> u64 {
         // push rbp; ret; ret N.
         _ if matches!(code as u8, 0x55 | 0xc3 | 0xc2) => 8,
         _ => 0,
+    }
+}
+
+/// `sub rsp, 8; call rcx; add rsp, 8; ret`. It may follow an `endbr64`.
+pub const TRAMPOLINE: &[u8] = b"\x48\x83\xec\x08\xff\xd1\x48\x83\xc4\x08\xc3";
+
+#[inline(always)]
+fn trampoline_size(cursor: &Cursor, memory: &mut impl Memory) -> Result<u64, End> {
+    if !cursor.is_interrupted() {
+        return Ok(16);
+    }
+    match memory.code(cursor.pc) & 0xff_ffff {
+        0 => Err(End::NO_RULE),
+        // At the call, or at the `add`.
+        0x48_d1ff | 0xc4_8348 => Ok(16),
+        _ => Ok(8),
     }
 }

@@ -1,6 +1,8 @@
 //! What lies behind a mapping: a file and its place in it, or generated code.
 
-use std::sync::Arc;
+use std::{fs::File, mem, os::unix::fs::FileExt, sync::Arc};
+
+use profiler_common::arch::x86_64::TRAMPOLINE;
 
 use super::Mapping;
 use crate::{
@@ -16,6 +18,8 @@ pub enum Backing {
         bias: u64,
     },
     Generated,
+    /// Generated too, but known to keep no frame pointer: see [`holds_trampolines`].
+    Trampolines,
     /// Code that the kernel supplies, and we have no copy of.
     Unknown,
 }
@@ -30,8 +34,7 @@ impl PartialEq for Backing {
                     bias: other_bias,
                 },
             ) => binary.id() == other.id() && bias == other_bias,
-            (Self::Generated, Self::Generated) | (Self::Unknown, Self::Unknown) => true,
-            _ => false,
+            _ => mem::discriminant(self) == mem::discriminant(other),
         }
     }
 }
@@ -58,6 +61,7 @@ pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) ->
         // A 32-bit process has another vDSO than ours.
         b"[vdso]" if mapped.start >> 32 != 0 => binaries.vdso(),
         b"[vdso]" | b"[vsyscall]" | b"[uprobes]" => return whole(Backing::Unknown),
+        _ if mapped.inode == 0 && holds_trampolines(mapped) => return whole(Backing::Trampolines),
         _ if mapped.inode == 0 => return whole(Backing::Generated),
         _ => open(binaries, pid, mapped, time),
     };
@@ -68,6 +72,27 @@ pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) ->
         return whole(Backing::Generated);
     }
     place(binary, mapped)
+}
+
+/// Python 3.12 and 3.13 fill each arena with copies of one stub, and then make it executable. The
+/// kernel reports neighbouring arenas as one mapping.
+fn holds_trampolines(mapped: &Mapped) -> bool {
+    const ARENA: u64 = 64 << 10;
+    let size = mapped.end - mapped.start;
+    let all_start_with_one = |memory: File| {
+        (mapped.start..mapped.end)
+            .step_by(ARENA as usize)
+            .all(|arena| {
+                let mut code = [0; 16];
+                let read = memory.read_exact_at(&mut code, arena).is_ok();
+                read && (code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(&code))
+                    .starts_with(TRAMPOLINE)
+            })
+    };
+    cfg!(target_arch = "x86_64")
+        && size.is_multiple_of(ARENA)
+        && size <= 1024 * ARENA
+        && File::open(format!("/proc/{}/mem", mapped.tid)).is_ok_and(all_start_with_one)
 }
 
 /// Finds the `PT_LOAD` that was mapped. Segments share pages of the file, and loaders first map

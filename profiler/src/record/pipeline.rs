@@ -33,7 +33,7 @@ pub struct Notes {
 
 pub struct Pipeline {
     pub tally: Tally,
-    processes: Processes<Notes>,
+    pub processes: Processes<Notes>,
     unwinder: Unwinder,
     supply: Supply,
     waits: OpenWaits,
@@ -141,6 +141,9 @@ impl Pipeline {
                         .finish(space, handed_over, &mut self.addresses);
                     self.supply.note(space, sample, &self.addresses, end);
                 }
+                end = self
+                    .unwinder
+                    .drop_strays(space, time, &mut self.addresses, end);
                 let mut placing = Placing {
                     tally: &mut self.tally,
                     unwinder: &mut self.unwinder,

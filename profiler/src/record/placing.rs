@@ -69,7 +69,7 @@ impl Placing<'_> {
                     }
                     self.stack.push(self.tally.file_spot(binary, address));
                 }
-                Backing::Generated => {
+                Backing::Generated | Backing::Trampolines => {
                     let runtime = runtime.get_or_insert_with(|| Runtime {
                         perf_map: PerfMap::new(pid, &text(&sample.process_name)),
                         may_keep_frame_pointers: may_keep_frame_pointers(pid, space),

@@ -227,6 +227,12 @@ fn region(mappings: &[Mapping], at: usize, now: u64) -> Option<Region> {
                 file: Region::NO_FILE,
             })
         }
+        Backing::Trampolines => Some(Region {
+            start,
+            end,
+            bias: 0,
+            file: Region::TRAMPOLINES,
+        }),
         Backing::Unknown => None,
     }
 }

@@ -152,6 +152,13 @@ pub fn build(binary: &Binary, cfi: &mut Cfi, number: u64, rules: &mut Rules) -> 
             paint_segment(&mut canvas, binary, cfi, &code, &chunk);
         }
     }
+    // `_start` says that it is the root only after its first instruction, a landing pad.
+    if let Some(ElfAddress(entry)) = binary.entry().filter(|it| chunk.contains(&it.0)) {
+        let second = canvas.numbers[(entry - canvas.start) as usize + 4];
+        if canvas.rules.all().get(usize::from(second)) == Some(&Rule::ROOT) {
+            canvas.paint(&chunk, entry..entry.saturating_add(4), Rule::ROOT);
+        }
+    }
     if !binary.is_intact() {
         canvas.numbers.fill(BLANK);
     }

@@ -58,6 +58,7 @@ impl Unwinder {
                     (self.rule(binary, address), Some((binary, address)))
                 }
                 Backing::Generated => (Rule::FRAME_POINTER, None),
+                Backing::Trampolines => (Rule::TRAMPOLINE, None),
                 Backing::Unknown => (Rule::MISSING, None),
             };
             frames.push(cursor.frame(&rule));

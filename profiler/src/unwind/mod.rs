@@ -8,6 +8,7 @@ mod generated;
 mod go;
 mod precise;
 mod stack_copy;
+mod strays;
 #[cfg(test)]
 mod tests;
 

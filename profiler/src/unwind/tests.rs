@@ -134,6 +134,23 @@ fn a_function_starts_where_its_symbol_does() {
 }
 
 #[test]
+fn the_entry_points_first_instruction_is_a_root_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = if cfg!(target_arch = "x86_64") { 16 } else { 30 };
+    let source = format!(
+        ".globl _start\n_start: .cfi_startproc\n.long 0\n.cfi_undefined {link}\n.long 0\n.cfi_endproc\n"
+    );
+    fs::write(folder.path().join("a.s"), source).unwrap();
+    let mut gcc = Command::new("gcc");
+    gcc.args(["-nostdlib", "-static", "a.s"])
+        .current_dir(&folder);
+    assert!(gcc.status().unwrap().success());
+    let binary = Arc::new(Binary::from_path(folder.path().join("a.out")));
+    let rule = Unwinder::default().rule(&binary, binary.entry().unwrap());
+    assert_eq!(rule, Rule::ROOT);
+}
+
+#[test]
 fn a_closed_file_is_forgotten() {
     let (binary, mut unwinder) = (program(), Unwinder::default());
     let id = binary.id();

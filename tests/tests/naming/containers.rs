@@ -5,8 +5,7 @@ use std::{fs, path::Path};
 use profiler_tests::{Build, Recorder, Running, build, profiler_path};
 
 use crate::{
-    MS, MS_TO_ATTACH, TO_ITS_END, TrueStacks, is_named_with_inlining, jit::is_generated, sh, shell,
-    split,
+    MS, MS_TO_ATTACH, TO_ITS_END, is_named_with_inlining, jit::is_generated, sh, shell, split,
 };
 
 /// A folder in which `ENTER` runs its arguments in namespaces and a root of their own.

@@ -10,9 +10,7 @@ use std::{
 
 use profiler_tests::{Build, Recorder, Recording, Running, build, scratch};
 
-use crate::{
-    MS, TrueStacks, assert_advises, is_named, is_named_with_inlining, is_unnamed, sh, shell, split,
-};
+use crate::{MS, assert_advises, is_named, is_named_with_inlining, is_unnamed, sh, shell, split};
 
 const LINK: &str = "objcopy --add-gnu-debuglink=split.dbg named";
 

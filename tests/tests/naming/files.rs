@@ -4,9 +4,7 @@ use std::process::Command;
 
 use profiler_tests::{Recorder, Running, Stack, build, profiler_path};
 
-use crate::{
-    MS, MS_TO_ATTACH, TO_ITS_END, TrueStacks, assert_advises, is_named, is_named_with_inlining, sh,
-};
+use crate::{MS, MS_TO_ATTACH, TO_ITS_END, assert_advises, is_named, is_named_with_inlining, sh};
 
 /// A second program, `twin`, laid out as `named` is but for the name of its leaf.
 const TWIN: &str = "gcc -O2 -DLEAF=hidden_twin $SOURCES/named.c -o twin";

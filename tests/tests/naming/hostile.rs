@@ -4,9 +4,7 @@ use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Command, thread, tim
 
 use profiler_tests::{Recorder, Running, Stack, build, profiler};
 
-use crate::{
-    MS, TO_ITS_END, TrueStacks, assert_advises, is_named, is_unnamed, jit::record_toy, sh, split,
-};
+use crate::{MS, TO_ITS_END, assert_advises, is_named, is_unnamed, jit::record_toy, sh, split};
 
 const ODD: &[u8] = b"a;b\xff\x1b[1m<&\n\" 7";
 

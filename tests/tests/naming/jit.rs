@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use profiler_tests::{Recorder, Recording, Running, Stack, build, scratch, source};
 
-use crate::{MS_TO_ATTACH, TO_ITS_END, TrueStacks, assert_advises, sh};
+use crate::{MS_TO_ATTACH, TO_ITS_END, assert_advises, sh};
 
 /// The true stack of `toy_jit.c`.
 pub fn is_generated(stack: &Stack, name: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use profiler_tests::{Recorder, Stack, build, scratch};
 
-use crate::{MS_TO_ATTACH, SHARE, TO_ITS_END, TrueStacks, sh};
+use crate::{MS_TO_ATTACH, SHARE, TO_ITS_END, sh};
 
 #[test]
 fn stripped_go() {

@@ -20,31 +20,6 @@ const MS: &str = "600";
 const MS_TO_ATTACH: &str = "1200";
 const TO_ITS_END: &str = "120s";
 
-trait TrueStacks {
-    fn assert_true_stacks(&self, is_true: impl Fn(&Stack) -> bool);
-}
-
-impl TrueStacks for Folded {
-    /// Leaves out what a workload does beside its work, which grows on a busy machine: starting,
-    /// exiting, reading its clock. A truncated stack always counts.
-    #[track_caller]
-    fn assert_true_stacks(&self, is_true: impl Fn(&Stack) -> bool) {
-        const BESIDE: [&str; 6] = [
-            "_dl_start",
-            "exit",
-            "cpu_ms_[i]",
-            "clock_gettime",
-            "main.cpuTime",
-            "runtime.sysmon",
-        ];
-        let is_work = |stack: &Stack| {
-            stack.is_truncated() || stack.has_user_half() && !BESIDE.iter().any(|it| stack.has(it))
-        };
-        self.assert_percent(60.0, &is_true);
-        self.only(is_work).assert_percent(SHARE, is_true);
-    }
-}
-
 /// Runs a script in a folder. `$SOURCES` is the folder of the workloads.
 #[track_caller]
 fn sh(folder: impl AsRef<Path>, script: &str) -> String {

@@ -175,8 +175,11 @@ fn find_rule(search: &mut Search, space: &Space, address: u64, rule: &mut Rule) 
     if !(region.start..region.end).contains(&address) {
         return false;
     }
-    if region.file == Region::NO_FILE {
-        *rule = Rule::FRAME_POINTER;
+    if region.file >= Region::TRAMPOLINES {
+        *rule = match region.file {
+            Region::NO_FILE => Rule::FRAME_POINTER,
+            _ => Rule::TRAMPOLINE,
+        };
         return true;
     }
     let address = address.wrapping_sub(region.bias);

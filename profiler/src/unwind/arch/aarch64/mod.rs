@@ -94,3 +94,17 @@ pub fn direct_callee(code: &[u8], address: u64) -> Option<u64> {
         .checked_add_signed((bl << 6 >> 4).into())
         .filter(|_| bl as u32 >> 26 == 0b10_0101)
 }
+
+/// `mov x8, NUMBER; svc 0`, for `clone` and `clone3`.
+pub const CLONES: [&[u8]; 2] = [
+    b"\x88\x1b\x80\xd2\x01\0\0\xd4",
+    b"\x68\x36\x80\xd2\x01\0\0\xd4",
+];
+
+pub const LONGEST_CALL: usize = 4;
+
+/// Whether the last instruction of `code` is `bl`, or `blr` with or without authentication.
+pub fn ends_in_call(code: &[u8]) -> bool {
+    let is_call = |it: u32| it >> 26 == 0b10_0101 || it & 0xfeff_f000 == 0xd63f_0000;
+    instructions(code).last().is_some_and(is_call)
+}

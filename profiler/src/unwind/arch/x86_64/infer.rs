@@ -42,6 +42,19 @@ struct Step {
     rule: Option<Rule>,
 }
 
+impl Step {
+    fn new(address: u64, effect: Effect, flow: Flow) -> Self {
+        Self {
+            address,
+            effect,
+            flow,
+            target: None,
+            is_entry: false,
+            rule: None,
+        }
+    }
+}
+
 /// Gives a rule for each instruction of `code`, which is at `start`. Later spans win.
 pub fn infer(
     code: &[u8],
@@ -102,7 +115,21 @@ fn position(steps: &[Step], address: u64) -> Option<usize> {
 fn decode(code: &[u8], start: u64) -> Vec<Step> {
     let mut info = InstructionInfoFactory::new();
     let (mut steps, mut jumps, mut entries) = (Vec::new(), Vec::new(), Vec::new());
-    for it in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+    let mut decoder = Decoder::with_ip(64, code, start, DecoderOptions::NONE);
+    let mut is_between_functions = true;
+    while decoder.can_decode() {
+        // Zeros fill the room between sections. As an instruction, one would eat the code after it.
+        if is_between_functions && code[decoder.position()] == 0 {
+            steps.push(Step::new(decoder.ip(), Effect::None, Flow::Padding));
+            decoder.set_ip(decoder.ip().wrapping_add(1));
+            decoder.set_position(decoder.position() + 1).ok();
+            continue;
+        }
+        let it = decoder.decode();
+        is_between_functions = match flow(&it) {
+            Flow::Padding => is_between_functions,
+            flow => !matches!(flow, Flow::Next | Flow::Call),
+        };
         match (it.flow_control(), it.mnemonic()) {
             (FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch, _) => {
                 jumps.push((steps.len(), it.near_branch_target()));
@@ -110,14 +137,7 @@ fn decode(code: &[u8], start: u64) -> Vec<Step> {
             (_, Mnemonic::Call) => entries.push(it.near_branch_target()),
             _ => {}
         }
-        steps.push(Step {
-            address: it.ip(),
-            effect: Effect::of(&it, &mut info),
-            flow: flow(&it),
-            target: None,
-            is_entry: false,
-            rule: None,
-        });
+        steps.push(Step::new(it.ip(), Effect::of(&it, &mut info), flow(&it)));
     }
     for (index, target) in jumps {
         steps[index].target = position(&steps, target);
@@ -262,6 +282,29 @@ fn settle(steps: &mut [Step], from: usize, guesses: &[Rule], fallback: Rule) {
                 };
                 work.extend(falls_to(steps, index).map(|next| (next, guesses, rule)));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zeros_before_a_function_are_not_part_of_it() {
+        // ret; then sub rsp, 8; call rax; add rsp, 8; ret.
+        for zeros in 0..4 {
+            let function = b"\x48\x83\xec\x08\xff\xd0\x48\x83\xc4\x08\xc3";
+            let code = [&[0xc3], &vec![0; zeros][..], function].concat();
+            let mut frames = Vec::new();
+            infer(&code, 0, None, &mut |span, rule| {
+                frames.extend(
+                    span.start
+                        .checked_sub(1 + zeros as u64)
+                        .map(|it| (it, rule.cfa)),
+                );
+            });
+            assert_eq!(frames, [(0, 8), (4, 16), (6, 16), (10, 8)]);
         }
     }
 }

@@ -4,6 +4,7 @@ mod effect;
 mod infer;
 
 use gimli::{CfaRule, Register, RegisterRule, Vendor, X86_64};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use profiler_common::rule::{Kind, Rule};
 
 pub use self::infer::infer;
@@ -118,4 +119,17 @@ pub fn direct_callee(code: &[u8], address: u64) -> Option<u64> {
     address
         .checked_add(CALL_SIZE)?
         .checked_add_signed(offset.into())
+}
+
+/// `mov eax, NUMBER; syscall`, for `clone` and `clone3`.
+pub const CLONES: [&[u8]; 2] = [b"\xb8\x38\0\0\0\x0f\x05", b"\xb8\xb3\x01\0\0\x0f\x05"];
+
+pub const LONGEST_CALL: usize = 7;
+
+/// Whether the last instruction of `code` can be a call. Prefixes make no difference to that.
+pub fn ends_in_call(code: &[u8]) -> bool {
+    (0..code.len()).any(|start| {
+        let it = Decoder::new(64, &code[start..], DecoderOptions::NONE).decode();
+        it.mnemonic() == Mnemonic::Call && start + it.len() == code.len()
+    })
 }
