@@ -75,8 +75,19 @@ impl ShapingArgs {
     }
 }
 
+/// `[truncated]`, `libz.so.1+0x2a40` or `vfs_read_[k]`, which would be valid patterns for something
+/// else.
+fn is_one_of_our_names(text: &str) -> bool {
+    let shapes = r"^\[[a-z ]{4,}\]$|^[\w.+-]+\+0x[0-9a-f]+$|^[\w.:]*_\[[kij]\]$";
+    Regex::new(shapes).is_ok_and(|it| it.is_match(text))
+}
+
 pub fn pattern(flag: &str, text: &str) -> Result<Regex> {
-    Regex::new(text).map_err(|error| {
+    let meant = match is_one_of_our_names(text) {
+        true => &regex::escape(text),
+        false => text,
+    };
+    Regex::new(meant).map_err(|error| {
         let error = error.to_string();
         let cause = error.rsplit("error: ").next().unwrap_or(&error);
         Failure::wrong_call(format!(
@@ -85,4 +96,27 @@ pub fn pattern(flag: &str, text: &str) -> Result<Regex> {
             regex::escape(text)
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_we_print_matches_itself_and_not_what_it_would_as_a_pattern() {
+        for (text, same, other) in [
+            ("[truncated]", "[truncated]", "main"),
+            (
+                "libstdc++.so.6+0x2a40",
+                "libstdc++.so.6+0x2a40",
+                "libstdcc.so.60x2a40",
+            ),
+            ("vfs_read_[k]", "vfs_read_[k]", "vfs_read_k"),
+            ("^[a-m]+$", "calf", "[a-m]"),
+            (r"\[truncated\]", "[truncated]", "main"),
+        ] {
+            let pattern = pattern("--focus", text).unwrap();
+            assert!(pattern.is_match(same) && !pattern.is_match(other), "{text}");
+        }
+    }
 }

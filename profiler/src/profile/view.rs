@@ -153,6 +153,10 @@ impl<'a> View<'a> {
                         (from, parts.len() as u32)
                     });
                     match &parts[from as usize..to as usize] {
+                        // A call within a module is no step from one to another.
+                        [frame]
+                            if grain == Grain::Module
+                                && self.cells[start..].last() == Some(frame) => {}
                         [frame] => self.cells.push(*frame),
                         frames => self.cells.extend(frames),
                     }

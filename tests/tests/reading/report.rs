@@ -35,6 +35,13 @@ fn the_table_counts_recursion_once() {
 }
 
 #[test]
+fn a_tree_by_module_has_a_level_for_each_crossing() {
+    let tree = squeezed(&report("--tree --by module"));
+    let expected = "Self Module\n100.00% 100 75.00% 75 [unknown]\n25.00% 25 25.00% 25 [kernel]\n";
+    assert!(tree.ends_with(expected), "{tree}");
+}
+
+#[test]
 fn callers_and_callees_add_up() {
     let callers = squeezed(&report("--callers ^lex$"));
     assert!(callers.contains("Callers of lex (self 40.00%, total 60.00%)"));

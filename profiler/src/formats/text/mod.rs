@@ -38,6 +38,13 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     let query = &shaping.query;
     let mut report = Report {
         profile,
+        subject: match query.by {
+            Grain::Picture | Grain::Name | Grain::Function => "Function",
+            Grain::Line => "Line",
+            Grain::Module => "Module",
+            Grain::Process => "Process",
+            Grain::Thread => "Thread",
+        },
         limit: query.limit,
         to,
     };
@@ -79,6 +86,8 @@ pub fn matching(view: &View, pattern: &Regex) -> Vec<bool> {
 
 struct Report<'a> {
     profile: &'a Profile,
+    /// What each row is of.
+    subject: &'static str,
     limit: Option<usize>,
     to: &'a mut dyn Write,
 }
@@ -94,15 +103,8 @@ impl Report<'_> {
     }
 
     fn flat(&mut self, view: &View, grain: Grain) -> io::Result<()> {
-        let subject = match grain {
-            Grain::Picture | Grain::Name | Grain::Function => "Function",
-            Grain::Line => "Line",
-            Grain::Module => "Module",
-            Grain::Process => "Process",
-            Grain::Thread => "Thread",
-        };
         let figures = ["Self%", "Self", "Total%", "Total", "Waits here"];
-        let mut table = Table::new(&figures, &["Module", subject]);
+        let mut table = Table::new(&figures, &["Module", self.subject]);
         let waits = self.waits(view, grain);
         let mut sums = view.sums();
         sums.sort_by_key(|it| Reverse(it.own.weight.saturating_add(waits[it.frame as usize])));
@@ -174,7 +176,7 @@ impl Report<'_> {
         let tree = Tree::grow(view, TREE_DETAIL);
         let figures = ["Total%", "Total", "Self%", "Self"];
         let columns = if with_self { 4 } else { 2 };
-        let mut table = Table::new(&figures[..columns], &["Function"]);
+        let mut table = Table::new(&figures[..columns], &[self.subject]);
         let walk = tree.walk(|it| (Reverse(it.weight), it.frame.map(|it| view.frame(it))));
         for &index in table.first(&walk[1..], self.limit) {
             let node = &tree.nodes[index];
