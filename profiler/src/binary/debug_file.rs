@@ -1,6 +1,7 @@
 //! Finding a binary's separate debug file on disk, where gdb would, and checking that it matches.
 
 use std::{
+    fs,
     io::Read,
     path::{Path, PathBuf},
 };
@@ -10,6 +11,8 @@ use super::{Binary, Origin, hex, path_from, until_nul};
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 /// With no build id, only a checksum of the whole file shows a match.
 const MOST_CHECKSUMMED: usize = 2 << 30;
+/// How many of a `--debug-dir`'s files are tried whatever their names.
+const MOST_LISTED: usize = 256;
 const MOST_MINI_DEBUG_INFO: u64 = 64 << 20;
 
 impl Binary {
@@ -32,6 +35,9 @@ impl Binary {
         }
         // An unstripped copy of the program serves as well.
         paths.extend(debug_dirs.iter().map(|dir| dir.join(own_name)));
+        let folders = debug_dirs.iter().flat_map(fs::read_dir);
+        let entries = folders.flat_map(|it| it.flatten().take(MOST_LISTED));
+        paths.extend(entries.map(|it| it.path()));
 
         self.first_match(paths, |candidate| {
             let tells_more = [".symtab", ".debug_info"]

@@ -63,7 +63,10 @@ fn debug_files_are_found_by_link_build_id_and_name() {
     let by_id =
         format!("{SPLIT}; mkdir -p d/.build-id/ab; mv program.debug d/.build-id/ab/cdef01.debug");
     assert_lines_survive("-g -Wl,--build-id=0xabcdef01", &by_id, Some("d"));
-    assert_lines_survive("-g", "mkdir d; cp program d; strip program", Some("d"));
+    for copy in ["d", "d/renamed"] {
+        let change = format!("mkdir d; cp /bin/sh d; cp program {copy}; strip program");
+        assert_lines_survive("-g", &change, Some("d"));
+    }
 }
 
 #[test]
