@@ -187,6 +187,14 @@ fn bad_input_gets_one_plain_message() {
         .find(|it| *it != pid)
         .unwrap();
     let marker = folder.path().join("ran").display().to_string();
+    let script = folder.path().join("script").display().to_string();
+    // By another process: a file that we wrote could still be open in another test's fork.
+    let write = [
+        "-c",
+        r#"echo '#!/no/such/file' > "$0"; chmod +x "$0""#,
+        &script,
+    ];
+    assert!(Command::new("sh").args(write).status().unwrap().success());
     let cases: &[(&[&str], i32, &str)] = &[
         (&[], 2, "Examples:"),
         (&["-p", "4194304"], 1, "there is no process 4194304"),
@@ -222,6 +230,7 @@ fn bad_input_gets_one_plain_message() {
         ),
         (&["--", "/etc/passwd"], 126, "cannot run /etc/passwd"),
         (&["--", "no-such-command"], 127, "command not found"),
+        (&["--", &script], 127, "interpreter"),
     ];
     for &(args, status, words) in cases {
         let (found, message) = refusal(profiler().args(args));
@@ -286,4 +295,26 @@ fn the_command_and_the_files_belong_to_the_user_who_ran_sudo() {
     assert_eq!(run(&[]), "65534 65534 nobody\n");
     assert_eq!(fs::metadata(&path).unwrap().uid(), NOBODY);
     assert!(run(&["--as-root"]).starts_with("0 "));
+}
+
+#[test]
+fn a_child_that_outlives_the_target_is_pointed_out() {
+    let script = "sleep 5 > /dev/null 2>&1 & echo $!";
+    let recording = Recorder::new().launch("sh", &["-c", script]);
+    let child: u32 = recording.stdout().trim().parse().unwrap();
+    send(9, child);
+    let words = format!("left PID {child} running");
+    assert!(recording.stderr.contains(&words), "{}", recording.stderr);
+
+    let recording = Recorder::new().launch("sh", &["-c", "sleep 0.1 & wait"]);
+    assert!(!recording.stderr.contains("left PID"));
+}
+
+#[test]
+fn the_advice_after_no_samples_fits_the_event() {
+    let recording = Recorder::new()
+        .args(["-e", "sched:sched_process_fork"])
+        .launch("true", &[]);
+    let said = &recording.stderr;
+    assert!(said.ends_with("did not occur in the target.\n"), "{said}");
 }

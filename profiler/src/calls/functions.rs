@@ -216,7 +216,7 @@ fn no_match(
         .or_else(|| nearest(text, &names));
     let remedy = match guess {
         Some(name) => format!("Did you mean `{}`?", printable(name)),
-        None if !symbols.is_full => format!("{file} is stripped: install its debug symbols, or use an unstripped build"),
+        None if !symbols.is_full => format!("{file} is stripped: install its debug symbols, or use an unstripped build. If it only starts the program that you mean, name that: --function PATH:{text}"),
         None => "A pattern must match a whole name, with `*` for any text. A function that is always inlined cannot be probed".to_owned(),
     };
     let place = match (rounds[0].len(), rounds.len()) {

@@ -15,14 +15,12 @@ mod serve;
 mod shaping;
 mod stat;
 mod target;
+mod tips;
 mod top;
 
 use std::process::ExitCode;
 
-use clap::{
-    Parser, Subcommand,
-    error::{ContextKind, ContextValue, ErrorKind},
-};
+use clap::{Parser, Subcommand};
 
 use crate::{
     failure::{Failure, is_closed_pipe},
@@ -85,7 +83,7 @@ pub fn main() -> ExitCode {
         eprintln!("`profiler --help` lists the flags and the subcommands.");
         return ExitCode::from(2);
     }
-    let cli = Cli::try_parse().unwrap_or_else(|error| with_tip(error).exit());
+    let cli = Cli::try_parse().unwrap_or_else(|error| tips::add_to(error).exit());
     if cli.verbose {
         ui::be_verbose();
     }
@@ -103,27 +101,6 @@ pub fn main() -> ExitCode {
         Some(Job::Completions(args)) => completions::run(args),
     };
     result.unwrap_or_else(|error| explain(&error))
-}
-
-/// perf takes a command with no `--`, so its users will try that.
-fn with_tip(mut error: clap::Error) -> clap::Error {
-    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
-        && error.kind() == ErrorKind::UnknownArgument
-        && !word.starts_with('-')
-    {
-        let tip = match word.as_str() {
-            "record" => "recording needs no subcommand: profiler [FLAGS] -- COMMAND".to_owned(),
-            _ if Job::has_subcommand(word) => {
-                format!("flags go after the subcommand: profiler {word} [FLAGS]")
-            }
-            _ => format!("a command to launch goes after `--`: profiler -- {word}"),
-        };
-        error.insert(
-            ContextKind::Suggested,
-            ContextValue::StyledStrs(vec![tip.into()]),
-        );
-    }
-    error
 }
 
 fn explain(error: &anyhow::Error) -> ExitCode {

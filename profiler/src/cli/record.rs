@@ -24,9 +24,11 @@ use super::{
 };
 use crate::{
     failure::Failure,
+    kernel::Rate,
     output::Destination,
+    process,
     record::{Recorder, Settings, Summary},
-    target::{Selector, Target, Watch, as_own_failure},
+    target::{Ending, Selector, Target, Watch, as_own_failure},
     ui::{self, progress::Progress},
 };
 
@@ -101,9 +103,10 @@ fn record(args: &Args) -> Result<ExitCode> {
         watch.launch(command, stdout_is_ours)?;
     }
     progress.show("Waiting to sample. Ctrl-C stops.");
-    if delay.is_none() || watch.wait(delay).is_none() {
+    let mut ending = delay.and_then(|it| watch.wait(Some(it)));
+    if ending.is_none() {
         recorder.set_running(true)?;
-        sample(
+        ending = sample(
             &recorder,
             &mut watch,
             &progress,
@@ -114,6 +117,12 @@ fn record(args: &Args) -> Result<ExitCode> {
     recorder.set_running(false)?;
     progress.show("Naming the frames. Ctrl-C again gives up.");
     let period = recorder.cut()?;
+    let survivors = match (&target.selector, ending) {
+        (Selector::Launched, Some(Ending::Command)) | (_, Some(Ending::Targets)) => {
+            recorder.followed()
+        }
+        _ => Vec::new(),
+    };
     // Closing the events waits on the kernel, which the profile need not do.
     std::thread::spawn(move || drop(recorder));
     let (summary, written) = match rotation {
@@ -132,57 +141,71 @@ fn record(args: &Args) -> Result<ExitCode> {
             &summary,
             why_none(&target, &settings, &summary),
         ));
+        warn_of_survivors(survivors);
     }
     let status = watch.finish(args.quiet)?;
     written.and(summary_written).map(|()| status)
 }
 
-/// Returns when the duration has passed, or something else has ended the recording.
+/// Returns when the duration has passed, or with what else has ended the recording.
 fn sample(
     recorder: &Recorder,
     watch: &mut Watch,
     progress: &Progress,
     duration: Option<Duration>,
     rotation: &mut Option<Rotation>,
-) -> Result<()> {
+) -> Result<Option<Ending>> {
     let began = Instant::now();
     let redraw = progress.is_shown().then_some(Duration::from_millis(100));
     let left = || duration.map(|it| it.saturating_sub(began.elapsed()));
     while left() != Some(Duration::ZERO) {
         let next_cut = rotation.as_mut().map(|it| it.keep_up(recorder, began));
         let waits = [next_cut.transpose()?, left(), redraw];
-        if watch.wait(waits.into_iter().flatten().min()).is_some() {
-            break;
+        if let Some(ending) = watch.wait(waits.into_iter().flatten().min()) {
+            return Ok(Some(ending));
         }
         if progress.is_shown() {
             progress.show_sampling(began.elapsed(), recorder.samples());
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 fn why_none(target: &Target, settings: &Settings, summary: &Summary) -> &'static str {
-    match &target.selector {
+    let event = settings.plan.event.as_ref();
+    match (&target.selector, event) {
         _ if summary.duration.is_zero() => "It ended during --delay.",
+        (Selector::Name(_), _) => "No process with that name ran. `ps -e` shows the names.",
+        (_, None) => "The target never left the CPU.",
+        (_, Some((_, Rate::Every(1)))) => "The event did not occur in the target.",
+        (_, Some((event, _))) if !event.is_clock() => {
+            "The event was too rare: give a low -c, or count it with `profiler stat -e`."
+        }
         _ if summary.duration < Duration::from_millis(50) => {
             "That was too short: record for longer, or raise -F."
         }
-        Selector::Name(_) => "No process with that name used the CPU. `ps -e` shows the names.",
-        _ if settings.plan.off_cpu => "The target never left the CPU.",
-        _ if settings
-            .plan
-            .event
-            .as_ref()
-            .is_some_and(|it| !it.0.is_clock()) =>
-        {
-            "The event did not occur often enough: lower -c, or count it with `profiler stat -e`."
-        }
-        Selector::Pids(_) => {
+        (Selector::Pids(_), _) => {
             "The target was idle: see where it waits with --off-cpu. If children that it had \
              already do the work, use --name or --cgroup."
         }
         _ => {
             "The target was idle, or -F too low: give it work, or see where it waits with --off-cpu."
         }
+    }
+}
+
+/// A daemon's first process ends at once, which leaves a clean profile of next to nothing.
+fn warn_of_survivors(mut pids: Vec<u32>) {
+    pids.retain(|&it| process::is_alive(it));
+    pids.sort_unstable();
+    if let [first, others @ ..] = &pids[..] {
+        let others = match others.len() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        ui::say(&format!(
+            "  The target ended, and so did the recording, but it left PID {first}{others} running. \
+             To follow that, use -p or --name."
+        ));
     }
 }

@@ -43,7 +43,7 @@ pub struct CountingArgs {
     /// How long to count, such as 10s, 500ms or 1m30s [default: until Ctrl-C or the target's end]
     #[arg(short, long, value_name = "TIME", value_parser = duration)]
     pub duration: Option<Duration>,
-    /// Print JSON
+    /// Print JSON. An output named *.json implies it
     #[arg(long)]
     json: bool,
     /// Write the result here, and leave stdout to the command
@@ -85,7 +85,8 @@ impl CountingArgs {
         json: impl FnOnce() -> Value,
         text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        result.write(|to| match self.json {
+        let is_json = self.json || self.output.extension().is_some_and(|it| it == "json");
+        result.write(|to| match is_json {
             true => writeln!(to, "{:#}", json()),
             false => text(to),
         })

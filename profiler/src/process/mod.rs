@@ -14,7 +14,7 @@ use std::{ops::Range, path::PathBuf};
 use rustc_hash::FxHashMap;
 
 pub use backing::{Backing, open};
-pub use procfs::{cgroup, mappings, own_peak_kib, running, status};
+pub use procfs::{cgroup, is_alive, mappings, own_peak_kib, running, status};
 pub use space::{Mapping, Space};
 
 use crate::{
@@ -77,6 +77,10 @@ impl<T: Default> Processes<T> {
 
     pub fn knows(&self, pid: u32) -> bool {
         self.by_pid.contains_key(&pid)
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.by_pid.keys().copied()
     }
 
     fn begin(&mut self, pid: u32, mut space: Space<T>) -> &mut Process<T> {
@@ -149,7 +153,7 @@ impl<T: Default> Processes<T> {
         log::debug!("our record of mappings is out of step; reading /proc again");
         let now = kernel::now();
         self.blind.push(lost_from..now);
-        let mut pids: Vec<u32> = self.by_pid.keys().copied().collect();
+        let mut pids: Vec<u32> = self.pids().collect();
         if self.follows_all {
             pids.extend(running().filter(|&pid| !self.knows(pid)));
         }

@@ -22,6 +22,11 @@ pub fn exists(pid: u32) -> bool {
     Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
 }
 
+/// Unlike a zombie, or a process in the last of its exit, it has memory.
+pub fn is_alive(pid: u32) -> bool {
+    status(pid, "VmSize").is_some()
+}
+
 /// The process's code. A leader that has exited shows none, so any living thread will do.
 pub fn mappings(pid: u32) -> Vec<Mapped> {
     let through = |tid: u32| {

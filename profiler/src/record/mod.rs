@@ -83,6 +83,11 @@ impl Recorder {
         self.reader().samples()
     }
 
+    /// The processes that are being followed. Some may have ended lately.
+    pub fn followed(&self) -> Vec<u32> {
+        self.reader().followed()
+    }
+
     /// Ends the current period and begins the next, with no gap. Every sample is in just one.
     pub fn cut(&self) -> Result<Period> {
         self.reader().cut()

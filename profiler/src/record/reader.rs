@@ -114,6 +114,10 @@ impl Reader {
         self.pipeline.tally.counts.samples
     }
 
+    pub fn followed(&self) -> Vec<u32> {
+        self.pipeline.processes.pids().collect()
+    }
+
     pub fn set_running(&mut self, running: bool) -> Result<()> {
         if running == self.running_since.is_some() {
             return Ok(());

@@ -9,6 +9,7 @@ use std::{
     ffi::{CStr, OsStr, OsString},
     io,
     os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::Path,
     process::{Child, Command},
 };
 
@@ -92,6 +93,10 @@ impl Launch {
                 ""
             };
             return Failure::with_status(126, format!("cannot run {program}: {cause}{hint}"));
+        }
+        if self.words[0].as_bytes().contains(&b'/') && Path::new(&self.words[0]).exists() {
+            let cause = "the interpreter on its #! line, or its dynamic loader, is missing";
+            return Failure::with_status(127, format!("cannot run {program}: {cause}"));
         }
         let searched = !self.words[0].as_bytes().contains(&b'/');
         let hint = match env::var_os("SUDO_USER") {

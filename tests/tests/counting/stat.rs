@@ -229,3 +229,13 @@ fn counts_a_command_that_runs_as_the_user_of_sudo() {
     ]);
     assert_counted_the_steps(&command.launching(&program.path, STEPS).json());
 }
+
+#[test]
+fn an_outputs_name_can_ask_for_json() {
+    let folder = profiler_tests::scratch();
+    let mut command = with("stat -o counts.json");
+    command.current_dir(&folder).launching("true", "").texts();
+    let text = fs::read(folder.path().join("counts.json")).unwrap();
+    let result: Value = serde_json::from_slice(&text).unwrap();
+    assert!(count(&result, "page-faults") > 0);
+}
