@@ -28,7 +28,7 @@ pub fn walk(slot: Slot, scratch: &mut Scratch) -> End {
     };
     scratch.sample.as_of = space.as_of;
     scratch.search.generation = generation.into();
-    scratch.window.len = 0;
+    scratch.window.fill(scratch.handover.cursor.sp);
     scratch.sample.end = End::TOO_DEEP;
     Walk {
         scratch,
@@ -60,7 +60,7 @@ struct Walk<'a> {
 
 /// Each round of `bpf_loop` is a call, which costs more than a step. So a round takes up to this
 /// many easy steps, and then one of any kind.
-const EASY_STEPS: usize = 15;
+const EASY_STEPS: usize = 31;
 
 #[inline(always)]
 fn cache_slot(address: u64) -> usize {
@@ -198,24 +198,23 @@ fn find_rule(search: &mut Search, space: &Space, address: u64, rule: &mut Rule) 
     found.map(|found| *rule = *found).is_some()
 }
 
-const WINDOW: u64 = 1024;
-
 /// The piece of the stack that was read last. One read serves many frames.
 #[repr(C)]
 pub struct Window {
     start: u64,
     len: u64,
-    words: [u64; WINDOW as usize / 8],
+    words: [u64; PAGE / 8],
 }
 
 impl Window {
-    /// Stays inside the address's page, since the next may be unreadable.
+    /// Reads to the end of the address's page, since the next may be unreadable.
     #[inline(never)]
     fn fill(&mut self, address: u64) {
-        let len = opaque((PAGE as u64 - address % PAGE as u64).min(WINDOW));
+        let address = address & !7;
+        let len = opaque(PAGE as u64 - address % PAGE as u64);
         let into = self.words.as_mut_ptr().cast();
         // SAFETY: the helper checks the source, and the words have room.
-        let read = len <= WINDOW
+        let read = len <= PAGE as u64
             && unsafe { bpf_probe_read_user(into, len as u32, address as *const c_void) } == 0;
         (self.start, self.len) = (address, if read { len } else { 0 });
     }
@@ -243,7 +242,7 @@ impl Memory for Window {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Result<u64, End> {
         if address.wrapping_sub(self.start) >= self.len {
-            self.fill(address & !7);
+            self.fill(address);
         }
         AlreadyRead(self).word(address)
     }
