@@ -89,8 +89,11 @@ fn more_files_than_can_be_mapped_leave_the_recording_whole() {
     let _limit = Setting::change("/proc/sys/vm/max_map_count", "400");
     let (folder, mut recorder) = (scratch(), recorder());
     recorder.command.current_dir(folder.path());
-    let stacks = recorder.launch("shapes", &["many_files", "500"]).folded;
-    let working = stacks.only(|it| it.has("middle"));
+    let script = "shapes many_files 500; grep -c $PWD /proc/$PPID/maps; true";
+    let recording = recorder.launch("sh", &["-c", script]);
+    let ours: u32 = recording.stdout().trim().parse().expect("a count");
+    assert!(ours <= 200, "{ours} mappings");
+    let working = recording.folded.only(|it| it.has("middle"));
     working.assert_percent(97.0, |it| is_whole(it, &["main", "many_files", "chain"]));
 }
 

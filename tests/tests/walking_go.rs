@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use profiler_tests::{Recorder, scratch, source};
+use profiler_tests::{Recorder, Stack, scratch, source};
 
 const ROOTS: [&str; 9] = [
     "runtime.goexit",
@@ -53,4 +53,16 @@ fn every_stack_reaches_a_root_of_the_runtime() {
     record("cgo").assert_percent(90.0, |it| {
         it.has_in_order(&["runtime.asmcgocall", "c_outer", "c_leaf"])
     });
+}
+
+/// With no C library, the runtime's own assembly is the entry point. Its first instruction faults.
+#[test]
+fn the_entry_point_is_a_root() {
+    let recorder = Recorder::new().args(["-e", "page-faults"]);
+    let file = source("goroutines.go");
+    let folded = recorder.launch("gofmt", &[file.to_str().unwrap()]).folded;
+    let is_entry = |frame: &String| frame.starts_with("_rt0_") || frame == "_start";
+    let entering = folded.only(|it| it.frames.iter().any(is_entry));
+    assert!(entering.total() > 0, "{}", folded.heaviest());
+    entering.assert_none(Stack::is_truncated);
 }

@@ -135,13 +135,14 @@ FRAME void calls(void) {
     for (int round = 0; round < ms; round++) counted();
 }
 
-/* Leaves its files in the current folder. */
+/* Maps copies of its own ELF header, which it leaves in the current folder. */
 FRAME void many_files(void) {
+    extern const char __ehdr_start[];
     for (long round = 0; round < ms; round++) {
         char name[32], *at = (char *)(1L << 36) + (round << 16);
         sprintf(name, "%ld", round);
         int file = open(name, O_RDWR | O_CREAT, 0700);
-        if (write(file, name, sizeof name) < 0) exit(1);
+        if (write(file, __ehdr_start, 1024) < 0) exit(1);
         if (mmap(at, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0) != at) exit(1);
         munmap(at, 1);
         close(file);

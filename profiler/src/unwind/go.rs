@@ -47,6 +47,7 @@ fn rule(function: &GoFunction, size: i32, has_frame: bool) -> Rule {
         "sigtramp" | "cgocallback" => arch::go_rule(size),
         // These leave a goroutine for good, and it may be running elsewhere by now.
         "goexit" | "mstart" | "rt0_go" | "mcall" | "morestack" | "clone" | "gogo" => Rule::ROOT,
+        name if name.starts_with("_rt0_") && !name.contains("_lib") => Rule::ROOT,
         // These call on the system stack and come back. Before Go 1.21 the first two kept no
         // frame, so nothing leads back to their caller.
         "systemstack" | "asmcgocall" | "nanotime1" | "walltime" | "callCgoMmap"

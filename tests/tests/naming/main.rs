@@ -9,7 +9,7 @@ mod languages;
 
 use std::{path::Path, process::Command};
 
-use profiler_tests::{Build, Folded, Recording, Stack, build, source};
+use profiler_tests::{Build, Recording, Stack, build, source};
 
 /// The share of samples that must show the true stack, rooted and named.
 const SHARE: f64 = 97.0;
