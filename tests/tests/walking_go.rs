@@ -50,6 +50,11 @@ fn every_stack_reaches_a_root_of_the_runtime() {
     // `leaf` has no frame, so following frame pointers would skip its caller.
     goroutine.assert_none(|it| it.has("main.leaf") && !it.is_truncated() && !it.has("main.middle"));
     record("system").assert_percent(5.0, |it| it.has("runtime.systemstack"));
+    // `time.now` moves to the system stack, and is walked by a frame pointer that it sets late.
+    let clock = record("clock").only(|it| it.has("time.now") && it.has("main.repeat"));
+    clock.assert_percent(100.0, |it| {
+        it.has_run(&["main.readClock", "time.Now", "time.now"])
+    });
     record("cgo").assert_percent(90.0, |it| {
         it.has_in_order(&["runtime.asmcgocall", "c_outer", "c_leaf"])
     });

@@ -191,11 +191,9 @@ fn paint_segment(
                 canvas.paint_fde(range, frames, fde, &mut context);
             },
         );
-        if let Some(table) = binary.go() {
-            go::rules(table, range, &mut |span, rule| {
-                canvas.paint(range, span, rule)
-            });
-        }
+        go::rules(binary, range, &mut |span, rule| {
+            canvas.paint(range, span, rule)
+        });
         let mut gaps = canvas.gaps(range);
         gaps.retain(|gap| !is_padding(binary, gap));
         for gap in &gaps {

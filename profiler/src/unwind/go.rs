@@ -5,14 +5,18 @@ use std::ops::Range;
 use profiler_common::{address::ElfAddress, rule::Rule};
 
 use super::arch;
-use crate::binary::{GoFunction, GoTable};
+use crate::binary::{Binary, GoFunction};
 
 /// Gives the rules of the functions that reach into `range`. Later spans win.
-pub fn rules(table: &GoTable, range: &Range<u64>, emit: &mut dyn FnMut(Range<u64>, Rule)) {
+pub fn rules(binary: &Binary, range: &Range<u64>, emit: &mut dyn FnMut(Range<u64>, Rule)) {
+    let Some(table) = binary.go() else {
+        return;
+    };
     // Far more rows than real code has in a chunk.
     let mut budget: usize = 1 << 20;
-    let mut at = range.start;
-    while at < range.end {
+    let code = table.code();
+    let mut at = range.start.max(code.start);
+    while at < range.end.min(code.end) {
         let Some(function) = table.function_at(ElfAddress(at)) else {
             at += 1;
             continue;
@@ -29,10 +33,22 @@ pub fn rules(table: &GoTable, range: &Range<u64>, emit: &mut dyn FnMut(Range<u64
         if let Some(largest) = sizes.iter().map(|it| it.1).max() {
             emit(whole, Rule::MISSING);
             for (span, size) in sizes {
-                emit(span, rule(&function, size, largest > 0));
+                let rule = rule(&function, size, largest > 0);
+                emit(span.clone(), rule);
+                if rule == Rule::STACK_SWITCH || rule == Rule::FRAME_POINTER {
+                    unlinked(binary, span).for_each(|it| emit(it, arch::go_rule(size)));
+                }
             }
         }
     }
+}
+
+/// The ends of a frame's span at which the frame pointer is still, or again, the caller's.
+fn unlinked(binary: &Binary, span: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let code = binary.bytes_at(ElfAddress(span.start)).unwrap_or_default();
+    let code = code.get(..span.end.saturating_sub(span.start) as usize);
+    let [head, tail] = arch::go_unlinked(code.unwrap_or_default()).map(|it| it as u64);
+    [span.start..span.start + head, span.end - tail..span.end].into_iter()
 }
 
 fn rule(function: &GoFunction, size: i32, has_frame: bool) -> Rule {

@@ -43,6 +43,13 @@ func allocate() {
 }
 
 //go:noinline
+func readClock() {
+	for i := 0; i < 10000; i++ {
+		sink += time.Now().Nanosecond()
+	}
+}
+
+//go:noinline
 func callC() {
 	C.c_outer()
 }
@@ -60,7 +67,7 @@ func repeat(work func(), done chan bool) {
 }
 
 func main() {
-	cases := map[string]func(){"goroutine": middle, "system": allocate, "cgo": callC}
+	cases := map[string]func(){"goroutine": middle, "system": allocate, "clock": readClock, "cgo": callC}
 	done := make(chan bool)
 	go repeat(cases[os.Args[1]], done)
 	<-done

@@ -100,6 +100,12 @@ impl GoTable {
         (function.start <= address && address < function.end).then_some(function)
     }
 
+    /// From the first function to the end of the last. C code may lie on either side.
+    pub fn code(&self) -> Range<u64> {
+        let address = |index| self.entry(index).map_or(0, |it| it.0.0);
+        address(0)..address(self.header.count)
+    }
+
     /// In address order, with no overlaps.
     pub fn functions(&self) -> impl Iterator<Item = GoFunction<'_>> {
         let mut reached = ElfAddress(0);

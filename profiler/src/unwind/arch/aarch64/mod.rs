@@ -33,6 +33,17 @@ pub fn go_rule(size: i32) -> Rule {
     }
 }
 
+/// Of code that has a frame: how many bytes it takes to set the frame pointer, and how many at the
+/// end come after restoring it.
+pub fn go_unlinked(code: &[u8]) -> [usize; 2] {
+    // stur x29, [sp, -8]; sub x29, sp, 8
+    let sets = instructions(code).take(2).eq([0xf81f_83fd, 0xd100_23fd]);
+    // ldp x29, x30, [sp, -8], or ldur x29, [sp, -8]; then one that pops the frame.
+    let before_last = instructions(&code[code.len().saturating_sub(8)..]).next();
+    let restores = code.len() >= 8 && matches!(before_last, Some(0xa97f_fbfd | 0xf85f_83fd));
+    [if sets { 8 } else { 0 }, if restores { 4 } else { 0 }]
+}
+
 /// The compact form of a row of unwind data.
 pub fn rule(_frames: &Frames, fde: &Fde, row: &CfiRow) -> Rule {
     if fde.is_signal_trampoline() {

@@ -40,6 +40,21 @@ pub fn go_rule(size: i32) -> Rule {
     )
 }
 
+/// Of code that has a frame: how many bytes it takes to set the frame pointer, and how many at the
+/// end come after restoring it.
+pub fn go_unlinked(code: &[u8]) -> [usize; 2] {
+    let head = match code {
+        // mov rbp, rsp
+        [0x48, 0x89, 0xe5, ..] => 3,
+        // Before Go 1.21: mov [rsp+N], rbp; lea rbp, [rsp+N]
+        [0x48, 0x89, 0x6c, 0x24, _, 0x48, 0x8d, 0x6c, 0x24, _, ..] => 10,
+        _ => 0,
+    };
+    // mov rbp, [rsp+N]; add rsp, N
+    let restores = matches!(code, [.., 0x48, 0x8b, 0x6c, 0x24, _, 0x48, 0x83, 0xc4, _]);
+    [head, if restores { 4 } else { 0 }]
+}
+
 /// The compact form of a row of unwind data.
 pub fn rule(frames: &Frames, fde: &Fde, row: &CfiRow) -> Rule {
     if fde.is_signal_trampoline() {
