@@ -90,6 +90,7 @@ pub enum Missing {
     /// The perf map is another user's, or an earlier process's.
     ForeignPerfMap,
     NotInPerfMap,
+    PerfMapsTooLarge,
 }
 
 impl Named {

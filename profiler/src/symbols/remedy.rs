@@ -8,6 +8,9 @@ use crate::binary::{Binary, Root, descriptor_path};
 pub fn remedy(frame: &Frame, missing: Missing) -> String {
     let sentence = match frame {
         Frame::File { binary, .. } => for_file(binary, missing),
+        Frame::Jit { .. } if missing == Missing::PerfMapsTooLarge => {
+            "The perf maps in use are too large to hold together: choose fewer processes.".into()
+        }
         Frame::Jit { map, .. } => for_jit(map, missing),
         Frame::Kernel(_) => for_kernel(missing).into(),
     };

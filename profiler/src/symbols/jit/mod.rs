@@ -74,11 +74,6 @@ impl PerfMap {
         reader.bytes()
     }
 
-    fn forget(&self) {
-        *lock(&self.reader) = Reader::default();
-        self.epoch.fetch_add(1, Relaxed);
-    }
-
     fn name_at(&self, address: u64) -> Result<Named, Missing> {
         let line = lock(&self.reader).name_at(address).map(tidy::tidy)?;
         Ok(Named::lines(vec![line]))
@@ -88,7 +83,9 @@ impl PerfMap {
 pub struct Jit {
     /// The maps that have been read, the most recently used last.
     known: Vec<Known>,
-    /// In bytes, for them all. One that is forgotten is read again when it is next needed.
+    /// In bytes, for those that are not watched. They are read again if they are needed.
+    idle_budget: usize,
+    /// For them all. Reading a busy one again and again would never end, so it is given up.
     budget: usize,
 }
 
@@ -101,16 +98,15 @@ struct Known {
 
 impl Default for Jit {
     fn default() -> Self {
-        Self::with_budget(128 << 20)
+        Self {
+            known: Vec::new(),
+            idle_budget: 96 << 20,
+            budget: 1 << 30,
+        }
     }
 }
 
 impl Jit {
-    fn with_budget(budget: usize) -> Self {
-        let known = Vec::new();
-        Self { known, budget }
-    }
-
     fn watch(&mut self) {
         self.known.retain_mut(|known| {
             let map = known.map.upgrade();
@@ -127,7 +123,7 @@ impl Jit {
         let weak = Arc::downgrade(map);
         let old = self.known.extract_if(.., |it| it.map.ptr_eq(&weak)).next();
         let bytes = map.refresh();
-        self.trim(self.budget.saturating_sub(bytes));
+        self.trim();
         self.known.push_mut(Known {
             map: weak,
             bytes,
@@ -135,16 +131,30 @@ impl Jit {
         })
     }
 
-    fn trim(&mut self, budget: usize) {
-        let mut total: usize = self.known.iter().map(|it| it.bytes).sum();
-        self.known.retain(|known| {
-            let stays = total <= budget;
-            if !stays {
-                total -= known.bytes;
-                known.map.upgrade().inspect(|it| it.forget());
+    fn trim(&mut self) {
+        let idle = self.known.iter_mut().rev().filter(|it| !it.is_watched);
+        let mut kept = 0;
+        for known in idle {
+            kept += known.bytes;
+            if kept > self.idle_budget {
+                known.forget(false);
             }
-            stays
-        });
+        }
+        while self.known.iter().map(|it| it.bytes).sum::<usize>() > self.budget
+            && let Some(largest) = self.known.iter_mut().max_by_key(|it| it.bytes)
+        {
+            largest.forget(true);
+        }
+    }
+}
+
+impl Known {
+    fn forget(&mut self, for_good: bool) {
+        if let Some(map) = self.map.upgrade().filter(|_| self.bytes > 0) {
+            lock(&map.reader).forget(for_good);
+            map.epoch.fetch_add(self.is_watched.into(), Relaxed);
+        }
+        (self.bytes, self.is_watched) = (0, false);
     }
 }
 
@@ -153,7 +163,7 @@ impl Worker for Jit {
 
     fn run(&mut self, mut jobs: Vec<Job>, _: &dyn Fn()) {
         self.watch();
-        self.trim(self.budget);
+        self.trim();
         jobs.sort_unstable_by_key(|it| Arc::as_ptr(&it.0));
         for jobs in jobs.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
             let known = self.read(&jobs[0].0);
@@ -184,20 +194,60 @@ mod tests {
     use super::*;
     use crate::symbols::tests::perf_maps::Runtime;
 
-    #[test]
-    fn maps_share_one_budget_and_a_forgotten_one_is_read_again() {
-        let runtimes = [Runtime::start(), Runtime::start()];
+    /// Each has one line, which takes about 100 bytes.
+    fn three_maps() -> ([Runtime; 3], [Arc<PerfMap>; 3]) {
+        let runtimes = [(); 3].map(|()| Runtime::start());
         let maps = runtimes.each_ref().map(Runtime::map);
-        runtimes
-            .iter()
-            .for_each(|it| drop(it.append("1000 10 hot\n")));
-        let mut jit = Jit::with_budget(150);
-        for turn in [0, 1, 0] {
+        for runtime in &runtimes {
+            runtime.append("1000 10 hot\n");
+        }
+        (runtimes, maps)
+    }
+
+    fn with_budgets(idle_budget: usize, budget: usize) -> Jit {
+        Jit {
+            idle_budget,
+            budget,
+            ..Jit::default()
+        }
+    }
+
+    #[test]
+    fn idle_maps_are_forgotten_and_read_again() {
+        let ((_runtimes, maps), mut jit) = (three_maps(), with_budgets(150, 1000));
+        for turn in [0, 1, 2, 0] {
             jit.read(&maps[turn]);
             assert!(maps[turn].name_at(0x1000).is_ok());
-            assert_eq!(lock(&maps[1 - turn].reader).bytes(), 0);
         }
-        // Nobody watched it meanwhile, so the names that it gave may be out of date.
-        assert_eq!(maps[0].epoch(), 1);
+        assert_eq!(lock(&maps[1].reader).bytes(), 0);
+    }
+
+    #[test]
+    fn busy_maps_stay_until_there_is_no_room_and_then_one_goes_for_good() {
+        let ((_runtimes, maps), mut jit) = (three_maps(), with_budgets(0, 250));
+        for _ in 0..3 {
+            for map in &maps {
+                let known = jit.read(map);
+                known.is_watched = map.name_at(0x1000).is_ok();
+            }
+            jit.trim();
+        }
+        let missing = maps.each_ref().map(|it| it.name_at(0x1000).err());
+        assert_eq!(missing, [None, None, Some(Missing::PerfMapsTooLarge)]);
+        assert_eq!([maps[0].epoch(), maps[1].epoch()], [0, 0]);
+    }
+
+    #[test]
+    fn an_earlier_processs_lines_stay_unread_when_a_map_is_read_again() {
+        let runtime = Runtime::start();
+        let map = runtime.map();
+        let stale = runtime.append("1000 10 stale\n");
+        stale.set_modified(std::time::UNIX_EPOCH).unwrap();
+        map.refresh();
+        runtime.append("2000 10 fresh\n");
+        map.refresh();
+        lock(&map.reader).forget(false);
+        map.refresh();
+        assert!(map.name_at(0x1000).is_err() && map.name_at(0x2000).is_ok());
     }
 }

@@ -24,6 +24,8 @@ pub struct Reader {
     offset: u64,
     /// What came just before `offset`, by which we know that the file has only grown.
     landmark: Vec<u8>,
+    /// The same two, for the end of an earlier process's lines.
+    start: (u64, Vec<u8>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -32,13 +34,15 @@ enum State {
     Absent,
     Foreign,
     Read,
+    TooLarge,
 }
 
 impl Reader {
     /// Returns whether a name that we gave is out of date.
     pub fn refresh(&mut self, source: &Source) -> bool {
         // If the file has been deleted, what we read of it still holds.
-        if let Some(file) = source.open()
+        if !matches!(self.state, State::TooLarge)
+            && let Some(file) = source.open()
             && let Err(error) = self.read(&file, source)
         {
             log::debug!("cannot read a perf map: {error}");
@@ -50,11 +54,22 @@ impl Reader {
         self.code.bytes()
     }
 
+    /// Frees what it has read. The next refresh reads it again, unless this is `for_good`.
+    pub fn forget(&mut self, for_good: bool) {
+        self.code.clear();
+        self.seen = None;
+        (self.offset, self.landmark) = self.start.clone();
+        if for_good {
+            self.state = State::TooLarge;
+        }
+    }
+
     pub fn name_at(&mut self, address: u64) -> Result<&str, Missing> {
         self.code.name_at(address).ok_or(match self.state {
             State::Absent => Missing::NoPerfMap,
             State::Foreign => Missing::ForeignPerfMap,
             State::Read => Missing::NotInPerfMap,
+            State::TooLarge => Missing::PerfMapsTooLarge,
         })
     }
 
@@ -74,10 +89,12 @@ impl Reader {
             // A runtime that appends will add its lines after those of the earlier process.
             self.state = State::Foreign;
             self.offset = status.size();
+            self.start = (self.offset, landmark(file, self.offset)?);
         } else {
             if landmark(file, self.offset).ok().as_ref() != Some(&self.landmark) {
                 self.code.clear();
                 self.offset = 0;
+                self.start = Default::default();
             }
             self.state = State::Read;
             self.read_lines(file, status.size())?;
