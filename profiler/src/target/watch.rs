@@ -59,8 +59,13 @@ impl Watch {
             .name("watch".into())
             .spawn(move || runtime.block_on(signals))?;
         if let Selector::Pids(pids) = selector {
-            let living = pids.iter().filter_map(|&pid| process_descriptor(pid).ok());
-            watch.on_exit(living.collect(), Ending::Targets);
+            let opened = pids.iter().map(|&pid| process_descriptor(pid));
+            let living = opened.filter(|it| !matches!(it, Err(Errno::SRCH)));
+            match living.collect() {
+                Ok(living) => watch.on_exit(living, Ending::Targets),
+                // Then only a signal or the duration ends it.
+                Err(error) => log::warn!("cannot watch for the targets' end: {error}"),
+            }
         }
         Ok(watch)
     }
@@ -126,9 +131,9 @@ impl Watch {
     }
 }
 
-fn process_descriptor(pid: u32) -> Result<OwnedFd> {
-    let pid = Pid::from_raw(pid as i32).context("no such PID")?;
-    Ok(pidfd_open(pid, PidfdFlags::empty())?)
+fn process_descriptor(pid: u32) -> Result<OwnedFd, Errno> {
+    let pid = Pid::from_raw(pid as i32).ok_or(Errno::SRCH)?;
+    pidfd_open(pid, PidfdFlags::empty())
 }
 
 /// Whether we were started by `nohup`.
