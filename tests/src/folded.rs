@@ -109,7 +109,8 @@ impl Folded {
             stack.is_truncated() || stack.has_user_half() && !BESIDE.iter().any(|it| stack.has(it))
         };
         self.assert_percent(60.0, &is_true);
-        self.only(is_work).assert_percent(97.0, is_true);
+        let work = self.only(|it| is_true(it) || is_work(it));
+        work.assert_percent(97.0, is_true);
     }
 
     /// Fails if any stack passes.

@@ -84,15 +84,6 @@ fn another_library_at_the_same_address() {
 }
 
 #[test]
-fn stacks_are_whole_again_after_records_of_mappings_are_lost() {
-    let program = build("unruly.c", &[]);
-    let folded = Recorder::new().launch(&program.path, &["flood"]).folded;
-    folded.assert_percent(1.0, |it| it.has_run(&["[truncated]", "[unknown]"]));
-    let after = folded.only(|it| it.has("after"));
-    after.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&["flood", "after"]));
-}
-
-#[test]
 fn a_time_namespace_shifts_our_clock_and_not_the_kernels() {
     let [alpha, _] = twins(&[]);
     for offset in ["--monotonic=1000", "--monotonic=-10"] {

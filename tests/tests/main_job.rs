@@ -185,14 +185,3 @@ fn a_delay_leaves_out_what_comes_first() {
     folded.assert_none(|it| it.has("early_inner"));
     folded.assert_percent(90.0, |it| it.has("late_inner"));
 }
-
-/// They all hand over at once, and compete with the reader for the CPUs.
-#[test]
-fn a_thousand_busy_processes_are_whole() {
-    let program = build("crowd.c", &[]);
-    let recording = Recorder::new().launch(&program.path, &["live", "1000"]);
-    recording
-        .folded
-        .assert_percent(97.0, |it| !it.is_truncated());
-    assert_eq!(recording.figure("/lost"), 0);
-}

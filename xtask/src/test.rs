@@ -74,22 +74,24 @@ fn unit(filters: &[String]) -> Result<()> {
 fn end_to_end(filters: &[String]) -> Result<()> {
     setup::packages()?;
     cargo::profiler()?;
-    let mut cargo = cargo::release("test");
-    if !is_root() {
-        cargo.arg(format!("--config=target.'cfg(unix)'.runner={}", sudo()));
-    }
-    cargo
+    cargo::release("test")
+        .arg(format!("--config=target.'cfg(unix)'.runner={}", runner()))
         .args(["--package=profiler-tests", "--no-fail-fast", "--"])
         .args(filters)
         .run()
 }
 
-/// What runs a built test as root, as a TOML array. Cargo itself stays unprivileged, and the
-/// tests keep this user's compilers.
-fn sudo() -> serde_json::Value {
-    let kept = ["PATH", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "PROFILER_BIN"]
+/// What runs a built test as root, as a TOML array. Cargo itself stays unprivileged. The tests keep
+/// this user's compilers, and gain root's programs. They see no sign of sudo, or the profiler would
+/// write their files as this user.
+fn runner() -> serde_json::Value {
+    let sudo = (!is_root()).then_some("sudo");
+    let words = "env -u SUDO_UID -u SUDO_GID -u SUDO_USER".split(' ');
+    let path = env::var("PATH").unwrap_or_default();
+    let kept = ["RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "PROFILER_BIN"]
         .into_iter()
         .filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?)));
-    let words = ["sudo", "env"].map(str::to_owned);
-    words.into_iter().chain(kept).collect()
+    let words = sudo.into_iter().chain(words).map(str::to_owned);
+    let path = format!("PATH={path}:/usr/sbin:/sbin");
+    words.chain([path]).chain(kept).collect()
 }

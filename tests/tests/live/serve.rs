@@ -170,6 +170,8 @@ fn overlapping_requests_each_get_their_own_window() {
                     .checked_sub(Duration::from_secs(seconds))
                     .expect("not early");
                 let (cpu, folded) = (server.target_cpu_ms() - before, folded(&reply));
+                let cpu =
+                    (cpu as f64 * seconds as f64 / (seconds as f64 + late.as_secs_f64())) as u64;
                 println!(
                     "{seconds} s: {late:?} late, {} samples for {cpu} ms",
                     folded.total()
