@@ -9,7 +9,7 @@ pub const BUCKETS: usize = 40;
 /// What is known of one function or system call.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Tally {
+pub struct CallStats {
     pub calls: u64,
     /// Of the calls that were seen to end, which are those in `buckets`.
     pub nanoseconds: u64,

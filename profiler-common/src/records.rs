@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     arch::native::Registers,
     tables::SpaceKey,
-    walk::{Cursor, End},
+    walk::{Cursor, WalkEnd},
 };
 
 /// The kernel's own limit, unless it has been raised.
@@ -43,7 +43,7 @@ impl Tag {
 pub struct Sample {
     pub tag: Tag,
     pub space: SpaceKey,
-    /// `Space::as_of` of the regions that the walk used, or zero if the kernel had none.
+    /// `ProcessRegions::as_of` of the regions that the walk used, or zero if the kernel had none.
     pub as_of: u64,
     /// How many events the sample stands for.
     pub period: u64,
@@ -51,7 +51,7 @@ pub struct Sample {
     pub process_name: [u64; 2],
     pub thread_name: [u64; 2],
     pub tid: u32,
-    pub end: End,
+    pub end: WalkEnd,
     pub kernel_frames: u32,
     pub user_frames: u32,
 }

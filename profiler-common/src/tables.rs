@@ -1,6 +1,6 @@
 //! The unwind tables as the kernel holds them.
 //!
-//! A `Space` lists a process's code. Each region of it names a file, whose rows are loaded a chunk
+//! A `ProcessRegions` lists a process's code. Each region of it names a file, whose rows are loaded a chunk
 //! at a time, as samples reach them. A row gives the number of a rule.
 
 use bytemuck::{Pod, Zeroable};
@@ -69,8 +69,8 @@ impl Region {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Space {
-    /// Differs from that of every other `Space` that the kernel has been given. Never zero.
+pub struct ProcessRegions {
+    /// Differs from that of every other `ProcessRegions` that the kernel has been given. Never zero.
     pub generation: u32,
     /// Rows are thrown away when they fill their map. This says which filling the space is for.
     pub epoch: u32,

@@ -46,18 +46,18 @@ impl Cursor {
     /// Moves to the caller, if it can be one. Stacks grow down, so every walk ends. Only an
     /// interrupted function can have nothing on the stack.
     #[inline(always)]
-    pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), End> {
+    pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), WalkEnd> {
         if sp < self.sp.wrapping_add(self.returning) {
-            return Err(End::BAD_FRAME);
+            return Err(WalkEnd::BAD_FRAME);
         }
         self.switch_to(pc, sp, fp)
     }
 
     /// Moves to a caller that may be on another stack.
     #[inline(always)]
-    pub fn switch_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), End> {
+    pub fn switch_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), WalkEnd> {
         if pc == 0 {
-            return Err(End::BAD_FRAME);
+            return Err(WalkEnd::BAD_FRAME);
         }
         *self = Self {
             pc,
@@ -73,7 +73,7 @@ impl Cursor {
 /// The target's memory: itself in the kernel, a copy in user space.
 pub trait Memory {
     /// A word of the stack.
-    fn word(&mut self, address: u64) -> Result<u64, End>;
+    fn word(&mut self, address: u64) -> Result<u64, WalkEnd>;
 
     /// The eight bytes of code at an interrupted instruction, or zero.
     fn code(&mut self, address: u64) -> u64;
@@ -82,9 +82,9 @@ pub trait Memory {
 /// Why a walk ended.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-pub struct End(u32);
+pub struct WalkEnd(u32);
 
-impl End {
+impl WalkEnd {
     /// It reached the thread's first frame.
     pub const ROOT: Self = Self(0);
     /// There was nothing to walk: a kernel thread, or a task in mid-exec or late exit.

@@ -1,25 +1,15 @@
-//! An eBPF sampling profiler. `docs/architecture.md` shows how the modules fit.
+//! An eBPF sampling profiler. `docs/architecture.md` shows how the layers fit.
 
-mod binary;
-mod calls;
-mod cli;
-mod counters;
-mod doctor;
-mod failure;
+mod capture;
+mod commands;
 mod formats;
-mod kernel;
 mod output;
-mod process;
 mod profile;
-mod record;
-mod serve;
-mod symbols;
-mod target;
+mod stacks;
+mod sys;
 #[cfg(test)]
 mod testing;
-mod ui;
-mod unwind;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    commands::main()
 }

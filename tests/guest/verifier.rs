@@ -45,7 +45,7 @@ fn plain(mut recorder: Recorder) -> Recorder {
 fn both_ways(flags: &[&str], program: &str) -> [(Recorder, String); 2] {
     [
         (at_own_rate(flags), program.to_owned()),
-        (plain(at_own_rate(flags)), format!("{program}_plain")),
+        (plain(at_own_rate(flags)), format!("{program}_no_loop")),
     ]
 }
 
@@ -67,7 +67,7 @@ fn sampling() {
 #[test]
 fn sampling_with_no_bpf_loop_hands_every_stack_over_and_says_so() {
     let recording = plain(verbose(&[])).launch("shapes", &["recursion", "400"]);
-    assert_within_budget(&recording.stderr, "on_event_plain");
+    assert_within_budget(&recording.stderr, "on_event_no_loop");
     assert_recursion_is_whole(&recording);
     let working = recording.folded.count(|it| it.has("middle"));
     assert!(recording.figure("/diagnostics/handed_over") >= working);

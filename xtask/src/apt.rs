@@ -117,7 +117,7 @@ impl Archive {
 
     fn unpack_downloads(self) -> Result<()> {
         for path in entries(&self.state.join("archives"))? {
-            if path.extension().is_some_and(|it| it == "deb") {
+            if path.extension().is_some_and(|extension| extension == "deb") {
                 let folder = self.state.join("..");
                 command("dpkg-deb").arg("-x").args([path, folder]).run()?;
             }

@@ -24,7 +24,7 @@ pub fn all() -> Result<()> {
         clippy(&["--package=profiler-tests", "--test=guest"]),
     ];
     let errors = results.into_iter().filter_map(Result::err);
-    let errors: Vec<String> = errors.map(|it| format!("{it:#}")).collect();
+    let errors: Vec<String> = errors.map(|error| format!("{error:#}")).collect();
     ensure!(errors.is_empty(), "{}", errors.join("; "));
     Ok(())
 }

@@ -87,7 +87,10 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
 /// What a folder holds, sorted.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)
-        .and_then(|all| all.map(|it| Ok(it?.path())).collect::<Result<Vec<_>, _>>())
+        .and_then(|all| {
+            all.map(|entry| Ok(entry?.path()))
+                .collect::<Result<Vec<_>, _>>()
+        })
         .with_context(|| format!("cannot list {}", folder.display()))?;
     paths.sort();
     Ok(paths)

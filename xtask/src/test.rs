@@ -43,7 +43,7 @@ pub fn run(mut flags: Flags) -> Result<()> {
 
     let (mut report, mut failed) = (String::new(), Vec::new());
     for (name, part) in PARTS {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+        if wanted.is_empty() || wanted.iter().any(|part| part == name) {
             step(format!("Checking: {name}"));
             let start = Instant::now();
             let verdict = match part(&filters) {

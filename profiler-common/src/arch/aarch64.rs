@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     rule::{Kind, Rule},
-    walk::{Cursor, End, Memory},
+    walk::{Cursor, Memory, WalkEnd},
 };
 
 /// The field of `task_struct` that holds the thread pointer.
@@ -87,7 +87,7 @@ pub fn code_address(word: u64) -> u64 {
 
 /// Moves `cursor` from a frame to its caller's. After an error it is as it was.
 #[inline(always)]
-pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
     let Cursor { sp, fp, lr, .. } = *cursor;
     let sp_is_known = cursor.is_interrupted() || lr != SP_IS_A_GUESS;
@@ -100,13 +100,13 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
         }
         Kind::FP => plus(fp, rule.cfa),
         // Before 1.21, Go cleared the frame pointer when it switched, so nothing leads back.
-        Kind::STACK_SWITCH if fp == 0 => return Err(End::ROOT),
+        Kind::STACK_SWITCH if fp == 0 => return Err(WalkEnd::ROOT),
         Kind::FRAME_POINTER | Kind::STACK_SWITCH => return step_blind(rule.kind, cursor, memory),
         Kind::SIGNAL if sp_is_known => return step_out_of_handler(cursor, memory),
-        Kind::COMPLEX if sp_is_known => return Err(End::COMPLEX_RULE),
-        Kind::SP | Kind::SIGNAL | Kind::COMPLEX => return Err(End::NO_FRAME_POINTER),
-        Kind::ROOT => return Err(End::ROOT),
-        _ => return Err(End::NO_RULE),
+        Kind::COMPLEX if sp_is_known => return Err(WalkEnd::COMPLEX_RULE),
+        Kind::SP | Kind::SIGNAL | Kind::COMPLEX => return Err(WalkEnd::NO_FRAME_POINTER),
+        Kind::ROOT => return Err(WalkEnd::ROOT),
+        _ => return Err(WalkEnd::NO_RULE),
     };
     let caller_fp = match rule.fp {
         0 => fp,
@@ -114,13 +114,13 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
     };
     let caller = match rule.ra {
         0 if cursor.is_interrupted() => lr,
-        0 => return Err(End::BAD_FRAME),
+        0 => return Err(WalkEnd::BAD_FRAME),
         offset => memory.word(plus(cfa, offset))?,
     };
     let caller = code_address(caller);
     // musl's entry point clears both registers, as the ABI asks, and jumps: it leaves no frame.
     if caller | caller_fp == 0 {
-        return Err(End::ROOT);
+        return Err(WalkEnd::ROOT);
     }
     cursor.return_to(caller, cfa, caller_fp)
 }
@@ -132,13 +132,13 @@ fn is_frame(fp: u64, sp: u64) -> bool {
 
 /// Steps out of code that has no unwind data, by its frame pointer.
 #[inline(always)]
-fn step_blind(kind: Kind, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+fn step_blind(kind: Kind, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let Cursor { pc, sp, fp, lr, .. } = *cursor;
     if kind == Kind::FRAME_POINTER && cursor.is_interrupted() && is_unframed(memory.code(pc)) {
         cursor.return_to(code_address(lr), sp, fp)?;
     } else {
         if kind == Kind::FRAME_POINTER && !is_frame(fp, sp) {
-            return Err(End::NO_FRAME_POINTER);
+            return Err(WalkEnd::NO_FRAME_POINTER);
         }
         let (caller_fp, caller) = (memory.word(fp)?, memory.word(fp.wrapping_add(8))?);
         cursor.switch_to(code_address(caller), fp.wrapping_add(16), caller_fp)?;
@@ -148,7 +148,7 @@ fn step_blind(kind: Kind, cursor: &mut Cursor, memory: &mut impl Memory) -> Resu
 }
 
 #[inline(always)]
-fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let fp = memory.word(cursor.sp.wrapping_add(context::FP))?;
     let lr = memory.word(cursor.sp.wrapping_add(context::LR))?;
     let sp = memory.word(cursor.sp.wrapping_add(context::SP))?;

@@ -9,9 +9,9 @@ const SIGNATURE: u64 = 0x002b << 48;
 struct Frozen<'a>(&'a [(u64, u64)], [u32; 2]);
 
 impl Memory for Frozen<'_> {
-    fn word(&mut self, address: u64) -> Result<u64, End> {
+    fn word(&mut self, address: u64) -> Result<u64, WalkEnd> {
         let found = self.0.iter().find(|(at, _)| *at == address);
-        found.map(|(_, word)| *word).ok_or(End::UNREADABLE)
+        found.map(|(_, word)| *word).ok_or(WalkEnd::UNREADABLE)
     }
 
     fn code(&mut self, _: u64) -> u64 {
@@ -31,7 +31,7 @@ fn from_sp(cfa: i32, fp: i32, ra: i32) -> Rule {
 }
 
 /// The `pc`, `sp` and `fp` that the rules lead to.
-fn walk(mut cursor: Cursor, rules: &[Rule], stack: &[(u64, u64)]) -> Result<[u64; 3], End> {
+fn walk(mut cursor: Cursor, rules: &[Rule], stack: &[(u64, u64)]) -> Result<[u64; 3], WalkEnd> {
     for rule in rules {
         step(rule, &mut cursor, &mut Frozen(stack, [0; 2]))?;
     }
@@ -44,7 +44,7 @@ fn only_an_interrupted_frame_has_a_link_register() {
     assert_eq!(walk(leaf(), &[frameless], &[]), Ok([LR, SP, FP]));
     assert_eq!(
         walk(leaf(), &[frameless, from_sp(16, 0, 0)], &[]),
-        Err(End::BAD_FRAME)
+        Err(WalkEnd::BAD_FRAME)
     );
 }
 
@@ -93,7 +93,7 @@ fn a_guessed_stack_pointer_is_never_built_on() {
         Ok([0x6666, FP + 112, 0x7400])
     );
     for needs_sp in [from_sp(32, 0, -24), Rule::SIGNAL, Rule::COMPLEX] {
-        assert_eq!(through(needs_sp), Err(End::NO_FRAME_POINTER));
+        assert_eq!(through(needs_sp), Err(WalkEnd::NO_FRAME_POINTER));
     }
 }
 
@@ -105,7 +105,7 @@ fn a_frame_pointer_off_the_stack_is_refused() {
             &[Rule::FRAME_POINTER],
             &[(fp, 1), (fp + 8, 1)],
         );
-        assert_eq!(caller, Err(End::NO_FRAME_POINTER));
+        assert_eq!(caller, Err(WalkEnd::NO_FRAME_POINTER));
     }
 }
 
@@ -147,8 +147,8 @@ fn code_with_no_rules_keeps_its_caller_at_each_instruction() {
 #[test]
 fn only_a_wholly_blank_pair_ends_the_chain() {
     let after = |fp, ra| walk(leaf(), &[from_sp(16, -16, -8)], &[(SP, fp), (SP + 8, ra)]);
-    assert_eq!(after(0, 0), Err(End::ROOT));
-    assert_eq!(after(FP, 0), Err(End::BAD_FRAME));
+    assert_eq!(after(0, 0), Err(WalkEnd::ROOT));
+    assert_eq!(after(FP, 0), Err(WalkEnd::BAD_FRAME));
 }
 
 #[test]
@@ -156,5 +156,5 @@ fn a_switch_of_stacks_leads_back_only_if_it_kept_the_frame_pointer() {
     let stack = [(0x100, 0x200), (0x108, 0x5555)];
     let after = |fp| walk(Cursor { fp, ..leaf() }, &[Rule::STACK_SWITCH], &stack);
     assert_eq!(after(0x100), Ok([0x5555, 0x110, 0x200]));
-    assert_eq!(after(0), Err(End::ROOT));
+    assert_eq!(after(0), Err(WalkEnd::ROOT));
 }

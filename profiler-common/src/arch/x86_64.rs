@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     rule::{Kind, Rule},
-    walk::{Cursor, End, Memory},
+    walk::{Cursor, Memory, WalkEnd},
 };
 
 /// The field of `task_struct` that holds the thread pointer.
@@ -65,7 +65,7 @@ const LARGEST_GUESSED_FRAME: u64 = 1 << 20;
 
 /// Moves `cursor` from a frame to its caller's. After an error it is as it was.
 #[inline(always)]
-pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
     let Cursor { pc, sp, fp, .. } = *cursor;
 
@@ -81,7 +81,7 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
             Kind::PLT => plus(sp, if pc & 15 < rule.cfa as u64 { 8 } else { 16 }),
             Kind::FRAME_POINTER => match unframed_size(cursor, memory) {
                 0 if fp.wrapping_sub(sp) > LARGEST_GUESSED_FRAME || fp & 7 != 0 => {
-                    return Err(End::NO_FRAME_POINTER);
+                    return Err(WalkEnd::NO_FRAME_POINTER);
                 }
                 0 => {
                     saved_fp = -16;
@@ -95,9 +95,9 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
                 return cursor.switch_to(caller, plus(fp, 16), caller_fp);
             }
             Kind::SIGNAL => return step_out_of_handler(cursor, memory),
-            Kind::ROOT => return Err(End::ROOT),
-            Kind::COMPLEX => return Err(End::COMPLEX_RULE),
-            _ => return Err(End::NO_RULE),
+            Kind::ROOT => return Err(WalkEnd::ROOT),
+            Kind::COMPLEX => return Err(WalkEnd::COMPLEX_RULE),
+            _ => return Err(WalkEnd::NO_RULE),
         }
     };
     let caller_fp = match saved_fp {
@@ -112,13 +112,13 @@ fn step_realigned(
     saved_cfa: u64,
     cursor: &mut Cursor,
     memory: &mut impl Memory,
-) -> Result<(), End> {
+) -> Result<(), WalkEnd> {
     let (cfa, fp) = (memory.word(saved_cfa)?, memory.word(cursor.fp)?);
     cursor.return_to(memory.word(cfa.wrapping_sub(8))?, cfa, fp)
 }
 
 #[inline(always)]
-fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), End> {
+fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let fp = memory.word(cursor.sp.wrapping_add(context::RBP))?;
     let sp = memory.word(cursor.sp.wrapping_add(context::RSP))?;
     let pc = memory.word(cursor.sp.wrapping_add(context::RIP))?;
@@ -152,12 +152,12 @@ fn unframed_size(cursor: &Cursor, memory: &mut impl Memory) -> u64 {
 pub const TRAMPOLINE: &[u8] = b"\x48\x83\xec\x08\xff\xd1\x48\x83\xc4\x08\xc3";
 
 #[inline(always)]
-fn trampoline_size(cursor: &Cursor, memory: &mut impl Memory) -> Result<u64, End> {
+fn trampoline_size(cursor: &Cursor, memory: &mut impl Memory) -> Result<u64, WalkEnd> {
     if !cursor.is_interrupted() {
         return Ok(16);
     }
     match memory.code(cursor.pc) & 0xff_ffff {
-        0 => Err(End::NO_RULE),
+        0 => Err(WalkEnd::NO_RULE),
         // At the call, or at the `add`.
         0x48_d1ff | 0xc4_8348 => Ok(16),
         _ => Ok(8),

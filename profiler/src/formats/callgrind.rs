@@ -13,7 +13,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::printable;
-use crate::profile::{Amount, Location, Profile, Role, Shaping};
+use crate::profile::{Amount, Location, Profile, Role, ViewOptions};
 
 /// A function's index, and a line in its file.
 type Place = (usize, u32);
@@ -27,29 +27,30 @@ struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    fn new(profile: &'a Profile, shaping: &Shaping) -> Self {
+    fn new(profile: &'a Profile, options: &ViewOptions) -> Self {
         let mut graph = Self::default();
         let locations = profile
             .locations()
-            .map(|it| graph.places(profile, it, shaping));
+            .map(|location| graph.places(profile, location, options));
         let locations: Vec<Vec<Place>> = locations.collect();
         let mut last_seen = Vec::new();
         for (index, sample) in profile.samples().enumerate() {
-            let roots = profile.task_of(sample.task).roots(shaping).into_iter();
+            let roots = profile.task_of(sample.task).roots(options).into_iter();
             // Every real function has a caller, or its total would be worked out in another way.
-            let mut names: Vec<Cow<str>> =
-                roots.map(|it| format!("[{}]", it.name).into()).collect();
+            let mut names: Vec<Cow<str>> = roots
+                .map(|root| format!("[{}]", root.name).into())
+                .collect();
             names.extend(names.is_empty().then_some("[all]".into()));
             let roots = names
                 .into_iter()
-                .map(|it| graph.functions.insert_full(("", it, ""), "").0);
-            let roots: Vec<Place> = roots.map(|it| (it, 0)).collect();
+                .map(|name| graph.functions.insert_full(("", name, ""), "").0);
+            let roots: Vec<Place> = roots.map(|function| (function, 0)).collect();
             last_seen.resize(graph.functions.len(), usize::MAX);
 
             let code = profile
                 .stack_of(sample.stack)
                 .iter()
-                .flat_map(|it| &locations[it.index()]);
+                .flat_map(|location| &locations[location.index()]);
             let mut caller = roots[0];
             last_seen[caller.0] = index;
             for &place in roots[1..].iter().chain(code) {
@@ -67,7 +68,7 @@ impl<'a> Graph<'a> {
         &mut self,
         profile: &'a Profile,
         location: &Location,
-        shaping: &Shaping,
+        options: &ViewOptions,
     ) -> Vec<Place> {
         let suffix = Role::of(location.kind, false).suffix();
         let place = |&ids| {
@@ -81,7 +82,7 @@ impl<'a> Graph<'a> {
             }
             (index, if *file == line.file { line.line } else { 0 })
         };
-        shaping.shown_lines(location).iter().map(place).collect()
+        options.shown_lines(location).iter().map(place).collect()
     }
 }
 
@@ -100,14 +101,20 @@ impl Names {
     }
 }
 
-pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
+pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
     let measure = &profile.meta.measure;
     let mut event: String = measure
         .unit()
         .chars()
-        .map(|it| if it.is_ascii_alphanumeric() { it } else { '_' })
+        .map(|character| {
+            if character.is_ascii_alphanumeric() {
+                character
+            } else {
+                '_'
+            }
+        })
         .collect();
-    if !event.starts_with(|it: char| it.is_ascii_alphabetic()) {
+    if !event.starts_with(|first: char| first.is_ascii_alphabetic()) {
         event.insert_str(0, "event_");
     }
     if measure.divisor() > 1 {
@@ -121,7 +128,7 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     writeln!(
         to,
         "cmd: {}",
-        printable(shaping.title.as_ref().unwrap_or(&profile.meta.target))
+        printable(options.title.as_ref().unwrap_or(&profile.meta.target))
     )?;
     writeln!(to, "desc: Profile: {}", printable(&profile.describe()))?;
     writeln!(
@@ -130,7 +137,7 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
         profile.total().weight
     )?;
 
-    let graph = Graph::new(profile, shaping);
+    let graph = Graph::new(profile, options);
     let [mut modules, mut files, mut functions]: [Names; 3] = Default::default();
     let mut name = |to: &mut dyn Write, [ob, fl, function]: [&str; 3], index: usize| {
         let Some(((module, name, suffix), file)) = graph.functions.get_index(index) else {

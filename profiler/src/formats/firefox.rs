@@ -13,17 +13,19 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::printable;
-use crate::profile::{Grain, Measure, Moment, Profile, Role, Shaping, TaskId, View, WAITING};
+use crate::profile::{
+    GroupBy, Measure, Profile, Role, TaskId, TimedSample, View, ViewOptions, WAITING,
+};
 
-pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
+pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
     let measure = &profile.meta.measure;
-    let mut name = shaping.title.clone().unwrap_or_else(|| profile.describe());
+    let mut name = options.title.clone().unwrap_or_else(|| profile.describe());
     let mut moments = profile.timeline().to_vec();
     if moments.is_empty() {
         name += "; no times were kept, so the order of samples means nothing";
         moments = end_to_end(profile);
     }
-    moments.sort_by_key(|it| it.nanoseconds);
+    moments.sort_by_key(|timed| timed.nanoseconds);
     let interval = match measure {
         Measure::CpuTime { .. } => measure.nanoseconds().unwrap_or(1),
         _ => 1_000_000,
@@ -44,18 +46,21 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     };
     // The crate takes only 32-bit whole weights, and the format takes any. When ours do not fit,
     // it is given each moment's index, and the weights are put in afterwards.
-    let fits = scale == 1.0 && moments.iter().all(|it| i32::try_from(it.weight).is_ok());
+    let fits = scale == 1.0
+        && moments
+            .iter()
+            .all(|timed| i32::try_from(timed.weight).is_ok());
     let threads = add_threads(&mut file, profile, &moments, &weight_type);
-    let view = View::new(profile, shaping, Grain::Picture);
+    let view = View::new(profile, options, GroupBy::Picture);
     let frames = frames(&mut file, &view);
     let rows = profile.samples().zip(&view.rows);
     let mut stacks = FxHashMap::default();
-    for (sample, row) in rows.filter(|it| threads.contains_key(&it.0.task)) {
+    for (sample, row) in rows.filter(|(sample, _)| threads.contains_key(&sample.task)) {
         // The timeline has its own places for the process and the thread.
         let code = view
             .frames_of(row)
             .iter()
-            .filter_map(|&it| frames[it as usize].clone());
+            .filter_map(|&frame| frames[frame as usize].clone());
         let stack = file.intern_stack_frames(threads[&sample.task], code);
         stacks.insert((sample.task, sample.stack), stack);
     }
@@ -83,23 +88,25 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
             .into_iter()
             .flatten()
         {
-            let moment = weight.as_u64().and_then(|it| moments.get(it as usize));
-            *weight = moment.map(|it| it.weight as f64 * scale).into();
+            let moment = weight
+                .as_u64()
+                .and_then(|index| moments.get(index as usize));
+            *weight = moment.map(|timed| timed.weight as f64 * scale).into();
         }
     }
     Ok(serde_json::to_writer(to, &json)?)
 }
 
 /// For a profile with no timeline: each task's stacks, one after another.
-fn end_to_end(profile: &Profile) -> Vec<Moment> {
+fn end_to_end(profile: &Profile) -> Vec<TimedSample> {
     let each = profile.meta.measure.nanoseconds();
     let mut clocks: FxHashMap<TaskId, u64> = FxHashMap::default();
     let mut samples: Vec<_> = profile.samples().collect();
-    samples.sort_by_key(|it| profile.stack_of(it.stack));
+    samples.sort_by_key(|sample| profile.stack_of(sample.stack));
     let moment = |sample: crate::profile::Sample| {
         let (clock, weight) = (clocks.entry(sample.task).or_default(), sample.amount.weight);
-        *clock = clock.saturating_add(each.map_or(1_000_000, |it| it.saturating_mul(weight)));
-        Moment {
+        *clock = clock.saturating_add(each.map_or(1_000_000, |each| each.saturating_mul(weight)));
+        TimedSample {
             nanoseconds: *clock,
             task: sample.task,
             stack: sample.stack,
@@ -113,7 +120,7 @@ fn end_to_end(profile: &Profile) -> Vec<Moment> {
 fn add_threads(
     file: &mut fx::Profile,
     profile: &Profile,
-    moments: &[Moment],
+    moments: &[TimedSample],
     weight_type: &WeightType,
 ) -> FxHashMap<TaskId, fx::ThreadHandle> {
     let mut weights: IndexMap<TaskId, (u64, u64)> = IndexMap::new();
@@ -135,7 +142,7 @@ fn add_threads(
             printable(
                 names[first..]
                     .iter()
-                    .find(|it| !it.is_empty())
+                    .find(|name| !name.is_empty())
                     .unwrap_or(&""),
             )
         });
@@ -153,7 +160,7 @@ fn add_threads(
         file.set_thread_samples_weight_type(thread, weight_type.clone());
         handles.insert(id, thread);
     }
-    match weights.iter().max_by_key(|it| it.1.1) {
+    match weights.iter().max_by_key(|thread| thread.1.1) {
         Some((heaviest, _)) => file.add_initial_selected_thread(handles[heaviest]),
         // The viewer refuses a profile with no thread.
         None => {
@@ -172,7 +179,7 @@ fn frames(file: &mut fx::Profile, view: &View) -> Vec<Option<FrameInfo>> {
     let kernel = file.add_category("Kernel", CategoryColor::Orange);
     let jit = file.add_category("JIT", CategoryColor::Green);
     let waiting = file.add_category("Off CPU", CategoryColor::Blue);
-    let info = |frame: &crate::profile::Frame| {
+    let info = |frame: &crate::profile::DisplayFrame| {
         let category_pair = match frame.role {
             Role::Task => return None,
             Role::User => user.into(),

@@ -1,6 +1,5 @@
 //! The file formats: each writes the model, and some read it.
 
-pub mod annotate;
 mod callgrind;
 mod firefox;
 mod folded;
@@ -16,12 +15,12 @@ mod text;
 
 use std::io::{self, Write};
 
-use crate::profile::{Profile, Shaping};
-
 pub use input::{Reading, read};
-pub use safe::{cause, printable};
+pub use safe::{printable, shortened};
 pub use svg::write_diff as write_diff_svg;
 pub use text::{Table, matching, write_diff as write_diff_text};
+
+use crate::profile::{Profile, ViewOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -60,28 +59,33 @@ impl Format {
         let name = name.to_ascii_lowercase();
         let plain = name.strip_suffix(".gz").unwrap_or(&name);
         let mut endings = ENDINGS.iter();
-        let known = endings.find(|it| name.ends_with(it.0) || plain.ends_with(it.0));
+        let known = endings.find(|(ending, _)| name.ends_with(ending) || plain.ends_with(ending));
         let callgrind = name.starts_with("callgrind.out");
         known
-            .map(|it| it.1)
+            .map(|&(_, format)| format)
             .or(callgrind.then_some(Self::Callgrind))
     }
 
     /// The endings that imply a format, for a message.
     pub fn endings() -> String {
-        ENDINGS.map(|it| it.0).join(" ")
+        ENDINGS.map(|(ending, _)| ending).join(" ")
     }
 
     /// Writes a profile that has been through [`Profile::filtered`]. `to` should be buffered.
-    pub fn write(self, profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
+    pub fn write(
+        self,
+        profile: &Profile,
+        options: &ViewOptions,
+        to: &mut dyn Write,
+    ) -> io::Result<()> {
         match self {
-            Self::Svg => svg::write(profile, shaping, to),
-            Self::Folded => folded::write(profile, shaping, to),
-            Self::Text => text::write(profile, shaping, to),
+            Self::Svg => svg::write(profile, options, to),
+            Self::Folded => folded::write(profile, options, to),
+            Self::Text => text::write(profile, options, to),
             Self::Pprof => pprof::write(profile, to),
-            Self::Speedscope => speedscope::write(profile, shaping, to),
-            Self::Firefox => firefox::write(profile, shaping, to),
-            Self::Callgrind => callgrind::write(profile, shaping, to),
+            Self::Speedscope => speedscope::write(profile, options, to),
+            Self::Firefox => firefox::write(profile, options, to),
+            Self::Callgrind => callgrind::write(profile, options, to),
         }
     }
 }

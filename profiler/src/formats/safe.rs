@@ -1,12 +1,12 @@
 //! Names come from untrusted programs and files. These make them safe to show.
 
-use std::{borrow::Cow, fmt::Display};
+use std::borrow::Cow;
 
 /// What could break a line, drive a terminal, reorder the text around it, or be illegal in XML.
-fn is_unsafe(it: char) -> bool {
-    it.is_control()
-        || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        || matches!(it, '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// The text with `?` for each unsafe character.
@@ -14,7 +14,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     // No early exit, so that the usual case is checked many bytes at a time.
     let plain = text
         .bytes()
-        .fold(true, |all, it| all & matches!(it, b' '..=b'~'));
+        .fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
     if plain || !text.contains(is_unsafe) {
         return text.into();
     }
@@ -28,10 +28,4 @@ pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
     }
     let kept = text.chars().take(most.saturating_sub(2));
     kept.chain("..".chars()).collect()
-}
-
-/// An error's words, without the system's number for it or the name of a temporary file.
-pub fn cause(error: &dyn Display) -> String {
-    let text = format!("{error:#}");
-    text.split(" (os error").next().unwrap_or(&text).to_owned()
 }

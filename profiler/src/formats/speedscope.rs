@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Number, json};
 
 use super::printable;
-use crate::profile::{FrameId, Grain, Profile, Shaping, View};
+use crate::profile::{FrameId, GroupBy, Profile, View, ViewOptions};
 
 #[derive(Serialize)]
 struct File<'a> {
@@ -26,11 +26,15 @@ struct Sampled<'a> {
     weights: Vec<Number>,
 }
 
-pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
-    let view = View::new(profile, shaping, Grain::Picture);
-    let mut rows: Vec<_> = view.rows.iter().filter(|it| it.amount.weight > 0).collect();
+pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
+    let view = View::new(profile, options, GroupBy::Picture);
+    let mut rows: Vec<_> = view
+        .rows
+        .iter()
+        .filter(|row| row.amount.weight > 0)
+        .collect();
     // The first view that speedscope shows keeps the file's order, and joins only neighbours.
-    rows.sort_unstable_by_key(|it| view.frames_of(it));
+    rows.sort_unstable_by_key(|row| view.frames_of(row));
 
     let measure = &profile.meta.measure;
     let (unit, factor) = match (measure.nanoseconds(), measure.unit()) {
@@ -45,12 +49,12 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
             Number::from_f64(weight as f64 * factor as f64 / divisor as f64).unwrap_or(0.into())
         }
     };
-    let name = shaping.title.clone().unwrap_or_else(|| profile.describe());
+    let name = options.title.clone().unwrap_or_else(|| profile.describe());
     let name = printable(&name);
     let frames = view
         .frames
         .iter()
-        .map(|it| json!({ "name": printable(&it.label()) }));
+        .map(|frame| json!({ "name": printable(&frame.label()) }));
     let file = File {
         about: json!({
             "$schema": "https://www.speedscope.app/file-format-schema.json",
@@ -63,8 +67,8 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
             unit,
             start_value: 0,
             end_value: number(profile.total().weight),
-            samples: rows.iter().map(|it| view.frames_of(it)).collect(),
-            weights: rows.iter().map(|it| number(it.amount.weight)).collect(),
+            samples: rows.iter().map(|row| view.frames_of(row)).collect(),
+            weights: rows.iter().map(|row| number(row.amount.weight)).collect(),
         }],
     };
     serde_json::to_writer(&mut *to, &file)?;

@@ -14,8 +14,11 @@ use std::{
 use anyhow::{Result, anyhow};
 use rustix::fs::{Access, AtFlags, CWD, accessat, linkat};
 
-use super::sudo::{SudoUser, as_user};
-use crate::{binary::descriptor_path, formats::cause};
+use crate::sys::{
+    files::descriptor_path,
+    text::cause,
+    users::{SudoUser, as_user},
+};
 
 const STDOUT_NAMES: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
 
@@ -31,13 +34,13 @@ impl Destination {
     pub fn check(path: impl AsRef<Path>) -> Result<Self> {
         let this = Self::unchecked(path.as_ref());
         if let Self::Path(path) = &this {
-            as_user(|| probe(path)).map_err(|it| this.explain(&it))?;
+            as_user(|| probe(path)).map_err(|error| this.explain(&error))?;
         }
         Ok(this)
     }
 
     pub(super) fn unchecked(path: &Path) -> Self {
-        match STDOUT_NAMES.iter().any(|it| path.as_os_str() == *it) {
+        match STDOUT_NAMES.iter().any(|name| path.as_os_str() == *name) {
             true => Self::Stdout,
             // Under sudo it may be a pipe that the user could not open again.
             false if path.as_os_str() == "/dev/stderr" => Self::Stderr,
@@ -115,7 +118,7 @@ fn existing(path: &Path) -> io::Result<Option<fs::Metadata>> {
 /// Opens nothing that exists: a FIFO would wait for its reader, and then end that reader's input.
 fn probe(path: &Path) -> io::Result<()> {
     if existing(path)?.is_none() {
-        let link = fs::read_link(path).map(|it| path.with_file_name("").join(it));
+        let link = fs::read_link(path).map(|target| path.with_file_name("").join(target));
         let (_, name) = create_beside(link.as_deref().unwrap_or(path))?;
         name.map(fs::remove_file).transpose()?;
     }
@@ -147,7 +150,9 @@ fn name_beside<T>(
 }
 
 fn folder_of(path: &Path) -> &Path {
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
     folder.unwrap_or(Path::new("."))
 }
 
@@ -167,9 +172,9 @@ struct Draft {
 fn open(path: &Path) -> io::Result<Draft> {
     let found = existing(path)?;
     let in_place = |file| Draft { file, rename: None };
-    let is_descriptor = ["/dev/fd", "/proc"].map(|it| path.starts_with(it));
-    if found.as_ref().is_some_and(|it| !it.is_file()) || is_descriptor.contains(&true) {
-        let append = found.is_some_and(|it| it.is_file());
+    let is_descriptor = ["/dev/fd", "/proc"].map(|folder| path.starts_with(folder));
+    if found.as_ref().is_some_and(|file| !file.is_file()) || is_descriptor.contains(&true) {
+        let append = found.is_some_and(|file| file.is_file());
         return File::options()
             .write(true)
             .append(append)

@@ -1,7 +1,9 @@
 //! Where profiles go: choosing the files and their formats, and never losing a recording.
 
 mod destination;
-mod sudo;
+pub mod progress;
+pub mod summary;
+pub mod terminal;
 
 use std::{
     env, fs,
@@ -14,12 +16,11 @@ use std::{
 use anyhow::{Result, anyhow};
 pub use destination::Destination;
 use flate2::{Compression, write::GzEncoder};
-pub use sudo::{SudoUser, as_user};
 
 use crate::{
-    failure::Failure,
-    formats::{Format, cause},
-    profile::{Profile, Shaping},
+    formats::Format,
+    profile::{Profile, ViewOptions},
+    sys::{failure::Failure, text::cause, users::as_user},
 };
 
 /// How many functions a recording shows on the terminal.
@@ -46,7 +47,7 @@ impl Output {
         let Some(format) = format.or(implied).or(needs_no_name.then_some(default)) else {
             // That the path is a folder, say, is the more useful thing to hear.
             Destination::check(path)?;
-            return Err(Failure::wrong_call(format!(
+            return Err(Failure::usage(format!(
                 "the name {} implies no format. Add -f FORMAT, or end the name in one of: {}",
                 path.display(),
                 Format::endings()
@@ -54,7 +55,7 @@ impl Output {
         };
         if format == Format::Pprof && to_stdout && io::stdout().is_terminal() {
             let message = "pprof is binary, and stdout is a terminal. Add -o profile.pb.gz";
-            return Err(Failure::wrong_call(message));
+            return Err(Failure::usage(message));
         }
         Ok(Self {
             destination,
@@ -100,14 +101,17 @@ impl Outputs {
     pub fn new(paths: &[PathBuf], format: Option<Format>, default: Format) -> Result<Self> {
         if format.is_some() && paths.len() > 1 {
             let message = "-f is for one output. With several, each name picks its own format";
-            return Err(Failure::wrong_call(message));
+            return Err(Failure::usage(message));
         }
         let stdout = [PathBuf::from("-")];
         let mut list: Vec<Output> = Vec::new();
         for path in if paths.is_empty() { &stdout } else { paths } {
             let output = Output::choose(path, format, default)?;
-            if list.iter().any(|it| it.destination == output.destination) {
-                return Err(Failure::wrong_call(format!(
+            if list
+                .iter()
+                .any(|other| other.destination == output.destination)
+            {
+                return Err(Failure::usage(format!(
                     "-o {} is given twice",
                     path.display()
                 )));
@@ -141,16 +145,17 @@ impl Outputs {
 
     /// Whether stdout carries a profile, and so must carry nothing else.
     pub fn uses_stdout(&self) -> bool {
-        self.iter().any(|it| it.destination == Destination::Stdout)
+        self.iter()
+            .any(|output| output.destination == Destination::Stdout)
     }
 
     pub fn wants_timeline(&self) -> bool {
-        self.iter().any(|it| it.format == Format::Firefox)
+        self.iter().any(|output| output.format == Format::Firefox)
     }
 
     /// Whether every output is a file with `%t` in its name.
     pub fn all_take_a_time(&self) -> bool {
-        self.iter().all(|it| match &it.destination {
+        self.iter().all(|output| match &output.destination {
             Destination::Path(path) => with_time(path, "") != *path,
             _ => false,
         })
@@ -169,13 +174,13 @@ impl Outputs {
         outputs
     }
 
-    pub fn write(&self, profile: &Profile, shaping: &Shaping) -> Result<()> {
-        self.write_and_list(profile, shaping).result
+    pub fn write(&self, profile: &Profile, options: &ViewOptions) -> Result<()> {
+        self.write_and_list(profile, options).result
     }
 
     /// Filters the profile and writes it to each output, whatever becomes of the others.
-    pub fn write_and_list(&self, profile: &Profile, shaping: &Shaping) -> Written {
-        let kept = profile.filtered(shaping);
+    pub fn write_and_list(&self, profile: &Profile, options: &ViewOptions) -> Written {
+        let kept = profile.filtered(options);
         if kept.total().weight == 0 && profile.total().weight > 0 {
             let _ = writeln!(
                 io::stderr(),
@@ -187,9 +192,9 @@ impl Outputs {
             // Another recording may have taken the name since it was checked.
             outputs.list[0].destination = Destination::Path(unused_flame_name());
         }
-        let (mut written, any) = outputs.each(|output, to| output.format.write(&kept, shaping, to));
+        let (mut written, any) = outputs.each(|output, to| output.format.write(&kept, options, to));
         if self.at_terminal {
-            show_hottest(&kept, shaping, &written.paths);
+            show_hottest(&kept, options, &written.paths);
         }
         if self.precious && !any {
             written.result = written.result.map_err(|error| match rescue(profile) {
@@ -253,13 +258,13 @@ fn unused_flame_name() -> PathBuf {
     path
 }
 
-fn show_hottest(profile: &Profile, shaping: &Shaping, files: &[PathBuf]) {
-    let mut shaping = shaping.clone();
-    shaping.query.limit = Some(HOTTEST);
+fn show_hottest(profile: &Profile, options: &ViewOptions, files: &[PathBuf]) {
+    let mut options = options.clone();
+    options.query.limit = Some(HOTTEST);
     // The terminal may have hung up, and the profile is in the file either way.
     let _ = Destination::Stdout.write(|to| {
-        Format::Text.write(profile, &shaping, to)?;
-        (files.iter()).try_for_each(|it| writeln!(to, "\nFlame graph: {}", it.display()))
+        Format::Text.write(profile, &options, to)?;
+        (files.iter()).try_for_each(|file| writeln!(to, "\nFlame graph: {}", file.display()))
     });
 }
 
@@ -271,7 +276,7 @@ fn rescue(profile: &Profile) -> io::Result<PathBuf> {
             .prefix("profiler-")
             .suffix(".pb.gz")
             .tempfile_in(folder)?;
-        let whole = Shaping::default();
+        let whole = ViewOptions::default();
         destination::buffered(file.as_file(), |to| {
             Format::Pprof.write(profile, &whole, to)
         })?;

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Amount, Frame, Grain, Measure, Profile, Role, Shaping, View, intern, percent};
+use super::{
+    Amount, DisplayFrame, GroupBy, Measure, Profile, Role, View, ViewOptions, intern, percent,
+};
 
 /// The two-sided 99% point of the normal distribution.
 const Z_99: f64 = 2.576;
@@ -36,7 +38,7 @@ impl Change {
 }
 
 pub struct Difference<'a> {
-    pub frame: Frame<'a>,
+    pub frame: DisplayFrame<'a>,
     pub own: Change,
     pub total: Change,
 }
@@ -44,8 +46,8 @@ pub struct Difference<'a> {
 impl Comparison {
     pub fn new(mut sides: [Profile; 2], absolute: bool) -> Result<Self> {
         // Shares need no common unit, only a common subject. Folded counts are taken as samples.
-        let of_cpu = |it: &Profile| {
-            it.meta.measure.is_cpu_time() || matches!(it.meta.measure, Measure::Counts { .. })
+        let of_cpu = |side: &Profile| {
+            side.meta.measure.is_cpu_time() || matches!(side.meta.measure, Measure::Counts { .. })
         };
         if absolute || !sides.iter().all(of_cpu) {
             Profile::share_measure(sides.each_mut())?;
@@ -55,24 +57,24 @@ impl Comparison {
     }
 
     /// The rows of both sides, and the index of the first row after.
-    pub fn view(&self, shaping: &Shaping, grain: Grain) -> (View<'_>, usize) {
-        let mut view = View::new(&self.sides[0], shaping, grain);
+    pub fn view(&self, options: &ViewOptions, group_by: GroupBy) -> (View<'_>, usize) {
+        let mut view = View::new(&self.sides[0], options, group_by);
         let split = view.rows.len();
-        view.append(&self.sides[1], shaping, grain);
+        view.append(&self.sides[1], options, group_by);
 
         // Two builds of a program often have two names, and that is no change in where time goes.
         let is_folded = self
             .sides
             .iter()
-            .all(|it| !it.knows_tasks() && it.modules.is_empty());
-        let roots = [0..split, split..view.rows.len()].map(|it| view.only_root(it));
+            .all(|side| !side.knows_tasks() && side.modules.is_empty());
+        let roots = [0..split, split..view.rows.len()].map(|rows| view.only_root(rows));
         if let [Some(before), Some(after)] = roots
             && before != after
             && (view.frame(before).role == Role::Task && view.frame(after).role == Role::Task
-                || is_folded && view.rows.iter().any(|it| it.span.len() > 1))
+                || is_folded && view.rows.iter().any(|row| row.span.len() > 1))
         {
             let name = format!("{} → {}", view.frame(before).name, view.frame(after).name);
-            let both = intern(&mut view.frames, Frame::new(name, Role::Task));
+            let both = intern(&mut view.frames, DisplayFrame::new(name, Role::Task));
             for row in &view.rows {
                 view.cells[row.span.start] = both;
             }
@@ -84,19 +86,19 @@ impl Comparison {
     pub fn knows_noise(&self) -> bool {
         self.sides
             .iter()
-            .all(|it| it.total.samples > 0 || it.total.weight == 0)
+            .all(|side| side.total.samples > 0 || side.total.weight == 0)
     }
 
     pub fn change(&self, amounts: [Amount; 2]) -> Change {
         let totals = self.sides.each_ref().map(Profile::total);
-        let weights = amounts.map(|it| it.weight);
-        let shares = [0, 1].map(|it| percent(weights[it], totals[it].weight));
+        let weights = amounts.map(|amount| amount.weight);
+        let shares = [0, 1].map(|side| percent(weights[side], totals[side].weight));
         let judged = self.knows_noise();
 
         // The two-proportion test. Shares are by weight, for samples may stand for unequal times.
         let (n, p) = (
-            totals.map(|it| it.samples as f64),
-            shares.map(|it| it / 100.0),
+            totals.map(|total| total.samples as f64),
+            shares.map(|share| share / 100.0),
         );
         let pooled = (p[0] * n[0] + p[1] * n[1]) / (n[0] + n[1]);
         let spread = (pooled * (1.0 - pooled) * (1.0 / n[0] + 1.0 / n[1]))
@@ -106,7 +108,8 @@ impl Comparison {
         let share_is_noise = judged && (too_few || (p[1] - p[0]).abs() <= Z_99 * spread);
 
         // A count of n samples varies by the square root of n.
-        let variance = amounts.map(|it| (it.weight as f64).powi(2) / it.samples.max(1) as f64);
+        let variance =
+            amounts.map(|amount| (amount.weight as f64).powi(2) / amount.samples.max(1) as f64);
         let spread = (variance[0] + variance[1]).sqrt();
         let weight_is_noise = judged && weights[0].abs_diff(weights[1]) as f64 <= Z_99 * spread;
         Change {
@@ -129,16 +132,16 @@ impl Comparison {
     /// Before and after, in the terms that were asked for.
     pub fn values(&self, change: &Change) -> [f64; 2] {
         if self.absolute {
-            change.weights.map(|it| it as f64)
+            change.weights.map(|weight| weight as f64)
         } else {
             change.shares
         }
     }
 
     /// Every function: those that changed beyond noise first, by how far their self weight moved.
-    pub fn by_function(&self, shaping: &Shaping) -> Vec<Difference<'_>> {
-        let (view, split) = self.view(shaping, Grain::Name);
-        let [before, after] = [0..split, split..view.rows.len()].map(|it| view.tally(it).sums);
+    pub fn by_function(&self, options: &ViewOptions) -> Vec<Difference<'_>> {
+        let (view, split) = self.view(options, GroupBy::Name);
+        let [before, after] = [0..split, split..view.rows.len()].map(|rows| view.tally(rows).sums);
         let pairs = before.iter().zip(&after);
         let mut differences: Vec<Difference> = pairs
             .filter(|(before, after)| before.total.weight > 0 || after.total.weight > 0)
@@ -148,16 +151,16 @@ impl Comparison {
                 total: self.change([before.total, after.total]),
             })
             .collect();
-        differences.sort_by_cached_key(|it| {
+        differences.sort_by_cached_key(|difference| {
             // The bits of floats that are not negative are in the floats' order.
             let size = |change| {
                 (self.values(change)[1] - self.values(change)[0])
                     .abs()
                     .to_bits()
             };
-            let noise = [&it.own, &it.total].map(|it| self.is_noise(it));
-            let sizes = std::cmp::Reverse([&it.own, &it.total].map(size));
-            (noise, sizes, it.frame.clone())
+            let noise = [&difference.own, &difference.total].map(|change| self.is_noise(change));
+            let sizes = std::cmp::Reverse([&difference.own, &difference.total].map(size));
+            (noise, sizes, difference.frame.clone())
         });
         differences
     }

@@ -4,16 +4,16 @@ use std::borrow::Cow;
 
 use regex::Regex;
 
-use super::{Location, Profile, Role, Shaping, StackId, TaskId, percent};
+use super::{Location, Profile, Role, StackId, TaskId, ViewOptions, percent};
 
 impl Profile {
-    pub fn filtered(&self, shaping: &Shaping) -> Cow<'_, Self> {
-        let filters = &shaping.filters;
+    pub fn filtered(&self, options: &ViewOptions) -> Cow<'_, Self> {
+        let filters = &options.filters;
         if filters.focus.is_empty() && filters.ignore.is_empty() && filters.hide.is_empty() {
             return Cow::Borrowed(self);
         }
-        let focus = self.search(&filters.focus, shaping);
-        let ignore = self.search(&filters.ignore, shaping);
+        let focus = self.search(&filters.focus, options);
+        let ignore = self.search(&filters.ignore, options);
         let keep = |location: &Location, line| !self.matches(&filters.hide, location, line);
         let mut kept = self.rebuilt(&keep, |task, stack| {
             let wanted = (filters.focus.is_empty() || focus(task, stack)) && !ignore(task, stack);
@@ -30,24 +30,33 @@ impl Profile {
     }
 
     /// A test of whether a stack has a match, in the frames that name its task or in any other.
-    fn search(&self, patterns: &[Regex], shaping: &Shaping) -> impl Fn(TaskId, StackId) -> bool {
-        let in_location =
-            |it: &Location| (0..it.lines.len()).any(|n| self.matches(patterns, it, n));
+    fn search(
+        &self,
+        patterns: &[Regex],
+        options: &ViewOptions,
+    ) -> impl Fn(TaskId, StackId) -> bool {
+        let in_location = |location: &Location| {
+            (0..location.lines.len()).any(|n| self.matches(patterns, location, n))
+        };
         let locations: Vec<bool> = self.locations().map(in_location).collect();
         let in_task = |index| {
-            let roots = self.task_of(TaskId(index as u32)).roots(shaping);
-            let found = |name: &str| patterns.iter().any(|it| it.is_match(name));
+            let roots = self.task_of(TaskId(index as u32)).roots(options);
+            let found = |name: &str| patterns.iter().any(|pattern| pattern.is_match(name));
             roots.iter().any(|root| found(&root.name))
         };
         let tasks: Vec<bool> = (0..self.tasks.len()).map(in_task).collect();
         move |task, stack| {
-            tasks[task.index()] || self.stack_of(stack).iter().any(|it| locations[it.index()])
+            tasks[task.index()]
+                || self
+                    .stack_of(stack)
+                    .iter()
+                    .any(|location| locations[location.index()])
         }
     }
 
     fn matches(&self, patterns: &[Regex], location: &Location, line: usize) -> bool {
         let name = self.text_of(location.lines[line].function);
         let role = Role::of(location.kind, line > 0);
-        patterns.iter().any(|it| role.matches(it, name))
+        patterns.iter().any(|pattern| role.matches(pattern, name))
     }
 }

@@ -13,7 +13,7 @@ impl Measure {
         Ok(match (self, other) {
             _ if self == other => (self.clone(), [1, 1]),
             _ if self.is_cpu_time() && other.is_cpu_time() => {
-                let factors = both.map(|it| it.nanoseconds().unwrap_or(1));
+                let factors = both.map(|measure| measure.nanoseconds().unwrap_or(1));
                 (Self::cpu_nanoseconds(), factors)
             }
             (Events { name, .. }, Events { name: same, .. }) if name == same => {
@@ -22,18 +22,18 @@ impl Measure {
             }
             (Counts { decimals: a }, Counts { decimals: b }) => {
                 let decimals = *a.max(b);
-                let factors = both.map(|it| 10_u64.pow(decimals) / it.divisor());
+                let factors = both.map(|measure| 10_u64.pow(decimals) / measure.divisor());
                 (Counts { decimals }, factors)
             }
             (cpu @ CpuTime { .. }, Counts { decimals: 0 })
             | (Counts { decimals: 0 }, cpu @ CpuTime { .. }) => (cpu.clone(), [1, 1]),
             _ => {
-                let [first, second] = both.map(|it| match it {
+                let [first, second] = both.map(|measure| match measure {
                     Counts { .. } => "counts of no stated unit".to_owned(),
-                    _ if it.name() == it.unit() => it.name().to_owned(),
-                    _ => format!("{} in {}", it.name(), it.unit()),
+                    _ if measure.name() == measure.unit() => measure.name().to_owned(),
+                    _ => format!("{} in {}", measure.name(), measure.unit()),
                 });
-                let remedy = match both.iter().any(|it| matches!(it, Counts { .. })) {
+                let remedy = match both.iter().any(|measure| matches!(measure, Counts { .. })) {
                     true => "If they are the same, convert the other to folded stacks first",
                     false => "Use profiles that were recorded in the same way",
                 };
@@ -60,7 +60,8 @@ impl Profile {
     /// Gives two profiles the same measure, or says why not.
     pub(super) fn share_measure(mut both: [&mut Self; 2]) -> Result<()> {
         let (measure, factors) = both[0].meta.measure.common(&both[1].meta.measure)?;
-        let totals = [0, 1].map(|it| u128::from(both[it].total.weight) * u128::from(factors[it]));
+        let totals =
+            [0, 1].map(|side| u128::from(both[side].total.weight) * u128::from(factors[side]));
         if totals[0].saturating_add(totals[1]) > u64::MAX.into() {
             bail!("their counts add up to more than 64 bits can hold");
         }
@@ -72,14 +73,15 @@ impl Profile {
                     "folded counts are taken as samples at {frequency} Hz"
                 ));
             }
-            profile.reweigh(measure.clone(), |it| it.saturating_mul(factor));
+            profile.reweigh(measure.clone(), |weight| weight.saturating_mul(factor));
         }
         Ok(())
     }
 
     /// Whether it says whose its stacks are. Folded files do not.
     pub fn knows_tasks(&self) -> bool {
-        self.samples().any(|it| self.task_of(it.task).is_known())
+        self.samples()
+            .any(|sample| self.task_of(sample.task).is_known())
     }
 
     /// Takes each stack's first frame for the name of its process, as it is in our folded files.
@@ -104,13 +106,15 @@ impl Profile {
             return;
         }
         // Other tools' stacks may start at a function, which must stay one.
-        let mut functions: FxHashSet<&str> =
-            known.locations().map(|it| known.name_of(it)).collect();
+        let mut functions: FxHashSet<&str> = known
+            .locations()
+            .map(|location| known.name_of(location))
+            .collect();
         for (_, [process, ..]) in &known.tasks {
             functions.remove(known.text_of(*process));
         }
-        let mut roots = folded.stacks.iter().filter_map(|it| it.first());
-        if !roots.any(|&it| functions.contains(folded.name_of(folded.location_of(it)))) {
+        let mut roots = folded.stacks.iter().filter_map(|stack| stack.first());
+        if !roots.any(|&root| functions.contains(folded.name_of(folded.location_of(root)))) {
             *folded = folded.with_roots_as_processes();
         }
     }
@@ -132,7 +136,7 @@ impl Profile {
         if meta.target != other.meta.target {
             meta.target = "several targets".into();
         }
-        other.notes.retain(|it| !self.notes.contains(it));
+        other.notes.retain(|note| !self.notes.contains(note));
         self.notes.append(&mut other.notes);
         Ok(())
     }

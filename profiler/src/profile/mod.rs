@@ -1,14 +1,14 @@
 //! The one model of a profile: interned names, locations and stacks, with their weights.
 //!
-//! [`Profile`] is what was measured. [`Shaping`] filters it, a [`View`] turns it into rows of named
+//! [`Profile`] is what was measured. [`ViewOptions`] filters it, a [`View`] turns it into rows of named
 //! frames, and [`Sum`] and [`Tree`] add those up. Nothing here knows of Linux or of a file format.
 
 mod diff;
 mod filter;
 mod measure;
 mod merge;
+mod options;
 mod rebuild;
-mod shaping;
 mod sums;
 mod tree;
 mod view;
@@ -19,15 +19,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxBuildHasher;
-
 pub use diff::{Change, Comparison};
+use indexmap::{IndexMap, IndexSet};
 pub use measure::{Measure, grouped, percent, time};
-pub use shaping::{Filters, Query, Shaping};
+pub use options::{Filters, Query, ViewOptions};
+use rustc_hash::FxBuildHasher;
 pub use sums::{Direction, Sum};
 pub use tree::{Detail, Tree};
-pub use view::{Frame, FrameId, Grain, Role, View, file_name};
+pub use view::{DisplayFrame, FrameId, GroupBy, Role, View, file_name};
 
 type Set<T> = IndexSet<T, FxBuildHasher>;
 
@@ -166,7 +165,7 @@ pub struct Sample {
 
 /// One observation on the timeline.
 #[derive(Clone, Copy, Debug)]
-pub struct Moment {
+pub struct TimedSample {
     /// Since the profile's start.
     pub nanoseconds: u64,
     pub task: TaskId,
@@ -186,7 +185,7 @@ pub struct Profile {
     tasks: Set<([u32; 2], [TextId; 3])>,
     stacks: Set<Box<[LocationId]>>,
     amounts: IndexMap<(TaskId, StackId), Amount, FxBuildHasher>,
-    timeline: Vec<Moment>,
+    timeline: Vec<TimedSample>,
     total: Amount,
     /// The bytes of the texts, modules, locations and stacks.
     bytes: usize,
@@ -206,17 +205,17 @@ impl Profile {
     }
 
     pub fn text(&mut self, text: &str) -> TextId {
-        let known = self.texts.get_index_of(text).map(|it| it as u32);
+        let known = self.texts.get_index_of(text).map(|index| index as u32);
         TextId(known.unwrap_or_else(|| {
             self.bytes += text.len();
             intern(&mut self.texts, text.into())
         }))
     }
 
-    pub fn module(&mut self, path: &str, build_id: &[u8]) -> ModuleId {
+    pub fn module(&mut self, path: &str, build_id: &str) -> ModuleId {
         self.insert_module(Module {
             path: path.to_owned(),
-            build_id: crate::binary::hex(build_id),
+            build_id: build_id.to_owned(),
             placement: None,
         })
     }
@@ -237,7 +236,7 @@ impl Profile {
         address: u64,
         lines: &[Line],
     ) -> LocationId {
-        let lines = lines.iter().map(|it| self.line(it)).collect();
+        let lines = lines.iter().map(|line| self.line(line)).collect();
         self.insert_location(Location {
             kind,
             module,
@@ -277,13 +276,16 @@ impl Profile {
     }
 
     pub fn task(&mut self, task: Task) -> TaskId {
-        let names = [task.process, task.thread, task.cgroup].map(|it| self.text(it));
+        let names = [task.process, task.thread, task.cgroup].map(|name| self.text(name));
         TaskId(intern(&mut self.tasks, ([task.pid, task.tid], names)))
     }
 
     /// Root first, without the process frame.
     pub fn stack(&mut self, locations: &[LocationId]) -> StackId {
-        let known = self.stacks.get_index_of(locations).map(|it| it as u32);
+        let known = self
+            .stacks
+            .get_index_of(locations)
+            .map(|index| index as u32);
         StackId(known.unwrap_or_else(|| {
             self.bytes += size_of_val(locations);
             intern(&mut self.stacks, locations.into())
@@ -304,7 +306,7 @@ impl Profile {
 
     /// Called as well as [`Self::add`], and only if an output wants a timeline.
     pub fn add_to_timeline(&mut self, nanoseconds: u64, task: TaskId, stack: StackId, weight: u64) {
-        self.timeline.push(Moment {
+        self.timeline.push(TimedSample {
             nanoseconds,
             task,
             stack,
@@ -334,7 +336,7 @@ impl Profile {
 
     pub fn has_lines(&self) -> bool {
         self.locations()
-            .any(|it| it.lines.iter().any(|it| it.line != 0))
+            .any(|location| location.lines.iter().any(|line| line.line != 0))
     }
 
     pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample> {
@@ -346,7 +348,7 @@ impl Profile {
         self.amounts.iter().map(sample)
     }
 
-    pub fn timeline(&self) -> &[Moment] {
+    pub fn timeline(&self) -> &[TimedSample] {
         &self.timeline
     }
 
@@ -370,7 +372,9 @@ impl Profile {
 
     /// The path of the location's module, or "".
     pub fn path_of(&self, location: &Location) -> &str {
-        location.module.map_or("", |it| &self.module_of(it).path)
+        location
+            .module
+            .map_or("", |module| &self.module_of(module).path)
     }
 
     /// The function that holds the location, whatever is inlined there.
@@ -392,7 +396,7 @@ impl Profile {
 
     pub fn task_of(&self, id: TaskId) -> Task<'_> {
         let ([pid, tid], names) = self.tasks[id.index()];
-        let [process, thread, cgroup] = names.map(|it| self.text_of(it));
+        let [process, thread, cgroup] = names.map(|name| self.text_of(name));
         Task {
             pid,
             tid,

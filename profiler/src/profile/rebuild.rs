@@ -26,10 +26,12 @@ impl<'a> Carrier<'a> {
         let carry = |id: &LocationId| {
             *self.locations[id.index()].get_or_insert_with(|| {
                 let location = from.location_of(*id);
-                let kept = (0..location.lines.len()).filter(|&it| keep(location, it));
-                let lines: Vec<Line> = kept.map(|it| from.line_of(location.lines[it])).collect();
-                let module = location.module.map(|it| from.module_of(it).clone());
-                let module = module.map(|it| to.insert_module(it));
+                let kept = (0..location.lines.len()).filter(|&line| keep(location, line));
+                let lines: Vec<Line> = kept
+                    .map(|line| from.line_of(location.lines[line]))
+                    .collect();
+                let module = location.module.map(|module| from.module_of(module).clone());
+                let module = module.map(|module| to.insert_module(module));
                 let stays = !lines.is_empty();
                 stays.then(|| to.location(location.kind, module, location.address, &lines))
             })

@@ -25,8 +25,8 @@ impl View<'_> {
         self.tally(0..self.rows.len()).sorted(self)
     }
 
-    pub(super) fn tally(&self, rows: Range<usize>) -> Tally {
-        let mut tally = Tally::new(self);
+    pub(super) fn tally(&self, rows: Range<usize>) -> FrameTotals {
+        let mut tally = FrameTotals::new(self);
         for (index, row) in self.rows[rows].iter().enumerate() {
             let frames = self.frames_of(row);
             for &frame in frames {
@@ -40,7 +40,7 @@ impl View<'_> {
     /// The direct callers or callees of `frame`, heaviest first. `total` is the amount of the
     /// stacks that have such a call.
     pub fn neighbours(&self, frame: FrameId, direction: Direction) -> Vec<Sum> {
-        let mut tally = Tally::new(self);
+        let mut tally = FrameTotals::new(self);
         for (index, row) in self.rows.iter().enumerate() {
             for call in self.frames_of(row).windows(2) {
                 let (this, other) = match direction {
@@ -59,7 +59,7 @@ impl View<'_> {
     pub fn rooted_at(mut self, wanted: &[bool], direction: Direction) -> Self {
         self.rows.retain_mut(|row| {
             let frames = &mut self.cells[row.span.clone()];
-            let Some(at) = frames.iter().position(|&it| wanted[it as usize]) else {
+            let Some(at) = frames.iter().position(|&frame| wanted[frame as usize]) else {
                 return false;
             };
             match direction {
@@ -75,14 +75,14 @@ impl View<'_> {
     }
 }
 
-pub(super) struct Tally {
+pub(super) struct FrameTotals {
     /// By frame.
     pub sums: Vec<Sum>,
     /// The row that each frame was last counted in.
     last_row: Vec<usize>,
 }
 
-impl Tally {
+impl FrameTotals {
     fn new(view: &View) -> Self {
         let sum = |frame| Sum {
             frame,
@@ -101,11 +101,11 @@ impl Tally {
     }
 
     fn sorted(mut self, view: &View) -> Vec<Sum> {
-        self.sums.retain(|it| it.total.weight > 0);
-        let order = |it: &Sum| {
+        self.sums.retain(|sum| sum.total.weight > 0);
+        let order = |sum: &Sum| {
             (
-                Reverse((it.own.weight, it.total.weight)),
-                view.frame(it.frame),
+                Reverse((sum.own.weight, sum.total.weight)),
+                view.frame(sum.frame),
             )
         };
         self.sums.sort_unstable_by_key(order);

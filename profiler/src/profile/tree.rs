@@ -61,7 +61,7 @@ struct Candidate {
 
 impl Tree {
     pub fn grow(view: &View, detail: Detail) -> Self {
-        let weight = (view.rows.iter()).fold(0, |sum, it| it.amount.weight.saturating_add(sum));
+        let weight = (view.rows.iter()).fold(0, |sum, row| row.amount.weight.saturating_add(sum));
         let root = Node {
             frame: None,
             depth: 0,
@@ -70,11 +70,11 @@ impl Tree {
             children: Vec::new(),
             rows: 0..view.rows.len(),
         };
-        let cursor = |(it, row): (&Row, u32)| Cursor {
+        let cursor = |(source, row): (&Row, u32)| Cursor {
             row,
             next: END,
-            span: (it.span.start, it.span.end),
-            weight: it.amount.weight,
+            span: (source.span.start, source.span.end),
+            weight: source.amount.weight,
         };
         let mut tree = Self {
             nodes: vec![root],
@@ -88,7 +88,7 @@ impl Tree {
             if tree.nodes.len() >= if wide { detail.most } else { detail.budget } {
                 tree.widest_omitted = next.weight;
                 // Narrow nodes of one width go together, so that one figure says what is missing.
-                let stays = |it: &Node| wide || it.weight > next.weight;
+                let stays = |node: &Node| wide || node.weight > next.weight;
                 tree.nodes
                     .truncate(tree.nodes.partition_point(stays).max(1));
                 break;
@@ -107,7 +107,7 @@ impl Tree {
         }
         let kept = tree.nodes.len();
         for node in &mut tree.nodes {
-            node.children.retain(|&it| it < kept);
+            node.children.retain(|&child| child < kept);
         }
         tree
     }
@@ -125,12 +125,12 @@ impl Tree {
                 END
             };
         }
-        order.sort_unstable_by_key(|it| it.next);
+        order.sort_unstable_by_key(|cursor| cursor.next);
         let mut start = node.rows.start;
         for group in order.chunk_by(|a, b| a.next == b.next) {
             let weight = group
                 .iter()
-                .fold(0, |sum, it| it.weight.saturating_add(sum));
+                .fold(0, |sum, cursor| cursor.weight.saturating_add(sum));
             let rows = (start, start + group.len());
             start = rows.1;
             match group[0].next {
@@ -163,7 +163,7 @@ impl Tree {
             walked.push(index);
             let first = pending.len();
             pending.extend(&self.nodes[index].children);
-            pending[first..].sort_by_key(|&it| std::cmp::Reverse(key(&self.nodes[it])));
+            pending[first..].sort_by_key(|&child| std::cmp::Reverse(key(&self.nodes[child])));
         }
         walked
     }

@@ -6,12 +6,12 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Amount, Kind, Location, ModuleId, Profile, Set, Shaping, Task, TextId, UNKNOWN, intern,
+    Amount, Kind, Location, ModuleId, Profile, Set, Task, TextId, UNKNOWN, ViewOptions, intern,
 };
 
 /// What makes two frames the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Grain {
+pub enum GroupBy {
     /// As in a flame graph: under the process, by name, with inlined calls apart from real ones.
     Picture,
     /// By name alone, so that builds can be compared.
@@ -65,7 +65,7 @@ impl Role {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Frame<'a> {
+pub struct DisplayFrame<'a> {
     /// Raw: each format makes it safe.
     pub name: Cow<'a, str>,
     pub role: Role,
@@ -73,7 +73,7 @@ pub struct Frame<'a> {
     pub module: &'a str,
 }
 
-impl<'a> Frame<'a> {
+impl<'a> DisplayFrame<'a> {
     pub fn new(name: impl Into<Cow<'a, str>>, role: Role) -> Self {
         Self {
             name: name.into(),
@@ -108,7 +108,7 @@ pub struct Row {
 /// Row N is the profile's sample N, so two rows may have the same frames. No row is empty.
 #[derive(Clone, Debug, Default)]
 pub struct View<'a> {
-    pub frames: Set<Frame<'a>>,
+    pub frames: Set<DisplayFrame<'a>>,
     pub rows: Vec<Row>,
     /// Every row's frames, end to end.
     pub(super) cells: Vec<FrameId>,
@@ -116,18 +116,18 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     /// Filters are not applied here: see [`Profile::filtered`].
-    pub fn new(profile: &'a Profile, shaping: &Shaping, grain: Grain) -> Self {
+    pub fn new(profile: &'a Profile, options: &ViewOptions, group_by: GroupBy) -> Self {
         let mut view = Self::default();
-        view.append(profile, shaping, grain);
+        view.append(profile, options, group_by);
         view
     }
 
     /// Adds a profile's rows after those already here.
-    pub fn append(&mut self, profile: &'a Profile, shaping: &Shaping, grain: Grain) {
+    pub fn append(&mut self, profile: &'a Profile, options: &ViewOptions, group_by: GroupBy) {
         let mut namer = Namer {
             profile,
-            shaping,
-            grain,
+            options,
+            group_by,
             known: FxHashMap::default(),
             homes: homes(profile),
         };
@@ -141,11 +141,11 @@ impl<'a> View<'a> {
             let (from, to) = *tasks[sample.task.index()].get_or_insert_with(|| {
                 let from = parts.len() as u32;
                 let frames = namer.task(profile.task_of(sample.task)).into_iter();
-                parts.extend(frames.map(|it| intern(&mut self.frames, it)));
+                parts.extend(frames.map(|frame| intern(&mut self.frames, frame)));
                 (from, parts.len() as u32)
             });
             self.cells.extend(&parts[from as usize..to as usize]);
-            if !matches!(grain, Grain::Process | Grain::Thread) {
+            if !matches!(group_by, GroupBy::Process | GroupBy::Thread) {
                 for &id in profile.stack_of(sample.stack) {
                     let (from, to) = *locations[id.index()].get_or_insert_with(|| {
                         let from = parts.len() as u32;
@@ -155,7 +155,7 @@ impl<'a> View<'a> {
                     match &parts[from as usize..to as usize] {
                         // A call within a module is no step from one to another.
                         [frame]
-                            if grain == Grain::Module
+                            if group_by == GroupBy::Module
                                 && self.cells[start..].last() == Some(frame) => {}
                         [frame] => self.cells.push(*frame),
                         frames => self.cells.extend(frames),
@@ -163,7 +163,7 @@ impl<'a> View<'a> {
                 }
             }
             if self.cells.len() == start {
-                let nothing = Frame::new("[no frames]", Role::Marker);
+                let nothing = DisplayFrame::new("[no frames]", Role::Marker);
                 self.cells.push(intern(&mut self.frames, nothing));
             }
             let (span, amount) = (start..self.cells.len(), sample.amount);
@@ -171,7 +171,7 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn frame(&self, id: FrameId) -> &Frame<'a> {
+    pub fn frame(&self, id: FrameId) -> &DisplayFrame<'a> {
         &self.frames[id as usize]
     }
 
@@ -182,8 +182,10 @@ impl<'a> View<'a> {
 
     /// The frame that all these rows start with, if there is one.
     pub(super) fn only_root(&self, rows: Range<usize>) -> Option<FrameId> {
-        let mut roots = self.rows[rows].iter().map(|it| self.frames_of(it)[0]);
-        roots.next().filter(|&first| roots.all(|it| it == first))
+        let mut roots = self.rows[rows].iter().map(|row| self.frames_of(row)[0]);
+        roots
+            .next()
+            .filter(|&first| roots.all(|root| root == first))
     }
 
     /// Makes leaves the roots, if `reverse`.
@@ -198,8 +200,8 @@ impl<'a> View<'a> {
 /// Turns one profile's locations and tasks into frames.
 struct Namer<'a, 'b> {
     profile: &'a Profile,
-    shaping: &'b Shaping,
-    grain: Grain,
+    options: &'b ViewOptions,
+    group_by: GroupBy,
     /// Spares hashing a long name again for each address in its function.
     known: FxHashMap<Identity, FrameId>,
     homes: FxHashMap<TextId, Option<ModuleId>>,
@@ -211,9 +213,12 @@ fn homes(profile: &Profile) -> FxHashMap<TextId, Option<ModuleId>> {
     let mut homes = FxHashMap::default();
     if profile
         .locations()
-        .any(|it| it.kind == Kind::User && it.module.is_none())
+        .any(|location| location.kind == Kind::User && location.module.is_none())
     {
-        for location in profile.locations().filter(|it| it.module.is_some()) {
+        for location in profile
+            .locations()
+            .filter(|location| location.module.is_some())
+        {
             for line in &location.lines {
                 let home = homes.entry(line.function).or_insert(location.module);
                 *home = home.filter(|_| *home == location.module);
@@ -226,45 +231,45 @@ fn homes(profile: &Profile) -> FxHashMap<TextId, Option<ModuleId>> {
 type Identity = (TextId, Role, Option<ModuleId>, Option<(TextId, u32)>);
 
 impl<'a> Namer<'a, '_> {
-    fn task(&self, task: Task<'a>) -> Vec<Frame<'a>> {
-        let name = match self.grain {
-            Grain::Picture => return task.roots(self.shaping),
-            Grain::Process => numbered(task.process, task.pid),
-            Grain::Thread => {
+    fn task(&self, task: Task<'a>) -> Vec<DisplayFrame<'a>> {
+        let name = match self.group_by {
+            GroupBy::Picture => return task.roots(self.options),
+            GroupBy::Process => numbered(task.process, task.pid),
+            GroupBy::Thread => {
                 let (process, thread) = (or_unknown(task.process), numbered(task.thread, task.tid));
                 format!("{process}: {thread}").into()
             }
             _ => return Vec::new(),
         };
-        vec![Frame::new(name, Role::Task)]
+        vec![DisplayFrame::new(name, Role::Task)]
     }
 
     fn location(
         &mut self,
         location: &Location,
-        frames: &mut Set<Frame<'a>>,
+        frames: &mut Set<DisplayFrame<'a>>,
         to: &mut Vec<FrameId>,
     ) {
-        let (profile, grain) = (self.profile, self.grain);
+        let (profile, group_by) = (self.profile, self.group_by);
         let module = file_name(profile.path_of(location));
-        if grain == Grain::Module {
+        if group_by == GroupBy::Module {
             let name = match (module, location.kind) {
                 (_, Kind::Marker) => profile.name_of(location),
                 ("", Kind::Kernel) => "[kernel]",
                 ("", Kind::Jit) => "[jit]",
                 _ => or_unknown(module),
             };
-            return to.push(intern(frames, Frame::new(name, Role::User)));
+            return to.push(intern(frames, DisplayFrame::new(name, Role::User)));
         }
-        let with_module = matches!(grain, Grain::Function | Grain::Line);
-        let with_line = self.shaping.lines || grain == Grain::Line;
-        for (depth, &ids) in self.shaping.shown_lines(location).iter().enumerate() {
-            let role = Role::of(location.kind, depth > 0 && grain == Grain::Picture);
+        let with_module = matches!(group_by, GroupBy::Function | GroupBy::Line);
+        let with_line = self.options.lines || group_by == GroupBy::Line;
+        for (depth, &ids) in self.options.shown_lines(location).iter().enumerate() {
+            let role = Role::of(location.kind, depth > 0 && group_by == GroupBy::Picture);
             let place = (with_line && ids.line != 0).then_some((ids.file, ids.line));
             let identity = (ids.function, role, location.module, place);
             to.push(*self.known.entry(identity).or_insert_with(|| {
                 let line = profile.line_of(ids);
-                let mut frame = Frame::new(line.function, role);
+                let mut frame = DisplayFrame::new(line.function, role);
                 if place.is_some() {
                     let file = file_name(line.file);
                     frame.name = format!("{} ({file}:{})", line.function, line.line).into();
@@ -276,7 +281,8 @@ impl<'a> Namer<'a, '_> {
                         .copied()
                         .flatten()
                         .filter(|_| module.is_empty());
-                    frame.module = home.map_or(module, |it| file_name(&profile.module_of(it).path));
+                    frame.module =
+                        home.map_or(module, |home| file_name(&profile.module_of(home).path));
                 } else if role == Role::Marker && !is_remark(line.function) {
                     frame.role = Role::User;
                 } else if role == Role::User && is_remark(line.function) {
@@ -291,20 +297,25 @@ impl<'a> Namer<'a, '_> {
 /// Tells `[truncated]` from `[libc.so.6]`, by the name alone, so that frames that read the same in
 /// a picture are the same.
 fn is_remark(name: &str) -> bool {
-    let word = name.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
-    word.is_some_and(|it| it.bytes().all(|it| it.is_ascii_lowercase() || it == b' '))
+    let word = name
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
+    word.is_some_and(|word| {
+        word.bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte == b' ')
+    })
 }
 
 impl<'a> Task<'a> {
     /// The frames under this task's stacks in a picture.
-    pub fn roots(&self, shaping: &Shaping) -> Vec<Frame<'a>> {
+    pub fn roots(&self, options: &ViewOptions) -> Vec<DisplayFrame<'a>> {
         let mut roots = Vec::new();
         if self.is_known() {
-            let pid = if shaping.split_pid { self.pid } else { 0 };
-            roots.push(Frame::new(numbered(self.process, pid), Role::Task));
+            let pid = if options.split_pid { self.pid } else { 0 };
+            roots.push(DisplayFrame::new(numbered(self.process, pid), Role::Task));
         }
-        if shaping.split_thread && (self.tid != 0 || !self.thread.is_empty()) {
-            roots.push(Frame::new(or_unknown(self.thread), Role::Task));
+        if options.split_thread && (self.tid != 0 || !self.thread.is_empty()) {
+            roots.push(DisplayFrame::new(or_unknown(self.thread), Role::Task));
         }
         roots
     }

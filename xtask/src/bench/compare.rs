@@ -48,14 +48,16 @@ fn whole(folded: &str) -> f64 {
         "__clone3",
     ];
     let (mut whole, mut all) = (0.0, 0.0);
-    for (stack, count) in folded.lines().filter_map(|it| it.rsplit_once(' ')) {
+    for (stack, count) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
         let count: f64 = count.parse().unwrap_or(0.0);
         let mut frames = stack
             .split(';')
-            .map(|it| it.split(['@', '+']).next().unwrap_or(it));
-        let is_exec_or_exit = ["execve", "do_exit"].iter().any(|it| stack.contains(it));
+            .map(|frame| frame.split(['@', '+']).next().unwrap_or(frame));
+        let is_exec_or_exit = ["execve", "do_exit"]
+            .iter()
+            .any(|name| stack.contains(name));
         all += count;
-        if is_exec_or_exit || frames.any(|it| START_UP.contains(&it)) {
+        if is_exec_or_exit || frames.any(|frame| START_UP.contains(&frame)) {
             whole += count;
         }
     }
@@ -138,8 +140,13 @@ fn launched(bench: &Bench, title: &str, work: &str) -> Result<()> {
         let own = matches!(tool, Tool::Ours)
             .then(|| bench.summary())
             .transpose()?;
-        let [a, b, c, d] = own.map_or([f64::NAN; 4], |it| {
-            [it.samples, it.lost, it.cpu_seconds, it.peak_mib]
+        let [a, b, c, d] = own.map_or([f64::NAN; 4], |summary| {
+            [
+                summary.samples,
+                summary.lost,
+                summary.cpu_seconds,
+                summary.peak_mib,
+            ]
         });
         Ok([now - ended, whole, a, b, c, d])
     })?;

@@ -45,12 +45,12 @@ const INFERNO: &str = "0.12.8";
 pub fn run(mut flags: Flags) -> Result<()> {
     let runs = flags
         .value("--runs")?
-        .map_or(Ok(5), |it| it.parse())
+        .map_or(Ok(5), |runs| runs.parse())
         .context("--runs takes a number")?;
     let chosen = flags.words();
     flags.finish()?;
     ensure!(runs > 0, "--runs takes a number above 0");
-    let names: Vec<&str> = JOBS.iter().map(|it| it.0).collect();
+    let names: Vec<&str> = JOBS.iter().map(|&(name, _)| name).collect();
     for name in &chosen {
         ensure!(
             names.contains(&name.as_str()),
@@ -67,7 +67,7 @@ pub fn run(mut flags: Flags) -> Result<()> {
     );
     for (name, job) in JOBS
         .iter()
-        .filter(|it| chosen.is_empty() || chosen.iter().any(|name| name == it.0))
+        .filter(|(job, _)| chosen.is_empty() || chosen.iter().any(|name| name == job))
     {
         step(name);
         job(&bench)?;

@@ -24,7 +24,10 @@ pub fn interruption(bench: &Bench) -> Result<()> {
         "30 frames deep, at 4,999 Hz",
         [("Interruption (µs)", 2)],
         &tools,
-        |tool| Ok(numbers(&bench.shell(&format!("{tool} -- ./gaps 30 1"))?)?.map(|it| it / 1000.0)),
+        |tool| {
+            Ok(numbers(&bench.shell(&format!("{tool} -- ./gaps 30 1"))?)?
+                .map(|nanoseconds| nanoseconds / 1000.0))
+        },
     )?;
     ratio("To a bare interrupt", medians[1][0], medians[0][0]);
     ratio("To perf's", medians[1][0], medians[2][0]);
@@ -41,7 +44,7 @@ pub fn program(bench: &Bench) -> Result<()> {
         ))?;
         let line = log
             .lines()
-            .find(|it| it.contains("ns in the sampling program"));
+            .find(|line| line.contains("ns in the sampling program"));
         let [nanoseconds] = numbers(line.context("-v gave no time")?)?;
         Ok([nanoseconds / 1000.0 / bench.summary()?.samples])
     };
@@ -58,7 +61,7 @@ pub fn program(bench: &Bench) -> Result<()> {
 /// `tools` are nothing, ours and the peer. The workload first prints its own elapsed microseconds.
 fn slowdown(bench: &Bench, title: &str, tools: &[(&str, &str)], work: &str) -> Result<()> {
     let medians = bench.table(title, [("Elapsed (s)", 3)], tools, |tool| {
-        Ok(numbers(&bench.shell(&format!("{tool} {work}"))?)?.map(|it| it / 1e6))
+        Ok(numbers(&bench.shell(&format!("{tool} {work}"))?)?.map(|nanoseconds| nanoseconds / 1e6))
     })?;
     ratio(
         "Added time, to the peer's",

@@ -24,17 +24,20 @@ impl Bench {
             }
         }
         let median = |runs: &[[f64; N]], column: usize| {
-            let mut values: Vec<f64> = runs.iter().map(|it| it[column]).collect();
-            values.retain(|it| !it.is_nan());
+            let mut values: Vec<f64> = runs.iter().map(|run| run[column]).collect();
+            values.retain(|value| !value.is_nan());
             values.sort_by(f64::total_cmp);
             values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
         };
         let medians: Vec<[f64; N]> = runs
             .iter()
-            .map(|it| std::array::from_fn(|column| median(it, column)))
+            .map(|runs| std::array::from_fn(|column| median(runs, column)))
             .collect();
 
-        println!("\n| {title} | {} |", columns.map(|it| it.0).join(" | "));
+        println!(
+            "\n| {title} | {} |",
+            columns.map(|(heading, _)| heading).join(" | ")
+        );
         println!("|---|{}", "--:|".repeat(N));
         for ((name, _), values) in rows.iter().zip(&medians) {
             let cell = |(value, (_, decimals)): (&f64, Column)| match value.is_nan() {

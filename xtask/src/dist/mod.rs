@@ -138,7 +138,7 @@ fn glibc_needed(binary: &Path) -> Result<String> {
     let numbers = |version: &&str| -> Vec<u32> {
         version
             .split('.')
-            .filter_map(|it| it.parse().ok())
+            .filter_map(|part| part.parse().ok())
             .collect()
     };
     let newest = versions

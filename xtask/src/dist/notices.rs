@@ -42,7 +42,10 @@ pub fn text(arch: Arch) -> Result<String> {
     let mut notices = format!("{PREFACE}\n");
     // Many crates have the same text, which then stands once.
     let mut users_of_text: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
-    for package in packages.iter().filter(|it| !it["source"].is_null()) {
+    for package in packages
+        .iter()
+        .filter(|package| !package["source"].is_null())
+    {
         let field = |name: &str| package[name].as_str().unwrap_or_default();
         let name = format!("{} v{}", field("name"), field("version"));
         if !linked.contains(&name) {
@@ -52,7 +55,7 @@ pub fn text(arch: Arch) -> Result<String> {
         ensure!(
             licence
                 .split(" OR ")
-                .any(|it| !it.is_empty() && !it.contains("GPL")),
+                .any(|choice| !choice.is_empty() && !choice.contains("GPL")),
             "{name} is under `{licence}`, which would bind whoever ships the binary"
         );
         writeln!(notices, "{name}: {licence}: {address}")?;
@@ -96,7 +99,7 @@ fn licence_files(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
             if depth > 0 {
                 files.extend(licence_files(&path, depth - 1)?);
             }
-        } else if starts.iter().any(|it| name.starts_with(it)) && !name.ends_with(".RS") {
+        } else if starts.iter().any(|start| name.starts_with(start)) && !name.ends_with(".RS") {
             files.push(path);
         }
     }

@@ -74,7 +74,11 @@ fn rust(program: &str, through_rustup: bool) -> Command {
 
 fn is_pinned(through_rustup: bool) -> bool {
     let version = rust("rustc", through_rustup).arg("--version").output();
-    version.is_ok_and(|it| it.stdout.starts_with(format!("rustc {RUST} ").as_bytes()))
+    version.is_ok_and(|output| {
+        output
+            .stdout
+            .starts_with(format!("rustc {RUST} ").as_bytes())
+    })
 }
 
 /// The standard library's source: rustup's or, where rustup cannot download, conda-forge's.

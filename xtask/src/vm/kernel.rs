@@ -54,8 +54,8 @@ impl Kernel {
 fn newest(archive: &Archive, arch: Arch, series: &str) -> Result<String> {
     let flavour = format!("-cloud-{}-unsigned", arch.debian());
     let numbers = |name: &String| -> Vec<u32> {
-        name.split(|it: char| !it.is_ascii_digit())
-            .filter_map(|it| it.parse().ok())
+        name.split(|character: char| !character.is_ascii_digit())
+            .filter_map(|digits| digits.parse().ok())
             .collect()
     };
     let names = archive.names(&format!("linux-image-{series}."))?;
@@ -74,7 +74,7 @@ fn find(tree: &Path, pattern: &str) -> Result<PathBuf> {
         .arg(tree)
         .args(["-type", "f", "-name", pattern])
         .read()?;
-    let size = |path: &&str| fs::metadata(path).map_or(0, |it| it.len());
+    let size = |path: &&str| fs::metadata(path).map_or(0, |file| file.len());
     let path = found.lines().max_by_key(size).map(PathBuf::from);
     path.with_context(|| format!("the packages hold no {pattern}"))
 }

@@ -45,7 +45,7 @@ pub fn run(mut flags: Flags) -> Result<()> {
     let mut guests = flags
         .words()
         .iter()
-        .map(|it| named(it))
+        .map(|name| named(name))
         .collect::<Result<Vec<_>>>()?;
     flags.finish()?;
     ensure!(

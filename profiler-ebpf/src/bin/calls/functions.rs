@@ -13,7 +13,7 @@ use aya_ebpf::{
 };
 use profiler_common::{arch::native::Registers, calls::cookie};
 
-use crate::tally::{add_call, add_time, current_state, is_running, is_target, now};
+use crate::stats::{add_call, add_time, current_state, is_running, is_target, now};
 
 const IS_ARM: bool = cfg!(bpf_target_arch = "aarch64");
 /// Registers, by DWARF number.

@@ -4,8 +4,8 @@
 #![expect(unsafe_code, reason = "every kernel helper is an unsafe call")]
 
 mod functions;
+mod stats;
 mod syscalls;
-mod tally;
 
 use aya_ebpf::{
     macros::{raw_tracepoint, uprobe},
@@ -22,7 +22,7 @@ fn on_fork(context: RawTracePointContext) -> i32 {
 /// A launched command counts from its exec: until then it runs the profiler's code.
 #[raw_tracepoint]
 fn on_exec(_: RawTracePointContext) -> i32 {
-    if tally::start_at_exec() {
+    if stats::start_at_exec() {
         syscalls::count_current();
     }
     0

@@ -7,7 +7,7 @@ use profiler_ebpf::{
     verifier::atomic_add,
 };
 
-use crate::tally::{add_call, add_time, current_state, is_running, is_target, now};
+use crate::stats::{add_call, add_time, current_state, is_running, is_target, now};
 
 const HIGHEST_ERRNO: u64 = 4095;
 

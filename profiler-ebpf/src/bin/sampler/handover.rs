@@ -6,18 +6,15 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::{
     arch::native::RED_ZONE,
     records::{Handover, PAGE, Page, Tag},
-    walk::{Cursor, End},
+    walk::WalkEnd,
 };
-use profiler_ebpf::{
-    setting,
-    task::Task,
-    verifier::{Loop, opaque},
-};
+use profiler_ebpf::{setting, task::Task, verifier::Loop};
 
 use crate::{
-    maps::{SAMPLING, Scratch},
+    maps::SAMPLING,
     ring::{QUIETLY, backlog, ring, send},
-    walk::read_user,
+    scratch::{Copying, Scratch},
+    window::read_user,
 };
 
 /// The most pages that are tried, and the most that are sent. Large untouched locals lie between.
@@ -27,7 +24,7 @@ const FEWEST_PAGES: u64 = 36;
 /// Of those sent, when the stack is too large to send whole.
 const PAGES_AT_TOP: u64 = 20;
 /// With no `bpf_loop` the verifier checks every round, so there are fewer.
-const PAGES_TRIED_PLAIN: u32 = 64;
+const PAGES_TRIED_NO_LOOP: u32 = 64;
 /// How much is copied of a stack whose top is unknown, such as a coroutine's.
 const UNKNOWN_STACK: u64 = 64 << 10;
 /// A top further away than this belongs to another stack.
@@ -35,39 +32,17 @@ const LARGEST_STACK: u64 = 64 << 20;
 /// A walk that has covered less than this starts again, so that user space knows every register.
 const WORTH_KEEPING: u64 = 8 << 10;
 
-#[repr(C)]
-pub struct Copying {
-    next: u64,
-    top: u64,
-    pages_left: u64,
-    tries_left: u64,
-}
-
-impl Scratch {
-    /// Goes back to the leaf.
-    #[inline(always)]
-    pub fn restart(&mut self) {
-        self.sample.user_frames = 0;
-        let leaf = self.handover.registers.cursor();
-        // Side by side, plain zeros become a call to `memset`, which is a loop over bytes here.
-        self.handover.cursor = Cursor {
-            returning: opaque(0),
-            ..leaf
-        };
-    }
-}
-
 /// Returns how the sample ends: as it did, or short if the ring has no room for stacks.
 #[inline(never)]
-pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
+pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: WalkEnd) -> WalkEnd {
     // The last quarter is kept for samples, which are far smaller than stacks.
     let room = (setting!(SAMPLING, ring_bytes) / 4 * 3).saturating_sub(backlog());
     let leaf = scratch.handover.registers.cursor();
     let covered = scratch.handover.cursor.sp.wrapping_sub(leaf.sp);
     if room < FEWEST_PAGES * PAGE as u64 {
-        return End::RING_FILLING;
+        return WalkEnd::RING_FILLING;
     }
-    if end == End::COMPLEX_RULE || covered < WORTH_KEEPING {
+    if end == WalkEnd::COMPLEX_RULE || covered < WORTH_KEEPING {
         scratch.restart();
     }
     scratch.handover.tag = Tag {
@@ -78,13 +53,17 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: End) -> End {
     let record = ptr::from_ref(&scratch.handover).cast();
     // SAFETY: that is its size.
     if !unsafe { send(record, size_of::<Handover>() as u64, false) } {
-        return End::RING_FILLING;
+        return WalkEnd::RING_FILLING;
     }
 
     let sp = scratch.handover.cursor.sp;
     // Copies shrink as the ring fills, so that a few huge stacks do not crowd out the rest.
     let pages = (room / 16 / PAGE as u64).clamp(FEWEST_PAGES, PAGES_SENT);
-    let tries = if LOOP { PAGES_TRIED } else { PAGES_TRIED_PLAIN };
+    let tries = if LOOP {
+        PAGES_TRIED
+    } else {
+        PAGES_TRIED_NO_LOOP
+    };
     scratch.copying = Copying {
         next: sp.wrapping_sub(RED_ZONE) & !(PAGE as u64 - 1),
         top: stack_top(Task::current(), sp),

@@ -8,8 +8,11 @@ mod handover;
 mod maps;
 mod ring;
 mod sample;
+mod scratch;
+mod tables;
 mod waits;
 mod walk;
+mod window;
 
 use core::ffi::c_void;
 
@@ -25,8 +28,9 @@ use profiler_ebpf::{
 };
 
 use crate::{
-    maps::{RUNNING, SAMPLING, Scratch, Slot, count, current},
+    maps::{RUNNING, SAMPLING, count, current},
     sample::{Interrupted, begin, complete, now},
+    scratch::{Scratch, Slot},
 };
 
 #[raw_tracepoint]
@@ -42,7 +46,7 @@ fn on_event(context: PerfEventContext) -> u32 {
 }
 
 #[perf_event]
-fn on_event_plain(context: PerfEventContext) -> u32 {
+fn on_event_no_loop(context: PerfEventContext) -> u32 {
     sample_event::<false>(&context);
     0
 }
@@ -55,7 +59,7 @@ fn on_trace(context: TracePointContext) -> u32 {
 }
 
 #[tracepoint]
-fn on_trace_plain(context: TracePointContext) -> u32 {
+fn on_trace_no_loop(context: TracePointContext) -> u32 {
     sample_tracepoint::<false>(&context);
     1
 }
@@ -67,7 +71,7 @@ fn on_switch(context: RawTracePointContext) -> i32 {
 }
 
 #[raw_tracepoint]
-fn on_switch_plain(context: RawTracePointContext) -> i32 {
+fn on_switch_no_loop(context: RawTracePointContext) -> i32 {
     waits::on_switch::<false>(&context);
     0
 }
@@ -116,7 +120,7 @@ fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
     scratch.sample.period = period;
     begin::<WALK>(Slot::Event, scratch, target, interrupted);
     complete(context, scratch, interrupted);
-    count(counter::NANOSECONDS, began.map(|it| now() - it)?);
+    count(counter::NANOSECONDS, began.map(|began| now() - began)?);
     Some(())
 }
 

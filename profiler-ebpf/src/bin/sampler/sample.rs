@@ -11,7 +11,7 @@ use profiler_common::{
     arch::native::Registers,
     config::counter,
     records::{MAX_KERNEL_FRAMES, Sample, Tag},
-    walk::{End, MAX_USER_FRAMES},
+    walk::{MAX_USER_FRAMES, WalkEnd},
 };
 use profiler_ebpf::{
     filter::Target,
@@ -22,8 +22,9 @@ use profiler_ebpf::{
 
 use crate::{
     handover::hand_over,
-    maps::{MAX_FRAMES, SAMPLING, Scratch, Slot, count},
+    maps::{SAMPLING, count},
     ring::{cpu, send},
+    scratch::{MAX_FRAMES, Scratch, Slot},
     walk::walk,
 };
 
@@ -31,7 +32,7 @@ use crate::{
 pub enum Interrupted {
     /// The caller has put the registers in the scratch.
     User,
-    /// Which may hold any lock.
+    /// Kernel code, which may hold any lock.
     Kernel,
     Scheduler,
 }
@@ -105,13 +106,13 @@ pub fn describe<const TYPED: bool>(
 
 /// How the stack ends, if its registers show that there is none to walk.
 #[inline(always)]
-pub fn without_walking(registers: &Registers) -> Option<End> {
+pub fn without_walking(registers: &Registers) -> Option<WalkEnd> {
     // The kernel's workers inside a process have blank registers.
     let is_blank = registers.cursor().sp == 0 && registers.cursor().pc == 0;
     if is_blank || registers.is_new_thread() {
-        Some(End::NO_USER_HALF)
+        Some(WalkEnd::NO_USER_HALF)
     } else {
-        registers.is_32_bit().then_some(End::THIRTY_TWO_BIT)
+        registers.is_32_bit().then_some(WalkEnd::THIRTY_TWO_BIT)
     }
 }
 
@@ -121,11 +122,11 @@ fn user_half<const WALK: bool>(
     scratch: &mut Scratch,
     task: Task,
     interrupted: Interrupted,
-) -> End {
+) -> WalkEnd {
     if setting!(SAMPLING, user_stacks) == 0
         || (interrupted != Interrupted::User && !task.has_user_half())
     {
-        return End::NO_USER_HALF;
+        return WalkEnd::NO_USER_HALF;
     }
     if interrupted != Interrupted::User {
         // SAFETY: the running task is a valid argument.
@@ -134,13 +135,13 @@ fn user_half<const WALK: bool>(
     }
     scratch.restart();
     let mut end = match without_walking(&scratch.handover.registers) {
-        Some(End::NO_USER_HALF) => return End::NO_USER_HALF,
+        Some(WalkEnd::NO_USER_HALF) => return WalkEnd::NO_USER_HALF,
         Some(end) => end,
         None if interrupted == Interrupted::Kernel && setting!(SAMPLING, user_read_hangs) != 0 => {
-            End::UNSAFE_KERNEL
+            WalkEnd::UNSAFE_KERNEL
         }
         None if WALK => walk(slot, scratch),
-        None => End::NO_TABLE,
+        None => WalkEnd::NO_TABLE,
     };
     if end.needs_user_space() {
         end = hand_over::<WALK>(scratch, end);
@@ -151,15 +152,6 @@ fn user_half<const WALK: bool>(
     end
 }
 
-impl Scratch {
-    #[inline(always)]
-    pub fn push_frame(&mut self, address: u64) {
-        self.frames[self.sample.user_frames as usize % MAX_USER_FRAMES] = address;
-        self.sample.user_frames += 1;
-        self.hash = (self.hash.rotate_left(26) ^ address).wrapping_mul(0xf135_7aea_2e62_a9c5);
-    }
-}
-
 #[inline(always)]
 fn send_sample(scratch: &Scratch) -> bool {
     let frames = u64::from(scratch.sample.kernel_frames) + u64::from(scratch.sample.user_frames);
@@ -167,7 +159,8 @@ fn send_sample(scratch: &Scratch) -> bool {
     let fits = size <= (size_of::<Sample>() + 8 * MAX_FRAMES) as u64;
     let record = ptr::from_ref(scratch).wrapping_byte_add(offset_of!(Scratch, sample));
     // SAFETY: the frames follow the sample, and `size` ends within them.
-    let sent = fits && unsafe { send(record.cast(), size, scratch.sample.end == End::NO_TABLE) };
+    let sent =
+        fits && unsafe { send(record.cast(), size, scratch.sample.end == WalkEnd::NO_TABLE) };
     if !sent {
         count(counter::RING_FULL, 1);
     }

@@ -20,7 +20,7 @@ use aya_ebpf::{
 use profiler_common::{
     config::counter,
     records::{MAX_KERNEL_FRAMES, MAX_THREADS, STACKS_PER_THREAD, Sleeper, Tag, Waited, Waits},
-    walk::End,
+    walk::WalkEnd,
 };
 use profiler_ebpf::{
     filter::{Target, is_listed},
@@ -31,9 +31,10 @@ use profiler_ebpf::{
 
 use crate::{
     handover::stack_top,
-    maps::{RUNNING, SAMPLING, Scratch, Slot, count, current},
+    maps::{RUNNING, SAMPLING, count, current},
     ring::{backlog, send},
     sample::{Interrupted, begin, complete, describe, now, without_walking},
+    scratch::{Scratch, Slot},
 };
 
 /// By the task's address, which not even exec changes.
@@ -56,7 +57,9 @@ const MERGE_FOR: u64 = 10_000_000;
 #[inline(always)]
 fn waits_of(task: Task) -> Option<&'static mut Waits> {
     // SAFETY: the scheduler's locks keep a task's events from overlapping.
-    WAITS.get_ptr_mut(task.0).map(|it| unsafe { &mut *it })
+    WAITS
+        .get_ptr_mut(task.0)
+        .map(|pointer| unsafe { &mut *pointer })
 }
 
 #[inline(always)]
@@ -140,7 +143,7 @@ fn switch_out<const WALK: bool>(
     begin::<WALK>(Slot::Switch, scratch, target, Interrupted::Scheduler);
     let time = scratch.sample.tag.time;
     // The same frames are another stack if user space went on from them, or the code is new.
-    let end = u64::from(bytemuck::cast::<End, u32>(scratch.sample.end));
+    let end = u64::from(bytemuck::cast::<WalkEnd, u32>(scratch.sample.end));
     scratch.hash ^= scratch.sample.as_of << 8 | end << 1 | u64::from(runnable);
     waits.since = 0;
     waits.woken = if runnable { time } else { 0 };
@@ -174,7 +177,7 @@ fn merge(waits: &mut Waits, scratch: &Scratch) -> bool {
     if sample.user_frames == 0 || sample.end.needs_user_space() {
         return false;
     }
-    let Some(index) = waits.hashes.iter().position(|&it| it == scratch.hash) else {
+    let Some(index) = waits.hashes.iter().position(|&hash| hash == scratch.hash) else {
         return false;
     };
     let index = opaque(index as u64) as usize % STACKS_PER_THREAD;
@@ -195,7 +198,7 @@ fn merge(waits: &mut Waits, scratch: &Scratch) -> bool {
 fn take_over_a_stack(waits: &mut Waits, tag: &Tag, hash: u64) {
     let age = |index: usize| (waits.hashes[index] != 0, waits.stacks[index].tag.time);
     let oldest = (0..STACKS_PER_THREAD)
-        .min_by_key(|&it| age(it))
+        .min_by_key(|&index| age(index))
         .unwrap_or(0);
     let index = opaque(oldest as u64) as usize % STACKS_PER_THREAD;
     report(&waits.stacks[index]);
@@ -257,9 +260,9 @@ pub fn on_task(file: *mut c_void, pointer: *mut c_void) -> Option<()> {
     sleeper.handover.cursor = sleeper.handover.registers.cursor();
     sleeper.stack_top = stack_top(task, sleeper.handover.cursor.sp);
     sleeper.sample.end = if setting!(SAMPLING, user_stacks) != 0 && task.has_user_half() {
-        without_walking(&sleeper.handover.registers).unwrap_or(End::NO_TABLE)
+        without_walking(&sleeper.handover.registers).unwrap_or(WalkEnd::NO_TABLE)
     } else {
-        End::NO_USER_HALF
+        WalkEnd::NO_USER_HALF
     };
     if task.is_on_cpu() {
         waits.since = 0;

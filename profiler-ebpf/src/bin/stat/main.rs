@@ -95,7 +95,7 @@ fn end_stretch(next: Task) {
         [now, user, system]
     };
     // The idle task uses no time, but what interrupts it does count.
-    if let Some(target) = target.filter(|it| it.pid != 0) {
+    if let Some(target) = target.filter(|target| target.pid != 0) {
         settle(0, &times(target.task.untyped()), true);
     }
     settle(0, &times(next), false);

@@ -32,12 +32,12 @@ pub fn parse(word: &str) -> Option<Count> {
 }
 
 fn unsigned(word: &str) -> Option<Count> {
-    let is_digits = |text: &str| text.bytes().all(|it| it.is_ascii_digit());
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let (number, exponent) = word.split_once(['e', 'E']).unwrap_or((word, "0"));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if !is_digits(whole) || !is_digits(fraction) || whole.len() + fraction.len() == 0 {
         let mut groups = word.split([',', '.', '\'', '_']);
-        let is_grouped = groups.all(|it| !it.is_empty() && is_digits(it));
+        let is_grouped = groups.all(|group| !group.is_empty() && is_digits(group));
         return is_grouped.then_some(Count::Ambiguous);
     }
     let kept = whole.len() as i64 + i64::from(exponent.parse::<i16>().ok()?) + i64::from(PLACES);
@@ -60,7 +60,7 @@ fn unsigned(word: &str) -> Option<Count> {
 /// of their total.
 pub fn decimals(values: &[u128], total: u128) -> u32 {
     let mut decimals = 0;
-    for value in values.iter().filter(|&it| it % ONE != 0) {
+    for value in values.iter().filter(|&value| value % ONE != 0) {
         while value % 10_u128.pow(PLACES - decimals) != 0 {
             decimals += 1;
         }

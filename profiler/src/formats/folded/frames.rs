@@ -60,17 +60,17 @@ impl Locator {
         self.guesses.clear();
         let hash = |run: &Run| FxBuildHasher.hash_one(&text.as_bytes()[run.text.clone()]) as u32;
         self.guesses
-            .extend(self.runs[kept..].iter().map(|it| (hash(it), None)));
+            .extend(self.runs[kept..].iter().map(|run| (hash(run), None)));
         for (hash, guess) in &mut self.guesses {
             *guess = self
                 .known
-                .find(widened(*hash), |it| it.hash == *hash)
+                .find(widened(*hash), |known| known.hash == *hash)
                 .copied();
         }
         for (run, &(hash, guess)) in self.runs[kept..].iter().zip(&self.guesses) {
             let run = &text[run.text.clone()];
-            let is_it = |it: &Known| {
-                self.texts.as_bytes()[it.start as usize..it.end as usize] == *run.as_bytes()
+            let is_it = |known: &Known| {
+                self.texts.as_bytes()[known.start as usize..known.end as usize] == *run.as_bytes()
             };
             let known = guess
                 .filter(is_it)
@@ -90,16 +90,16 @@ impl Locator {
                 location,
             };
             self.known
-                .insert_unique(widened(hash), known, |it| widened(it.hash));
+                .insert_unique(widened(hash), known, |known| widened(known.hash));
             self.locations.push(location);
         }
         text.clone_into(&mut self.previous);
-        Ok((&self.locations, self.runs.last().map_or(0, |it| it.depth)))
+        Ok((&self.locations, self.runs.last().map_or(0, |run| run.depth)))
     }
 
     /// How many of the last stack's runs this one surely starts with.
     fn shared_runs(&self, text: &str) -> usize {
-        let [old, new] = [&self.previous, text].map(|it| it.as_bytes().as_chunks::<16>().0);
+        let [old, new] = [&self.previous, text].map(|line| line.as_bytes().as_chunks::<16>().0);
         let same = 16
             * old
                 .iter()
@@ -123,7 +123,7 @@ impl Locator {
         let (from, mut depth) = self
             .runs
             .last()
-            .map_or((0, 0), |it| (it.text.end, it.depth));
+            .map_or((0, 0), |run| (run.text.end, run.depth));
         for frame in frames(text, from) {
             depth += 1;
             check_depth(depth)?;
@@ -151,13 +151,15 @@ fn location(run: &str, profile: &mut Profile) -> LocationId {
         let name = line
             .function
             .strip_suffix(role.suffix())
-            .filter(|it| !it.is_empty());
+            .filter(|name| !name.is_empty());
         line.function = name.unwrap_or(line.function);
         name.is_some()
     }
-    let mut lines: Vec<Line> = frames(run, 0).map(|it| Line::named(&run[it])).collect();
+    let mut lines: Vec<Line> = frames(run, 0)
+        .map(|frame| Line::named(&run[frame]))
+        .collect();
     let mut kinds = [Kind::Kernel, Kind::Jit].into_iter();
-    let kind = kinds.find(|&it| strip(&mut lines[0], Role::of(it, false)));
+    let kind = kinds.find(|&kind| strip(&mut lines[0], Role::of(kind, false)));
     for line in &mut lines[1..] {
         strip(line, Role::Inlined);
     }
@@ -170,7 +172,7 @@ fn frames(text: &str, from: usize) -> impl Iterator<Item = Range<usize>> {
     let mut ends = memchr::memchr_iter(b';', &bytes[from..]);
     std::iter::from_fn(move || {
         while start < bytes.len() {
-            let end = ends.next().map_or(bytes.len(), |it| from + it);
+            let end = ends.next().map_or(bytes.len(), |end| from + end);
             if bytes.get(end + 1) == Some(&b' ') && is_array_length(&text[end + 2..]) {
                 continue;
             }
@@ -187,6 +189,7 @@ fn frames(text: &str, from: usize) -> impl Iterator<Item = Range<usize>> {
 
 /// Some tools leave the semicolon in Rust's `[u8; 2]`.
 fn is_array_length(text: &str) -> bool {
-    let rest = text.trim_start_matches(|it: char| it.is_alphanumeric() || it == '_');
+    let rest =
+        text.trim_start_matches(|character: char| character.is_alphanumeric() || character == '_');
     rest.starts_with(']')
 }

@@ -2,10 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{
-    count::{self, Count},
-    frames::Locator,
-};
+use super::{count, count::Count, frames::Locator};
 use crate::{
     formats::input::{
         Lines, Loaded, READABLE, Reading, Skipped, TextLine,
@@ -20,7 +17,7 @@ pub fn is_stack(line: &str) -> bool {
 
 /// The frames, the count as written, and its value.
 fn split_count(line: &str) -> Option<(&str, &str, Count)> {
-    let line = line.trim_matches(|it: char| it.is_whitespace() || it == ';');
+    let line = line.trim_matches(|character: char| character.is_whitespace() || character == ';');
     let (frames, word) = line.rsplit_once(char::is_whitespace)?;
     Some((frames.trim_end(), word, count::parse(word)?))
 }
@@ -83,7 +80,7 @@ impl Reader {
             self.doubtful = Some((line.number, text.to_owned()));
         }
         self.lines += 1;
-        let last_word = frames.trim_end_matches(|it: char| it.is_ascii_digit());
+        let last_word = frames.trim_end_matches(|character: char| character.is_ascii_digit());
         self.doubled += u64::from(last_word.ends_with([' ', '\t']));
         self.total += value;
         ensure!(self.total <= count::MOST, TOO_HEAVY);
@@ -111,7 +108,7 @@ impl Reader {
         if self.lines == 0 {
             let skipped = remarks
                 .pop()
-                .map(|it| format!(" ({it})"))
+                .map(|remark| format!(" ({remark})"))
                 .unwrap_or_default();
             bail!("the file has no stacks{skipped}. {READABLE}");
         }
@@ -133,7 +130,7 @@ impl Reader {
         let waits = self
             .stacks
             .iter()
-            .filter(|&&it| self.profile.is_waiting(it))
+            .filter(|&&stack| self.profile.is_waiting(stack))
             .count();
         self.profile.meta.measure = match waits {
             _ if waits == 0 || decimals > 0 => Measure::Counts { decimals },
@@ -160,8 +157,11 @@ impl Reader {
 
     /// Whether the first stack's root is in no other stack, all of which have callers.
     fn first_stands_alone(&self) -> bool {
-        let mut stacks = self.stacks.iter().map(|&it| self.profile.stack_of(it));
+        let mut stacks = self
+            .stacks
+            .iter()
+            .map(|&stack| self.profile.stack_of(stack));
         let root = stacks.next().and_then(<[_]>::first);
-        stacks.len() > 0 && stacks.all(|it| it.len() > 1 && it.first() != root)
+        stacks.len() > 0 && stacks.all(|stack| stack.len() > 1 && stack.first() != root)
     }
 }

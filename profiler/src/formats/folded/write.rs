@@ -7,15 +7,15 @@ use std::{
 
 use crate::{
     formats::printable,
-    profile::{Frame, FrameId, Grain, Measure, Profile, Shaping, View},
+    profile::{DisplayFrame, FrameId, GroupBy, Measure, Profile, View, ViewOptions},
 };
 
-pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
-    let view = View::new(profile, shaping, Grain::Picture).reversed(shaping.reverse);
+pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
+    let view = View::new(profile, options, GroupBy::Picture).reversed(options.reverse);
     let labels: Vec<String> = view.frames.iter().map(label).collect();
-    let rows = view.rows.iter().filter(|it| it.amount.weight > 0);
+    let rows = view.rows.iter().filter(|row| row.amount.weight > 0);
     let mut rows: Vec<_> = rows
-        .map(|it| (view.frames_of(it), it.amount.weight))
+        .map(|row| (view.frames_of(row), row.amount.weight))
         .collect();
     rows.sort_unstable_by(|a, b| compare(&labels, a.0, b.0));
 
@@ -23,13 +23,13 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     // Merged rates are kept in nanoseconds, and CPU counts here are samples: at the highest rate.
     let periods = profile
         .samples()
-        .filter_map(|it| it.amount.weight.checked_div(it.amount.samples));
-    let period =
-        (*measure == Measure::cpu_nanoseconds()).then(|| periods.filter(|&it| it > 0).min());
+        .filter_map(|sample| sample.amount.weight.checked_div(sample.amount.samples));
+    let period = (*measure == Measure::cpu_nanoseconds())
+        .then(|| periods.filter(|&period| period > 0).min());
     let period = period.flatten().unwrap_or(1);
     let mut line = String::new();
     for same in rows.chunk_by(|a, b| a.0 == b.0) {
-        let weight = same.iter().fold(0, |sum, it| it.1.saturating_add(sum));
+        let weight = same.iter().fold(0, |sum, row| row.1.saturating_add(sum));
         let weight = weight / period + u64::from(weight % period > period / 2);
         line.clear();
         for &frame in same[0].0 {
@@ -38,7 +38,8 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
         }
         line.pop();
         // Other tools would take `step 2 10` for a stack with two counts, and `# a 1` for a comment.
-        let before_number = line.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
+        let before_number =
+            line.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
         if let Some(space) = before_number.strip_suffix(' ').map(str::len) {
             line.replace_range(space..=space, "_");
         }
@@ -51,7 +52,7 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
     Ok(())
 }
 
-fn label(frame: &Frame) -> String {
+fn label(frame: &DisplayFrame) -> String {
     match printable(&frame.name).trim() {
         "" => "?".to_owned() + frame.role.suffix(),
         name => name.replace(';', ":") + frame.role.suffix(),
@@ -64,7 +65,7 @@ fn compare(labels: &[String], a: &[FrameId], b: &[FrameId]) -> Ordering {
     if shared == a.len() || shared == b.len() {
         return a.len().cmp(&b.len());
     }
-    let [left, right] = [a, b].map(|it| labels[it[shared] as usize].as_bytes());
+    let [left, right] = [a, b].map(|frames| labels[frames[shared] as usize].as_bytes());
     let common = left.len().min(right.len());
     left[..common].cmp(&right[..common]).then_with(|| {
         let [left, right] = [(left, a), (right, b)].map(|(label, frames)| {

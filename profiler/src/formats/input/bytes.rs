@@ -43,8 +43,8 @@ pub fn unpacked<'a>(source: impl Read + 'a) -> io::Result<(Vec<u8>, Source<'a>)>
     for _ in 0..GZIP_LAYERS {
         if head.starts_with(b"\x1f\x8b") {
             let unpacker = MultiGzDecoder::new(BufReader::with_capacity(1 << 16, source));
-            (head, source) = peek(Watched(unpacker, |it: io::Result<_>| {
-                it.map_err(gzip_fault)
+            (head, source) = peek(Watched(unpacker, |result: io::Result<_>| {
+                result.map_err(gzip_fault)
             }))?;
         }
     }
@@ -88,8 +88,8 @@ pub fn as_utf8<'a>(head: &[u8], source: Source<'a>) -> io::Result<(Vec<u8>, Sour
     let unit: fn([u8; 2]) -> u16 = match head {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ if mostly(|it| it[0] != 0 && it[1] == 0) => u16::from_le_bytes,
-        _ if mostly(|it| it[0] == 0 && it[1] != 0) => u16::from_be_bytes,
+        _ if mostly(|pair| pair[0] != 0 && pair[1] == 0) => u16::from_le_bytes,
+        _ if mostly(|pair| pair[0] == 0 && pair[1] != 0) => u16::from_be_bytes,
         _ => return Ok((head.to_owned(), source)),
     };
     peek(Utf16 {
@@ -115,9 +115,9 @@ impl Read for Utf16<'_> {
                 .take(BLOCK as u64)
                 .read_to_end(&mut self.undecoded)?;
             let pairs = self.undecoded.as_chunks().0.iter();
-            let mut units: Vec<u16> = pairs.map(|&it| (self.unit)(it)).collect();
+            let mut units: Vec<u16> = pairs.map(|&pair| (self.unit)(pair)).collect();
             // The first half of a surrogate pair waits for its second.
-            units.pop_if(|it| more == BLOCK && (0xd800..0xdc00).contains(it));
+            units.pop_if(|last| more == BLOCK && (0xd800..0xdc00).contains(last));
             self.undecoded.drain(..2 * units.len());
             self.decoded = Cursor::new(String::from_utf16_lossy(&units));
         }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{bytes::Source, limits::LINE_BYTES};
-use crate::{formats::safe::shortened, profile::grouped};
+use crate::{formats::shortened, profile::grouped};
 
 pub struct Lines<'a>(BufReader<Source<'a>>);
 
@@ -69,8 +69,8 @@ impl<'a> Lines<'a> {
                 line.len() <= LINE_BYTES,
                 "the line is longer than the limit of {most} MiB"
             );
-            *after_return = end.is_some_and(|it| bytes[it] == b'\r');
-            self.0.consume(end.map_or(length, |it| it + 1));
+            *after_return = end.is_some_and(|end| bytes[end] == b'\r');
+            self.0.consume(end.map_or(length, |end| end + 1));
             if end.is_some() || length == 0 {
                 return Ok(end.is_some());
             }
@@ -87,7 +87,7 @@ fn decoded(bytes: &[u8]) -> Cow<'_, str> {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         text += chunk.valid();
-        text.extend(chunk.invalid().iter().map(|&it| char::from(it)));
+        text.extend(chunk.invalid().iter().map(|&byte| char::from(byte)));
     }
     text.into()
 }

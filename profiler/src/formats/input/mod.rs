@@ -43,10 +43,11 @@ pub fn read(path: &Path, reading: Reading) -> Result<Loaded> {
         true => read_from(io::stdin().lock(), &name, reading),
         false => File::open(path)
             .map_err(Into::into)
-            .and_then(|it| read_from(it, &name, reading)),
+            .and_then(|file| read_from(file, &name, reading)),
     };
-    let plain =
-        |error: anyhow::Error| anyhow!(super::printable(&super::cause(&error)).into_owned());
+    let plain = |error: anyhow::Error| {
+        anyhow!(super::printable(&crate::sys::text::cause(&error)).into_owned())
+    };
     let mut loaded = loaded.map_err(plain).context(name.clone())?;
     for remark in &mut loaded.remarks {
         *remark = format!("{name}: {remark}");
@@ -65,7 +66,7 @@ pub fn read_from(source: impl Read, name: &str, reading: Reading) -> Result<Load
     }
     refuse_known_strangers(&head, name)?;
     let (head, source) = bytes::as_utf8(&head, source)?;
-    let is_binary = |it: &&u8| matches!(**it, 0..=8 | 14..=26 | 28..=31);
+    let is_binary = |byte: &&u8| matches!(**byte, 0..=8 | 14..=26 | 28..=31);
     if head.iter().filter(is_binary).count() > head.len() / 16 + 1 {
         bail!("the file is binary, but not pprof. {READABLE}");
     }
@@ -75,9 +76,11 @@ pub fn read_from(source: impl Read, name: &str, reading: Reading) -> Result<Load
         name,
     )?;
 
-    let first_lines = head.split(['\n', '\r']).filter(|it| !it.starts_with('#'));
+    let first_lines = head
+        .split(['\n', '\r'])
+        .filter(|line| !line.starts_with('#'));
     let (mut stacks, mut of_perf) = (0, 0);
-    for line in first_lines.filter(|it| !it.trim().is_empty()).take(200) {
+    for line in first_lines.filter(|line| !line.trim().is_empty()).take(200) {
         match folded::is_stack(line) {
             true => stacks += 1,
             false => of_perf += usize::from(perf_script::is_line(line)),
@@ -92,7 +95,7 @@ pub fn read_from(source: impl Read, name: &str, reading: Reading) -> Result<Load
 pub const READABLE: &str = "Give a pprof file, folded stacks, or the text of `perf script`";
 
 fn refuse_known_strangers(head: &[u8], name: &str) -> Result<()> {
-    let starts = |magics: &[&[u8]]| magics.iter().any(|it| head.starts_with(it));
+    let starts = |magics: &[&[u8]]| magics.iter().any(|magic| head.starts_with(magic));
     let drawn = |what| {
         format!("this is {what}, which cannot be read back. Record with `-o profile.pb.gz` as well")
     };
@@ -104,7 +107,7 @@ fn refuse_known_strangers(head: &[u8], name: &str) -> Result<()> {
         drawn("an SVG picture")
     } else if starts(&[b"<!DOCTYPE html", b"<!doctype html", b"<html"]) {
         format!("this is a web page. {READABLE}")
-    } else if json_key.is_some_and(|it| it.starts_with(b"\"")) {
+    } else if json_key.is_some_and(|key| key.starts_with(b"\"")) {
         drawn("JSON")
     } else if starts(&[b"# callgrind format"]) {
         drawn("a callgrind file")

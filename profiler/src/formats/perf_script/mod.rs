@@ -21,11 +21,11 @@ use crate::profile::{
 };
 
 /// How many of a file's other events are named in a remark.
-const MOST_EVENTS: usize = 16;
+const MAX_EVENTS: usize = 16;
 
 /// Whether the line could only be from `perf script`.
 pub fn is_line(line: &str) -> bool {
-    Heading::parse(line).is_some_and(|it| it.is_certain())
+    Heading::parse(line).is_some_and(|heading| heading.is_certain())
         || StackLine::parse_indented(line).is_some()
 }
 
@@ -84,8 +84,8 @@ impl Reader {
             return Ok(());
         }
         let heading = Heading::parse(text).filter(|_| !text.starts_with('\t'));
-        let heading =
-            heading.filter(|it| it.is_certain() || !self.in_sample || !text.starts_with(' '));
+        let heading = heading
+            .filter(|heading| heading.is_certain() || !self.in_sample || !text.starts_with(' '));
         let frame = StackLine::parse_indented(text).filter(|_| heading.is_none());
         if let Some((bare, number)) = self.bare.take() {
             match frame {
@@ -124,7 +124,7 @@ impl Reader {
         }
         let event = syntax::event_name(heading.event);
         let wanted = *self.chosen.get_or_insert_with(|| event.clone()) == event;
-        if wanted || self.events.len() < MOST_EVENTS || self.events.contains_key(&event) {
+        if wanted || self.events.len() < MAX_EVENTS || self.events.contains_key(&event) {
             *self.events.entry(event).or_default() += 1;
         }
         if !wanted {
@@ -160,7 +160,7 @@ impl Reader {
             return Ok(());
         };
         let inlined = line.module == "inlined";
-        let path = Some(line.module).filter(|it| !inlined && !["", UNKNOWN].contains(it));
+        let path = Some(line.module).filter(|path| !inlined && !["", UNKNOWN].contains(path));
         let name = match (line.symbol, path) {
             ("" | UNKNOWN, Some(path)) => {
                 &format!("[{}]", file_name(path).trim_matches(['[', ']']))
@@ -170,7 +170,7 @@ impl Reader {
         sample.frames.push(Frame {
             address: line.address,
             kind: line.kind(),
-            module: path.map(|it| self.profile.module(it, &[])),
+            module: path.map(|path| self.profile.module(path, "")),
             line: self.profile.line(&Line::named(name)),
             inlined,
         });
@@ -180,7 +180,11 @@ impl Reader {
 
     /// `-F +srcline` puts `file.c:12` under each frame.
     fn source_line(&mut self, text: &str) -> Result<()> {
-        if let Some(frame) = self.sample.as_mut().and_then(|it| it.frames.last_mut()) {
+        if let Some(frame) = self
+            .sample
+            .as_mut()
+            .and_then(|sample| sample.frames.last_mut())
+        {
             let place = text.strip_suffix(" (inlined)");
             frame.inlined |= place.is_some();
             if let Some((file, number)) = place.unwrap_or(text).rsplit_once(':')
@@ -208,7 +212,7 @@ impl Reader {
                 module: frames[0].module,
                 // perf prints file offsets or run-time addresses, and does not say which.
                 address: 0,
-                lines: frames.iter().map(|it| it.line).collect(),
+                lines: frames.iter().map(|frame| frame.line).collect(),
             })
         };
         let locations: Vec<_> = machine_frames.map(locate).collect();
@@ -271,7 +275,7 @@ impl Reader {
             None => {}
             Some((period @ 1.., same)) if is_clock && period == same => {
                 match Measure::at_period(period) {
-                    Some(measure) => profile.reweigh(measure, |it| it.div_ceil(period)),
+                    Some(measure) => profile.reweigh(measure, |weight| weight.div_ceil(period)),
                     None => profile.meta.measure = Measure::cpu_nanoseconds(),
                 }
             }

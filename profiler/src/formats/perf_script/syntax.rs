@@ -45,7 +45,7 @@ fn labels(line: &str) -> impl Iterator<Item = (&str, &str, &str)> {
 fn time(word: &str) -> Option<u64> {
     let (seconds, fraction) = word
         .split_once('.')
-        .filter(|it| (3..=9).contains(&it.1.len()))?;
+        .filter(|(_, fraction)| (3..=9).contains(&fraction.len()))?;
     let fraction = fraction.parse::<u64>().ok()? * 10_u64.pow(9 - fraction.len() as u32);
     seconds
         .parse::<u64>()
@@ -99,7 +99,7 @@ impl<'a> Heading<'a> {
 
     /// With no call graph, the one frame follows the heading. So may a tracepoint's fields.
     pub fn frame(&self) -> Option<StackLine<'a>> {
-        StackLine::parse(self.rest).filter(|it| !it.module.is_empty() || it.address >= 0x1000)
+        StackLine::parse(self.rest).filter(|line| !line.module.is_empty() || line.address >= 0x1000)
     }
 
     /// Whether the line can be nothing else.
@@ -110,8 +110,10 @@ impl<'a> Heading<'a> {
     /// The part before the time.
     pub fn bare(mut text: &'a str) -> Self {
         let (before, word) = last_word(text);
-        let cpu = word.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
-        if cpu.is_some_and(|it| it.len() >= 3 && it.parse::<i32>().is_ok()) {
+        let cpu = word
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'));
+        if cpu.is_some_and(|cpu| cpu.len() >= 3 && cpu.parse::<i32>().is_ok()) {
             text = before;
         }
         let (before, word) = last_word(text);
@@ -130,11 +132,11 @@ impl<'a> Heading<'a> {
 pub fn event_name(event: &str) -> String {
     let hybrid = ["cpu_core/", "cpu_atom/"]
         .iter()
-        .find_map(|it| event.strip_prefix(it));
-    let event = hybrid.map_or(event.to_owned(), |it| it.replacen('/', ":", 1));
+        .find_map(|prefix| event.strip_prefix(prefix));
+    let event = hybrid.map_or(event.to_owned(), |rest| rest.replacen('/', ":", 1));
     match event.split_once(':') {
-        Some((name, flags)) if flags.chars().all(|it| "ukhpPHGISDWe:".contains(it)) => {
-            let halves: String = flags.chars().filter(|it| "uk".contains(*it)).collect();
+        Some((name, flags)) if flags.chars().all(|flag| "ukhpPHGISDWe:".contains(flag)) => {
+            let halves: String = flags.chars().filter(|flag| "uk".contains(*flag)).collect();
             if halves.len() == 1 {
                 format!("{name}:{halves}")
             } else {
@@ -163,10 +165,11 @@ impl<'a> StackLine<'a> {
         let address = u64::from_str_radix(address, 16).ok()?;
         let (symbol, module) = split_module(rest.trim());
         let offset = symbol.rsplit_once("+0x");
-        let offset = offset.filter(|it| it.1.bytes().all(|it| it.is_ascii_hexdigit()));
+        let offset =
+            offset.filter(|(_, digits)| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
         Some(Self {
             address,
-            symbol: offset.map_or(symbol, |it| it.0),
+            symbol: offset.map_or(symbol, |(name, _)| name),
             module,
         })
     }

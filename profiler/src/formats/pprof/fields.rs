@@ -14,7 +14,10 @@ const CUT_SHORT: &str = "the file is cut short. Copy it again";
 /// Whether a file that starts so is pprof. It has no magic number, but text does not have its
 /// structure and its small bytes both.
 pub fn is_start(mut head: &[u8]) -> bool {
-    let has_small_bytes = head.iter().take(64).any(|it| matches!(it, 1..=8 | 14..=26));
+    let has_small_bytes = head
+        .iter()
+        .take(64)
+        .any(|byte| matches!(byte, 1..=8 | 14..=26));
     let mut field = Vec::new();
     for index in 0..8 {
         let Some(&key) = head.first() else { break };
@@ -70,7 +73,7 @@ fn varint(source: &mut impl BufRead, field: &mut Vec<u8>) -> Result<u64> {
         }
     }
     ensure!(
-        field.len() == start + 10 || field[start..].last().is_some_and(|&it| it < 0x80),
+        field.len() == start + 10 || field[start..].last().is_some_and(|&byte| byte < 0x80),
         CUT_SHORT
     );
     Ok(prost::decode_length_delimiter(&field[start..])? as u64)

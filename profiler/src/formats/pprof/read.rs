@@ -27,7 +27,7 @@ pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
     let strings = std::mem::take(&mut tables.strings).into_iter();
     let file = File {
         strings: strings
-            .map(|it| String::from_utf8_lossy(&it).into_owned())
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
             .collect(),
         tables,
     };
@@ -44,7 +44,7 @@ pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
             break;
         }
         let sample = pb::Sample::decode_length_delimited(&mut rest).map_err(damaged);
-        let added = sample.and_then(|it| file.add(&it, columns, &locations, profile));
+        let added = sample.and_then(|sample| file.add(&sample, columns, &locations, profile));
         added
             .and_then(|frames| budget.sample(profile, frames))
             .with_context(|| format!("sample {number}"))?;
@@ -118,15 +118,15 @@ impl File {
             .sample_types
             .iter()
             .take(1000)
-            .map(|it| self.string(it.name));
+            .map(|kind| self.string(kind.name));
         let names: Vec<&str> = names.collect::<Result<_>>()?;
         let last = names
             .len()
             .checked_sub(1)
             .ok_or_else(|| damaged("it has no sample type"))?;
-        let find = |name| names.iter().position(|it| *it == name);
+        let find = |name| names.iter().position(|known| *known == name);
         let default = find(self.string(self.tables.default_sample_type)?).unwrap_or(last);
-        let weight = match event.map(|it| (it, find(it))) {
+        let weight = match event.map(|event| (event, find(event))) {
             None => default,
             Some((_, Some(column))) => column,
             Some((name, None)) => bail!(
@@ -136,7 +136,7 @@ impl File {
         };
         let others = names
             .iter()
-            .filter(|it| !["samples", names[weight]].contains(it));
+            .filter(|name| !["samples", names[weight]].contains(name));
         let others = others.copied().collect::<Vec<_>>().join(", ");
         if event.is_none() && !others.is_empty() {
             remarks.push(format!(
@@ -153,19 +153,19 @@ impl File {
         profile: &mut Profile,
         budget: &mut Budget,
     ) -> Result<FxHashMap<u64, ModuleId>> {
-        let module = |it: &pb::Mapping| {
-            let (path, build_id) = (self.string(it.path)?, self.string(it.build_id)?);
+        let module = |mapping: &pb::Mapping| {
+            let (path, build_id) = (self.string(mapping.path)?, self.string(mapping.build_id)?);
             budget.entry(path.len() + build_id.len())?;
             let module = profile.insert_module(Module {
                 path: path.to_owned(),
                 build_id: build_id.to_owned(),
-                placement: (it.start != 0 || it.file_offset != 0).then_some(Placement {
-                    start: it.start,
-                    end: it.end,
-                    file_offset: it.file_offset,
+                placement: (mapping.start != 0 || mapping.file_offset != 0).then_some(Placement {
+                    start: mapping.start,
+                    end: mapping.end,
+                    file_offset: mapping.file_offset,
                 }),
             });
-            Ok((it.id, module))
+            Ok((mapping.id, module))
         };
         self.tables.mappings.iter().map(module).collect()
     }
@@ -175,17 +175,22 @@ impl File {
         profile: &mut Profile,
         budget: &mut Budget,
     ) -> Result<FxHashMap<u64, Function>> {
-        let function = |it: &pb::Function| {
-            let (name, system_name) = (self.string(it.name)?, self.string(it.system_name)?);
-            let file = self.string(it.file)?;
+        let function = |function: &pb::Function| {
+            let (name, system_name) = (
+                self.string(function.name)?,
+                self.string(function.system_name)?,
+            );
+            let file = self.string(function.file)?;
             budget.entry(name.len() + file.len())?;
             let is_its = |kind: &Kind| {
                 system_name.strip_prefix(name) == Some(Role::of(*kind, false).suffix())
             };
             let kind = [Kind::Kernel, Kind::Jit].into_iter().find(is_its);
-            let name = [name, system_name].into_iter().find(|it| !it.is_empty());
+            let name = [name, system_name]
+                .into_iter()
+                .find(|name| !name.is_empty());
             Ok((
-                it.id,
+                function.id,
                 (
                     profile.text(name.unwrap_or(UNKNOWN)),
                     profile.text(file),
@@ -206,15 +211,15 @@ impl File {
             self.functions(profile, budget)?,
         );
         let is_ours = self.comment(MEASURE_COMMENT).next().is_some();
-        let location = |it: &pb::Location| {
-            let module = (it.mapping != 0)
-                .then(|| find(&modules, "mapping", it.mapping))
+        let location = |location: &pb::Location| {
+            let module = (location.mapping != 0)
+                .then(|| find(&modules, "mapping", location.mapping))
                 .transpose()?;
-            let path = module.map_or("", |it| &profile.module_of(it).path);
+            let path = module.map_or("", |module| &profile.module_of(module).path);
             let is_kernel = !is_ours && (path.starts_with("[kernel") || path.ends_with("/vmlinux"));
             let mut kind = if is_kernel { Kind::Kernel } else { Kind::User };
             let mut lines = Vec::new();
-            for line in it.lines.iter().rev() {
+            for line in location.lines.iter().rev() {
                 let (function, file, its_kind) = find(&functions, "function", line.function)?;
                 let line = line.line.try_into().unwrap_or(0);
                 lines.push(LineIds {
@@ -229,9 +234,9 @@ impl File {
                 budget.entry(name.len())?;
                 lines.push(profile.line(&crate::profile::Line::named(&name)));
             }
-            let (address, lines) = (it.address, lines.into());
+            let (address, lines) = (location.address, lines.into());
             Ok((
-                it.id,
+                location.id,
                 profile.insert_location(Location {
                     kind,
                     module,
@@ -274,11 +279,11 @@ impl File {
             .locations
             .iter()
             .rev()
-            .map(|&it| find(locations, "location", it));
+            .map(|&id| find(locations, "location", id));
         let stack: Vec<LocationId> = stack.collect::<Result<_>>()?;
         let depth = stack
             .iter()
-            .map(|&it| profile.location_of(it).lines.len())
+            .map(|&id| profile.location_of(id).lines.len())
             .sum();
         let mut task = Task::default();
         for label in &sample.labels {
@@ -303,7 +308,7 @@ impl File {
     /// What follows `prefix`, in each comment that starts with it.
     fn comment(&self, prefix: &str) -> impl Iterator<Item = &str> {
         let comments = self.tables.comments.iter().take(100);
-        comments.filter_map(move |&it| self.string(it).ok()?.strip_prefix(prefix))
+        comments.filter_map(move |&id| self.string(id).ok()?.strip_prefix(prefix))
     }
 
     /// Sets the measure and the rest of what the file says of itself.
@@ -338,9 +343,11 @@ impl File {
             .nanoseconds()
             .filter(|_| measure != other)
             .unwrap_or(1);
-        let is_whole = profile.samples().all(|it| it.amount.weight % each == 0);
+        let is_whole = profile
+            .samples()
+            .all(|sample| sample.amount.weight % each == 0);
         match is_whole {
-            true => profile.reweigh(measure, |it| it / each),
+            true => profile.reweigh(measure, |weight| weight / each),
             false => profile.meta.measure = other,
         }
         let time = |nanoseconds: i64| Duration::from_nanos(nanoseconds.max(0) as u64);

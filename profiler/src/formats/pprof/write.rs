@@ -31,10 +31,11 @@ pub fn write(profile: &Profile, to: &mut dyn Write) -> io::Result<()> {
     packed.write_all(&message.encode_to_vec())?;
     let columns = message.sample_types.len();
     for sample in profile.samples() {
-        let values = [sample.amount.samples, sample.amount.weight * factor].map(|it| it as i64);
+        let values =
+            [sample.amount.samples, sample.amount.weight * factor].map(|value| value as i64);
         let stack = profile.stack_of(sample.stack).iter().rev();
         let sample = pb::Sample {
-            locations: stack.map(|it| it.index() as u64 + 1).collect(),
+            locations: stack.map(|location| location.index() as u64 + 1).collect(),
             values: values[2 - columns..].to_vec(),
             labels: labels(profile.task_of(sample.task), &mut strings),
         };
@@ -47,7 +48,7 @@ pub fn write(profile: &Profile, to: &mut dyn Write) -> io::Result<()> {
     let strings = strings
         .0
         .into_iter()
-        .map(|it| it.into_owned().into_bytes())
+        .map(|text| text.into_owned().into_bytes())
         .collect();
     packed.write_all(
         &pb::Profile {
@@ -107,15 +108,25 @@ fn header<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> (pb::Profile, 
     }
     let mut comments = vec![format!("{MEASURE_COMMENT}{comment}")];
     comments.extend((!meta.target.is_empty()).then(|| format!("{TARGET_COMMENT}{}", meta.target)));
-    comments.extend(profile.notes.iter().map(|it| format!("{NOTE_COMMENT}{it}")));
-    let start = meta.start.and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+    comments.extend(
+        profile
+            .notes
+            .iter()
+            .map(|note| format!("{NOTE_COMMENT}{note}")),
+    );
+    let start = meta
+        .start
+        .and_then(|start| start.duration_since(UNIX_EPOCH).ok());
     let message = pb::Profile {
         sample_types,
         time_nanos: start.unwrap_or_default().as_nanos().try_into().unwrap_or(0),
         duration_nanos: meta.duration.as_nanos().try_into().unwrap_or(0),
         period_type: Some(weights),
         period: period.try_into().unwrap_or(0),
-        comments: comments.into_iter().map(|it| strings.id(it)).collect(),
+        comments: comments
+            .into_iter()
+            .map(|comment| strings.id(comment))
+            .collect(),
         default_sample_type: weights.name,
         ..pb::Profile::default()
     };
@@ -128,9 +139,9 @@ fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut p
         let place = module.placement;
         message.mappings.push(pb::Mapping {
             id,
-            start: place.map_or(0, |it| it.start),
-            end: place.map_or(0, |it| it.end),
-            file_offset: place.map_or(0, |it| it.file_offset),
+            start: place.map_or(0, |place| place.start),
+            end: place.map_or(0, |place| place.end),
+            file_offset: place.map_or(0, |place| place.file_offset),
             path: strings.id(&module.path),
             build_id: strings.id(&module.build_id),
             // Or pprof looks for the binary, and names everything again.
@@ -147,16 +158,18 @@ fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut p
             mapping.has_files = mapping.has_lines;
             mapping.has_inlined_calls |= location.lines.len() > 1;
         }
-        let lines = location.lines.iter().rev().map(|it| pb::Line {
+        let lines = location.lines.iter().rev().map(|source| pb::Line {
             function: functions
-                .insert_full((it.function, it.file, location.kind))
+                .insert_full((source.function, source.file, location.kind))
                 .0 as u64
                 + 1,
-            line: it.line.into(),
+            line: source.line.into(),
         });
         message.locations.push(pb::Location {
             id,
-            mapping: location.module.map_or(0, |it| it.index() as u64 + 1),
+            mapping: location
+                .module
+                .map_or(0, |module| module.index() as u64 + 1),
             address: location.address,
             lines: lines.collect(),
         });
@@ -177,8 +190,8 @@ fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut p
         });
     }
     // pprof takes the first mapping for the program.
-    let is_library = |it: &pb::Mapping| {
-        let path = &strings.0[it.path as usize];
+    let is_library = |mapping: &pb::Mapping| {
+        let path = &strings.0[mapping.path as usize];
         !path.starts_with('/') || path.contains(".so") || path.ends_with(".map")
     };
     message.mappings.sort_by_key(is_library);
@@ -195,7 +208,7 @@ fn labels<'a>(task: Task<'a>, strings: &mut Strings<'a>) -> Vec<pb::Label> {
     let known = texts
         .into_iter()
         .chain(numbers)
-        .filter(|it| !it.1.is_empty() || it.2 != 0);
+        .filter(|(_, text, number)| !text.is_empty() || *number != 0);
     let label = |(key, text, number): (&'a str, &'a str, u32)| pb::Label {
         key: strings.id(key),
         text: strings.id(text),

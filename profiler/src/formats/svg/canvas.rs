@@ -17,8 +17,8 @@ use inferno::flamegraph::{
 };
 
 use crate::{
-    formats::safe::{printable, shortened},
-    profile::{Detail, Role, Shaping, Tree, View, percent},
+    formats::{safe::printable, shortened},
+    profile::{Detail, Role, Tree, View, ViewOptions, percent},
 };
 
 /// A browser's time to open the graph follows the number of frames, so only frames of 3 pixels or
@@ -71,7 +71,7 @@ impl<'a> Canvas<'a> {
     /// `look` is asked about each of the tree's nodes, by index.
     pub fn draw(
         &self,
-        shaping: &Shaping,
+        view_options: &ViewOptions,
         title: &str,
         mut subtitle: Vec<String>,
         look: impl Fn(usize) -> Look,
@@ -89,7 +89,7 @@ impl<'a> Canvas<'a> {
             palette.insert(index, look.colour);
         }
         let mut options = Options::default();
-        options.title = printable(shaping.title.as_deref().unwrap_or(title)).into_owned();
+        options.title = printable(view_options.title.as_deref().unwrap_or(title)).into_owned();
         options.subtitle = Some(printable(&subtitle.join("; ")).into_owned());
         options.palette_map = Some(&mut palette);
         options.bgcolors = Some(BackgroundColor::Grey);
@@ -97,7 +97,7 @@ impl<'a> Canvas<'a> {
         options.min_width = 0.0;
         // The one mode in which inferno keeps the order of its lines, though from last to first.
         options.flame_chart = true;
-        if shaping.inverted {
+        if view_options.inverted {
             options.direction = Direction::Inverted;
         }
         let mut drawing = Vec::new();
@@ -109,7 +109,9 @@ impl<'a> Canvas<'a> {
     /// The tree as folded stacks of node numbers, siblings in the order of their names.
     fn lines(&self) -> String {
         let nodes = &self.tree.nodes;
-        let walk = self.tree.walk(|it| it.frame.map(|it| self.view.frame(it)));
+        let walk = self
+            .tree
+            .walk(|node| node.frame.map(|frame| self.view.frame(frame)));
         let (mut lines, mut path, mut ends) = (String::new(), String::new(), vec![0]);
         for index in walk {
             let node = &nodes[index];
@@ -119,7 +121,7 @@ impl<'a> Canvas<'a> {
                 let _ = write!(path, "{}{index}", if node.depth > 1 { ";" } else { "" });
                 ends.push(path.len());
             }
-            let children = node.children.iter().map(|&it| nodes[it].weight);
+            let children = node.children.iter().map(|&child| nodes[child].weight);
             let rest = children.fold(node.weight, u64::saturating_sub);
             // inferno has no way to leave part of the root bare, and refuses an empty profile. A
             // frame numbered past the last node fills the place.
@@ -143,7 +145,7 @@ impl<'a> Canvas<'a> {
             let Some(node) = self.tree.nodes.get(frame.number) else {
                 continue;
             };
-            let (name, role) = match node.frame.map(|it| self.view.frame(it)) {
+            let (name, role) = match node.frame.map(|frame| self.view.frame(frame)) {
                 Some(frame) => (printable(&frame.name), frame.role),
                 None if total == 0 => ("no samples".into(), Role::Task),
                 None => ("all".into(), Role::Task),
@@ -187,7 +189,7 @@ struct Drawn<'a> {
 impl<'a> Drawn<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let (number, rest) = text.strip_prefix("<g><title>")?.split_once(' ')?;
-        let mut tag_ends = memchr::memchr_iter(b'>', rest.as_bytes()).map(|it| it + 1);
+        let mut tag_ends = memchr::memchr_iter(b'>', rest.as_bytes()).map(|at| at + 1);
         let (title, label, end) = (tag_ends.next()?, tag_ends.nth(1)?, tag_ends.nth(1)?);
         rest[..end].ends_with("</text></g>").then_some(Self {
             number: if number == "all" {

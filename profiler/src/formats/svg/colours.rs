@@ -2,7 +2,7 @@
 
 use inferno::flamegraph::color::Color;
 
-use crate::profile::{Frame, Role};
+use crate::profile::{DisplayFrame, Role};
 
 /// The darkest colour of a range, and how far red, green and blue may rise above it. All are light
 /// enough for black text.
@@ -18,8 +18,8 @@ const TASK: Range = ([196, 188, 172], [16, 16, 16]);
 const MARKER: Range = ([184, 184, 184], [0, 0, 0]);
 
 /// None is the frame under all others.
-pub fn of_frame(frame: Option<&Frame>, waiting: bool) -> Color {
-    let (name, role) = frame.map_or(("", Role::Task), |it| (&it.name, it.role));
+pub fn of_frame(frame: Option<&DisplayFrame>, waiting: bool) -> Color {
+    let (name, role) = frame.map_or(("", Role::Task), |frame| (&frame.name, frame.role));
     let (base, spread) = match role {
         Role::Task => TASK,
         Role::Kernel | Role::Marker if waiting => KERNEL_WAITING,
@@ -31,6 +31,7 @@ pub fn of_frame(frame: Option<&Frame>, waiting: bool) -> Color {
         Role::Jit => JIT,
     };
     let shade = crc32fast::hash(name.as_bytes()) % 256;
-    let [r, g, b] = [0, 1, 2].map(|it| base[it] + (u32::from(spread[it]) * shade / 255) as u8);
+    let [r, g, b] =
+        [0, 1, 2].map(|channel| base[channel] + (u32::from(spread[channel]) * shade / 255) as u8);
     Color { r, g, b }
 }

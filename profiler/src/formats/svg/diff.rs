@@ -5,19 +5,19 @@ use std::io::{self, Write};
 use inferno::flamegraph::color::Color;
 
 use super::{Canvas, Look};
-use crate::profile::{Amount, Change, Comparison, Grain, Shaping};
+use crate::profile::{Amount, Change, Comparison, GroupBy, ViewOptions};
 
 /// The weight that each side is scaled to: fine enough for any share, and exact in JavaScript.
 const WHOLE: f64 = 1e12;
 
 pub fn write_diff(
     comparison: &Comparison,
-    shaping: &Shaping,
+    options: &ViewOptions,
     to: &mut dyn Write,
 ) -> io::Result<()> {
-    let (view, split) = comparison.view(shaping, Grain::Picture);
-    let mut view = view.reversed(shaping.reverse);
-    let amounts: Vec<Amount> = view.rows.iter().map(|it| it.amount).collect();
+    let (view, split) = comparison.view(options, GroupBy::Picture);
+    let mut view = view.reversed(options.reverse);
+    let amounts: Vec<Amount> = view.rows.iter().map(|row| row.amount).collect();
     let side_of = |row| usize::from(row >= split);
     if !comparison.absolute {
         for (index, row) in view.rows.iter_mut().enumerate() {
@@ -41,9 +41,9 @@ pub fn write_diff(
         )
     });
     let look = |node: usize| {
-        let change = comparison.change(sums.each_ref().map(|it| Amount {
-            samples: it.0[node],
-            weight: it.1[node],
+        let change = comparison.change(sums.each_ref().map(|side| Amount {
+            samples: side.0[node],
+            weight: side.1[node],
         }));
         Look {
             colour: colour(comparison, &change),
@@ -53,7 +53,7 @@ pub fn write_diff(
     let totals = comparison
         .sides
         .each_ref()
-        .map(|it| it.meta.measure.quantity(it.total().weight));
+        .map(|side| side.meta.measure.quantity(side.total().weight));
     let terms = if comparison.absolute {
         "weight"
     } else {
@@ -64,7 +64,7 @@ pub fn write_diff(
         format!("red grew in {terms}, blue shrank, grey is within noise"),
         "width is before plus after".to_owned(),
     ];
-    canvas.draw(shaping, "Flame graph of changes", subtitle, look, to)
+    canvas.draw(options, "Flame graph of changes", subtitle, look, to)
 }
 
 /// Deepest for what is wholly new or wholly gone.

@@ -9,19 +9,19 @@ use std::io::{self, Write};
 use canvas::{Canvas, Look};
 pub use diff::write_diff;
 
-use crate::profile::{Grain, Measure, Profile, Shaping, View, percent};
+use crate::profile::{GroupBy, Measure, Profile, View, ViewOptions, percent};
 
 /// In a wall-clock profile, a frame that waits for this much of its time is drawn as waiting.
 const WAITING_PERCENT: f64 = 90.0;
 
-pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
-    let view = View::new(profile, shaping, Grain::Picture).reversed(shaping.reverse);
+pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
+    let view = View::new(profile, options, GroupBy::Picture).reversed(options.reverse);
     let canvas = Canvas::new(&view);
     let (measure, total) = (&profile.meta.measure, profile.total().weight);
     let waiting = profile
         .samples()
-        .map(|it| match profile.is_waiting(it.stack) {
-            true => it.amount.weight,
+        .map(|sample| match profile.is_waiting(sample.stack) {
+            true => sample.amount.weight,
             false => 0,
         });
     let waiting: Vec<u64> = waiting.collect();
@@ -43,9 +43,9 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
         if *measure == Measure::Wall {
             details += &format!("; {off_cpu:.0}% of it off the CPU");
         }
-        let frame = node.frame.map(|it| view.frame(it));
+        let frame = node.frame.map(|frame| view.frame(frame));
         let colour = colours::of_frame(frame, off_cpu >= WAITING_PERCENT);
         Look { colour, details }
     };
-    canvas.draw(shaping, &title, subtitle, look, to)
+    canvas.draw(options, &title, subtitle, look, to)
 }

@@ -16,7 +16,7 @@ fn gzipped(bytes: &[u8]) -> Vec<u8> {
 
 fn plain_pprof(profile: &Profile) -> Vec<u8> {
     let (packed, mut plain) = (
-        written(profile, Format::Pprof, &Shaping::default()),
+        written(profile, Format::Pprof, &ViewOptions::default()),
         Vec::new(),
     );
     GzDecoder::new(&*packed).read_to_end(&mut plain).unwrap();
@@ -56,7 +56,7 @@ fn whatever_is_read_from_a_damaged_file_can_be_written() {
                 Ok(loaded) => {
                     for format in FORMATS {
                         let result =
-                            format.write(&loaded.profile, &Shaping::default(), &mut Vec::new());
+                            format.write(&loaded.profile, &ViewOptions::default(), &mut Vec::new());
                         assert!(
                             result.is_ok() || format == Format::Pprof,
                             "{format:?}: {result:?}"
@@ -134,6 +134,6 @@ fn each_limit_is_named_when_it_is_passed() {
 fn the_deepest_stack_that_is_allowed_can_be_written() {
     let profile = load("f;".repeat(250_000) + " 1").unwrap().profile;
     for format in FORMATS {
-        assert!(!written(&profile, format, &Shaping::default()).is_empty());
+        assert!(!written(&profile, format, &ViewOptions::default()).is_empty());
     }
 }

@@ -32,7 +32,7 @@ fn other_spellings_give_the_clean_result() {
         format!("# made; by hand 5\n// so 1\n{CLEAN}#end").into(),
         format!("Stacks of app, 01.02.2024\n\n{CLEAN}\u{1a}").into(),
         format!("Profile of run 3\n=====\n{CLEAN}").into(),
-        CLEAN.chars().map(|it| it as u8).collect(),
+        CLEAN.chars().map(|character| character as u8).collect(),
         utf16(&with_mark, u16::to_le_bytes),
         utf16(&with_mark, u16::to_be_bytes),
         utf16(CLEAN, u16::to_le_bytes),
@@ -137,7 +137,7 @@ fn the_order_of_lines_changes_nothing() {
         |(start, tails)| {
             let lines = tails
                 .iter()
-                .map(|it| format!("{} 1\n", [&start[..], it].concat().join(";")));
+                .map(|tail| format!("{} 1\n", [&start[..], tail].concat().join(";")));
             let lines: Vec<String> = lines.collect();
             assert_eq!(refolded(lines.concat()), refolded(lines.join("x 0\n")));
         },

@@ -15,7 +15,7 @@ use super::{
     input::{Loaded, read_from},
 };
 use crate::{
-    profile::{Kind, Line, Measure, Meta, Profile, Shaping, Task},
+    profile::{Kind, Line, Measure, Meta, Profile, Task, ViewOptions},
     testing::seeded,
 };
 
@@ -31,21 +31,21 @@ const FORMATS: [Format; 7] = [
 
 #[track_caller]
 fn check<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
-    let result = TestRunner::new(seeded(cases)).run(&strategy, |it| {
-        test(it);
+    let result = TestRunner::new(seeded(cases)).run(&strategy, |case| {
+        test(case);
         Ok(())
     });
     result.unwrap_or_else(|error| panic!("{error}"));
 }
 
-fn written(profile: &Profile, format: Format, shaping: &Shaping) -> Vec<u8> {
+fn written(profile: &Profile, format: Format, options: &ViewOptions) -> Vec<u8> {
     let mut bytes = Vec::new();
-    format.write(profile, shaping, &mut bytes).unwrap();
+    format.write(profile, options, &mut bytes).unwrap();
     bytes
 }
 
 fn text(profile: &Profile, format: Format) -> String {
-    String::from_utf8(written(profile, format, &Shaping::default())).unwrap()
+    String::from_utf8(written(profile, format, &ViewOptions::default())).unwrap()
 }
 
 fn load(bytes: impl AsRef<[u8]>) -> anyhow::Result<Loaded> {
@@ -142,7 +142,7 @@ fn profile() -> impl Strategy<Value = Profile> {
         });
         let mut ids = Vec::new();
         for (kind, module, address, lines) in &locations {
-            let module = module.as_ref().map(|it| profile.module(it, &[0xab, 1]));
+            let module = module.as_ref().map(|path| profile.module(path, "ab01"));
             let lines: Vec<Line> = lines
                 .iter()
                 .map(|(function, file, line)| Line {
@@ -164,7 +164,12 @@ fn profile() -> impl Strategy<Value = Profile> {
                 thread,
                 cgroup: "/a.slice",
             });
-            let stack = profile.stack(&stack.iter().map(|it| *it.get(&ids)).collect::<Vec<_>>());
+            let stack = profile.stack(
+                &stack
+                    .iter()
+                    .map(|index| *index.get(&ids))
+                    .collect::<Vec<_>>(),
+            );
             profile.add(task, stack, *weight, *weight);
         }
         profile

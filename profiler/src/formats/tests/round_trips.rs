@@ -5,23 +5,35 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::*;
-use crate::profile::{Grain, View};
+use crate::profile::{GroupBy, View};
 
 /// Everything that the model holds of each sample, free of ids.
 fn contents(profile: &Profile) -> Vec<String> {
     let location = |&id| {
-        let it = profile.location_of(id);
-        let lines: Vec<Line> = it.lines.iter().map(|&it| profile.line_of(it)).collect();
+        let location = profile.location_of(id);
+        let lines: Vec<Line> = location
+            .lines
+            .iter()
+            .map(|&line| profile.line_of(line))
+            .collect();
         (
-            it.kind,
-            it.module.map(|it| profile.module_of(it)),
-            it.address,
+            location.kind,
+            location.module.map(|module| profile.module_of(module)),
+            location.address,
             lines,
         )
     };
-    let samples = profile.samples().map(|it| {
-        let stack: Vec<_> = profile.stack_of(it.stack).iter().map(location).collect();
-        format!("{:?} {stack:?} {:?}", profile.task_of(it.task), it.amount)
+    let samples = profile.samples().map(|sample| {
+        let stack: Vec<_> = profile
+            .stack_of(sample.stack)
+            .iter()
+            .map(location)
+            .collect();
+        format!(
+            "{:?} {stack:?} {:?}",
+            profile.task_of(sample.task),
+            sample.amount
+        )
     });
     samples.collect()
 }
@@ -29,7 +41,7 @@ fn contents(profile: &Profile) -> Vec<String> {
 #[test]
 fn pprof_keeps_the_whole_profile() {
     check(300, profile(), |profile| {
-        let loaded = load(written(&profile, Format::Pprof, &Shaping::default())).unwrap();
+        let loaded = load(written(&profile, Format::Pprof, &ViewOptions::default())).unwrap();
         assert_eq!(loaded.profile.meta, profile.meta);
         assert_eq!(contents(&loaded.profile), contents(&profile));
         assert_eq!(
@@ -42,7 +54,7 @@ fn pprof_keeps_the_whole_profile() {
 
 fn counts(folded: &str) -> BTreeMap<&str, u64> {
     let mut counts = BTreeMap::new();
-    for (stack, count) in folded.lines().map(|it| it.rsplit_once(' ').unwrap()) {
+    for (stack, count) in folded.lines().map(|line| line.rsplit_once(' ').unwrap()) {
         *counts.entry(stack).or_default() +=
             (count.parse::<f64>().unwrap() * 1000.0).round() as u64;
     }
@@ -79,17 +91,20 @@ fn no_name_escapes_into_any_format() {
         (profile(), any::<[bool; 5]>(), name()),
         |(profile, flags, title)| {
             let [split_thread, lines, no_inline, reverse, tree] = flags;
-            let mut shaping = Shaping {
+            let mut options = ViewOptions {
                 split_thread,
                 lines,
                 no_inline,
                 reverse,
                 title: Some(title),
-                ..Shaping::default()
+                ..ViewOptions::default()
             };
-            shaping.query.tree = tree;
-            for format in FORMATS.into_iter().filter(|&it| it != Format::Pprof) {
-                let text = String::from_utf8(written(&profile, format, &shaping)).unwrap();
+            options.query.tree = tree;
+            for format in FORMATS
+                .into_iter()
+                .filter(|&format| format != Format::Pprof)
+            {
+                let text = String::from_utf8(written(&profile, format, &options)).unwrap();
                 assert!(
                     !text.contains(['\u{1b}', '\u{202e}', '\u{ffff}']),
                     "{format:?}"
@@ -122,7 +137,7 @@ fn every_format_is_valid_with_no_samples() {
             measure,
             ..Meta::default()
         });
-        let saved = load(written(&profile, Format::Pprof, &Shaping::default())).unwrap();
+        let saved = load(written(&profile, Format::Pprof, &ViewOptions::default())).unwrap();
         assert_eq!(saved.profile.meta, profile.meta);
         assert_eq!(text(&profile, Format::Folded), "");
         let svg = text(&profile, Format::Svg);
@@ -141,20 +156,20 @@ fn every_format_is_valid_with_no_samples() {
 #[test]
 fn sums_agree_with_counting_each_stack_by_itself() {
     check(200, profile(), |profile| {
-        let view = View::new(&profile, &Shaping::default(), Grain::Function);
+        let view = View::new(&profile, &ViewOptions::default(), GroupBy::Function);
         let sums = view.sums();
         assert_eq!(
-            sums.iter().map(|it| it.own.weight).sum::<u64>(),
+            sums.iter().map(|sum| sum.own.weight).sum::<u64>(),
             profile.total().weight
         );
         for sum in sums {
             let rows = view
                 .rows
                 .iter()
-                .filter(|it| view.frames_of(it).contains(&sum.frame));
+                .filter(|row| view.frames_of(row).contains(&sum.frame));
             assert_eq!(
                 sum.total.weight,
-                rows.map(|it| it.amount.weight).sum::<u64>()
+                rows.map(|row| row.amount.weight).sum::<u64>()
             );
         }
     });
@@ -175,11 +190,11 @@ fn boxes(svg: &str) -> Vec<(&str, u64, u64)> {
     };
     let frames = svg.split("<g><title>").skip(1);
     frames
-        .map(|it| {
+        .map(|element| {
             (
-                it.split("</title>").next().unwrap(),
-                number(it, "fg:x=\""),
-                number(it, "fg:w=\""),
+                element.split("</title>").next().unwrap(),
+                number(element, "fg:x=\""),
+                number(element, "fg:w=\""),
             )
         })
         .collect()
@@ -206,12 +221,12 @@ fn the_graph_puts_each_frame_over_its_caller() {
 
 #[test]
 fn a_crowded_graph_drops_narrow_frames_and_keeps_the_widths() {
-    let narrow = (0..20_000).map(|it| format!("root{it};leaf 1\nmain;f{it} 1\n"));
+    let narrow = (0..20_000).map(|number| format!("root{number};leaf 1\nmain;f{number} 1\n"));
     let profile = load(narrow.collect::<String>() + "main;hot 10000\n")
         .unwrap()
         .profile;
     let svg = text(&profile, Format::Svg);
-    let mut widths: Vec<u64> = boxes(&svg).iter().map(|it| it.2).collect();
+    let mut widths: Vec<u64> = boxes(&svg).iter().map(|&(_, _, width)| width).collect();
     widths.sort_unstable();
     assert_eq!(widths, [10_000, 30_000, 50_000]);
     assert!(svg.contains("frames up to 0.002% are not drawn"));

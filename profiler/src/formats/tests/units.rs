@@ -17,8 +17,8 @@ fn of(measure: Measure) -> Profile {
         thread: "pool",
         cgroup: "",
     });
-    let [main, work, nap] =
-        ["main", "work", "nap"].map(|it| profile.location(Kind::User, None, 0, &[Line::named(it)]));
+    let [main, work, nap] = ["main", "work", "nap"]
+        .map(|name| profile.location(Kind::User, None, 0, &[Line::named(name)]));
     let blocked = profile.marker("[blocked]");
     for (stack, time, weight) in [
         (&[main, work][..], 1_000_000, 1500),
@@ -111,7 +111,10 @@ fn waiting_is_drawn_apart_from_running() {
             .split(')')
             .next()
             .unwrap();
-        let fill: Vec<u8> = fill.split(',').map(|it| it.parse().unwrap()).collect();
+        let fill: Vec<u8> = fill
+            .split(',')
+            .map(|channel| channel.parse().unwrap())
+            .collect();
         fill[2] > fill[0]
     };
     assert_eq!(

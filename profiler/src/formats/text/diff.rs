@@ -2,18 +2,17 @@
 
 use std::io::{self, Write};
 
-use super::Table;
 use crate::{
-    formats::printable,
-    profile::{Change, Comparison, Shaping},
+    formats::{Table, printable},
+    profile::{Change, Comparison, ViewOptions},
 };
 
 pub fn write_diff(
     comparison: &Comparison,
-    shaping: &Shaping,
+    options: &ViewOptions,
     to: &mut dyn Write,
 ) -> io::Result<()> {
-    if let Some(title) = &shaping.title {
+    if let Some(title) = &options.title {
         writeln!(to, "{}", printable(title))?;
     }
     let [before, after] = &comparison.sides;
@@ -29,10 +28,10 @@ pub fn write_diff(
         "change ",
     ];
     let mut table = Table::new(&figures, &["Function"]);
-    let differences = comparison.by_function(shaping);
-    for it in table.first(&differences, shaping.query.limit) {
-        let figures = [&it.own, &it.total].map(|it| cells(comparison, it));
-        table.row(figures.concat(), [it.frame.label()]);
+    let differences = comparison.by_function(options);
+    for difference in table.first(&differences, options.query.limit) {
+        let figures = [&difference.own, &difference.total].map(|change| cells(comparison, change));
+        table.row(figures.concat(), [difference.frame.label()]);
     }
     table.write(to)?;
     let unit = if comparison.absolute {
@@ -53,7 +52,7 @@ fn cells(comparison: &Comparison, change: &Change) -> [String; 3] {
         ' '
     };
     if !comparison.absolute {
-        let [before, after] = change.shares.map(|it| format!("{it:.2}%"));
+        let [before, after] = change.shares.map(|share| format!("{share:.2}%"));
         return [before, after, format!("{:+.2}{mark}", change.points())];
     }
     let figure = |weight| comparison.sides[0].meta.measure.figure(weight);

@@ -12,9 +12,9 @@ pub use diff::write_diff;
 use regex::Regex;
 pub use table::Table;
 
-use super::{printable, safe::shortened};
+use super::{printable, shortened};
 use crate::profile::{
-    Detail, Direction, Frame, Grain, Profile, Role, Shaping, Tree, View, percent,
+    Detail, Direction, DisplayFrame, GroupBy, Profile, Role, Tree, View, ViewOptions, percent,
 };
 
 const TREE_DETAIL: Detail = Detail {
@@ -23,39 +23,39 @@ const TREE_DETAIL: Detail = Detail {
     budget: 60,
 };
 /// Past this depth a tree shows a number, not more spaces.
-const MOST_INDENTS: usize = 60;
+const MAX_INDENTS: usize = 60;
 /// How many matching functions get a table of callers or callees.
-const MOST_MATCHES: usize = 20;
+const MAX_MATCHES: usize = 20;
 
-pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Result<()> {
-    if let Some(title) = &shaping.title {
+pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
+    if let Some(title) = &options.title {
         writeln!(to, "{}", printable(title))?;
     }
     writeln!(to, "{}", printable(&profile.describe()))?;
     if profile.total().weight == 0 {
         return Ok(());
     }
-    let query = &shaping.query;
+    let query = &options.query;
     let mut report = Report {
         profile,
         subject: match query.by {
-            Grain::Picture | Grain::Name | Grain::Function => "Function",
-            Grain::Line => "Line",
-            Grain::Module => "Module",
-            Grain::Process => "Process",
-            Grain::Thread => "Thread",
+            GroupBy::Picture | GroupBy::Name | GroupBy::Function => "Function",
+            GroupBy::Line => "Line",
+            GroupBy::Module => "Module",
+            GroupBy::Process => "Process",
+            GroupBy::Thread => "Thread",
         },
         limit: query.limit,
         to,
     };
     let whole_tree = query.tree && query.around.is_empty();
-    let grain = match query.by {
-        Grain::Function if whole_tree => Grain::Picture,
-        grain => grain,
+    let group_by = match query.by {
+        GroupBy::Function if whole_tree => GroupBy::Picture,
+        group_by => group_by,
     };
-    let view = View::new(profile, shaping, grain);
+    let view = View::new(profile, options, group_by);
     if whole_tree {
-        return report.tree(&view.reversed(shaping.reverse), !shaping.reverse);
+        return report.tree(&view.reversed(options.reverse), !options.reverse);
     }
     for (direction, pattern) in &query.around {
         let wanted = matching(&view, pattern);
@@ -67,19 +67,19 @@ pub fn write(profile: &Profile, shaping: &Shaping, to: &mut dyn Write) -> io::Re
         }
     }
     if query.around.is_empty() {
-        report.flat(&view, grain)?;
+        report.flat(&view, group_by)?;
     }
     Ok(())
 }
 
 /// For each of the view's frames, whether it matches.
 pub fn matching(view: &View, pattern: &Regex) -> Vec<bool> {
-    let matches = |it: &Frame| {
+    let matches = |frame: &DisplayFrame| {
         // `name (file:line)`, or `name (pid)`.
-        let bare = it.name.rsplit_once(" (").map(|it| it.0);
+        let bare = frame.name.rsplit_once(" (").map(|(name, _)| name);
         bare.into_iter()
-            .chain([&*it.name])
-            .any(|name| it.role.matches(pattern, name))
+            .chain([&*frame.name])
+            .any(|name| frame.role.matches(pattern, name))
     };
     view.frames.iter().map(matches).collect()
 }
@@ -102,12 +102,12 @@ impl Report<'_> {
         ]
     }
 
-    fn flat(&mut self, view: &View, grain: Grain) -> io::Result<()> {
+    fn flat(&mut self, view: &View, group_by: GroupBy) -> io::Result<()> {
         let figures = ["Self%", "Self", "Total%", "Total", "Waits here"];
         let mut table = Table::new(&figures, &["Module", self.subject]);
-        let waits = self.waits(view, grain);
+        let waits = self.waits(view, group_by);
         let mut sums = view.sums();
-        sums.sort_by_key(|it| Reverse(it.own.weight.saturating_add(waits[it.frame as usize])));
+        sums.sort_by_key(|sum| Reverse(sum.own.weight.saturating_add(waits[sum.frame as usize])));
         for sum in table.first(&sums, self.limit) {
             let mut figures = [self.cells(sum.own.weight), self.cells(sum.total.weight)].concat();
             figures.push(match waits[sum.frame as usize] {
@@ -121,12 +121,13 @@ impl Report<'_> {
 
     /// For each frame, the time off the CPU of the stacks in which it is the innermost user code.
     /// As self time all of that is a marker's, which says nothing of where.
-    fn waits(&self, view: &View, grain: Grain) -> Vec<u64> {
+    fn waits(&self, view: &View, group_by: GroupBy) -> Vec<u64> {
         let mut waits = vec![0_u64; view.frames.len()];
         let rows = view.rows.iter().zip(self.profile.samples());
-        let by_code = matches!(grain, Grain::Function | Grain::Line);
-        for (row, _) in rows.filter(|it| by_code && self.profile.is_waiting(it.1.stack)) {
-            let is_user = |it: &&u32| matches!(view.frame(**it).role, Role::User | Role::Jit);
+        let by_code = matches!(group_by, GroupBy::Function | GroupBy::Line);
+        for (row, _) in rows.filter(|(_, sample)| by_code && self.profile.is_waiting(sample.stack))
+        {
+            let is_user = |frame: &&u32| matches!(view.frame(**frame).role, Role::User | Role::Jit);
             if let Some(&frame) = view.frames_of(row).iter().rfind(is_user) {
                 waits[frame as usize] = waits[frame as usize].saturating_add(row.amount.weight);
             }
@@ -136,15 +137,16 @@ impl Report<'_> {
 
     fn neighbours(&mut self, view: &View, wanted: &[bool], direction: Direction) -> io::Result<()> {
         let mut matches = view.sums();
-        matches.retain(|it| wanted[it.frame as usize]);
-        matches.sort_by_key(|it| Reverse(it.total.weight));
-        for this in matches.iter().take(MOST_MATCHES) {
+        matches.retain(|sum| wanted[sum.frame as usize]);
+        matches.sort_by_key(|sum| Reverse(sum.total.weight));
+        for this in matches.iter().take(MAX_MATCHES) {
             let (heading, subject) = match direction {
                 Direction::Callers => ("Callers", "Caller"),
                 Direction::Callees => ("Callees", "Callee"),
             };
             let place = view.frame(this.frame).place();
-            let [own, total] = [this.own, this.total].map(|it| self.cells(it.weight)[0].clone());
+            let [own, total] =
+                [this.own, this.total].map(|amount| self.cells(amount.weight)[0].clone());
             let place = printable(&place);
             writeln!(
                 self.to,
@@ -153,11 +155,11 @@ impl Report<'_> {
 
             let mut table = Table::new(&["Part%", "Total%", "Total"], &["Module", subject]);
             let others = view.neighbours(this.frame, direction).into_iter();
-            let others = others.map(|it| (it.total.weight, names(view.frame(it.frame))));
+            let others = others.map(|sum| (sum.total.weight, names(view.frame(sum.frame))));
             let mut others: Vec<_> = others.collect();
             if direction == Direction::Callees && this.own.weight > 0 {
                 others.push((this.own.weight, [String::new(), "[self]".into()]));
-                others.sort_by_key(|it| Reverse(it.0));
+                others.sort_by_key(|&(weight, _)| Reverse(weight));
             }
             for (weight, names) in table.first(&others, self.limit) {
                 let part = format!("{:.2}%", percent(*weight, this.total.weight));
@@ -165,7 +167,7 @@ impl Report<'_> {
             }
             table.write(self.to)?;
         }
-        match matches.len().saturating_sub(MOST_MATCHES) {
+        match matches.len().saturating_sub(MAX_MATCHES) {
             0 => Ok(()),
             more => writeln!(self.to, "\n{more} lighter functions match too."),
         }
@@ -177,16 +179,21 @@ impl Report<'_> {
         let figures = ["Total%", "Total", "Self%", "Self"];
         let columns = if with_self { 4 } else { 2 };
         let mut table = Table::new(&figures[..columns], &[self.subject]);
-        let walk = tree.walk(|it| (Reverse(it.weight), it.frame.map(|it| view.frame(it))));
+        let walk = tree.walk(|node| {
+            (
+                Reverse(node.weight),
+                node.frame.map(|frame| view.frame(frame)),
+            )
+        });
         for &index in table.first(&walk[1..], self.limit) {
             let node = &tree.nodes[index];
             let name = node
                 .frame
-                .map(|it| view.frame(it).label())
+                .map(|frame| view.frame(frame).label())
                 .unwrap_or_default();
             let name = match node.depth - 1 {
-                depth @ 0..=MOST_INDENTS => format!("{}{name}", "  ".repeat(depth)),
-                depth => format!("{}[{depth}] {name}", "  ".repeat(MOST_INDENTS)),
+                depth @ 0..=MAX_INDENTS => format!("{}{name}", "  ".repeat(depth)),
+                depth => format!("{}[{depth}] {name}", "  ".repeat(MAX_INDENTS)),
             };
             let figures = [self.cells(node.weight), self.cells(node.own)].concat();
             table.row(figures.into_iter().take(columns), [name]);
@@ -200,6 +207,6 @@ impl Report<'_> {
     }
 }
 
-fn names(frame: &Frame) -> [String; 2] {
+fn names(frame: &DisplayFrame) -> [String; 2] {
     [shortened(frame.module, 32).into_owned(), frame.label()]
 }

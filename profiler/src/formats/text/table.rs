@@ -14,7 +14,10 @@ pub struct Table {
 
 impl Table {
     pub fn new(figures: &[&str], names: &[&str]) -> Self {
-        let headings = figures.iter().chain(names).map(|&it| it.to_owned());
+        let headings = figures
+            .iter()
+            .chain(names)
+            .map(|&heading| heading.to_owned());
         Self {
             figures: figures.len(),
             rows: vec![headings.collect()],
@@ -24,7 +27,7 @@ impl Table {
 
     /// The items to make rows of. The table ends by saying how many more there were.
     pub fn first<'a, T>(&mut self, items: &'a [T], limit: Option<usize>) -> &'a [T] {
-        let shown = limit.map_or(items.len(), |it| it.min(items.len()));
+        let shown = limit.map_or(items.len(), |limit| limit.min(items.len()));
         self.left_out = items.len() - shown;
         &items[..shown]
     }
@@ -34,15 +37,15 @@ impl Table {
         figures: impl IntoIterator<Item = String>,
         names: impl IntoIterator<Item = String>,
     ) {
-        let names = names.into_iter().map(|it| printable(&it).into_owned());
+        let names = names.into_iter().map(|name| printable(&name).into_owned());
         self.rows.push(figures.into_iter().chain(names).collect());
     }
 
     /// Starts with a blank line.
     pub fn write(&self, to: &mut dyn Write) -> io::Result<()> {
         let width = |column: usize| {
-            let widths = self.rows.iter().map(|it| it[column].chars().count());
-            let used = widths.clone().skip(1).any(|it| it > 0);
+            let widths = self.rows.iter().map(|row| row[column].chars().count());
+            let used = widths.clone().skip(1).any(|width| width > 0);
             widths.max().filter(|_| used)
         };
         let widths: Vec<Option<usize>> = (0..self.rows[0].len()).map(width).collect();

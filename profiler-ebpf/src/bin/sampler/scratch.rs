@@ -1,0 +1,109 @@
+//! Each CPU's working memory, since a program's own stack holds only 512 bytes.
+
+use aya_ebpf::{macros::map, maps::PerCpuArray};
+use profiler_common::{
+    records::{Handover, MAX_KERNEL_FRAMES, Sample},
+    rule::Rule,
+    walk::{Cursor, MAX_USER_FRAMES},
+};
+use profiler_ebpf::verifier::opaque;
+
+use crate::{tables::Search, window::Window};
+
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Slot::COUNT, 0);
+
+#[map]
+static CACHES: PerCpuArray<Cache> = PerCpuArray::with_max_entries(Slot::COUNT, 0);
+
+/// Programs that can interrupt one another have their own working memory.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Event,
+    Switch,
+    /// The program that lists sleeping threads, which uses no working memory.
+    Sleeper,
+}
+
+impl Slot {
+    pub const COUNT: u32 = 2;
+    pub const SOURCES: u32 = 3;
+}
+
+pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
+
+#[repr(C)]
+pub struct Scratch {
+    /// Tracepoint hits since the last sample.
+    pub skipped: u64,
+    /// A hash of the user frames.
+    pub hash: u64,
+    /// Its cursor is the walk's.
+    pub handover: Handover,
+    pub copying: Copying,
+    pub search: Search,
+    pub window: Window,
+    /// These two are sent as one record.
+    pub sample: Sample,
+    pub frames: [u64; MAX_FRAMES],
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn get(slot: Slot) -> Option<&'static mut Self> {
+        // SAFETY: on this CPU only the running program uses its slot.
+        SCRATCH
+            .get_ptr_mut(slot as u32)
+            .map(|pointer| unsafe { &mut *pointer })
+    }
+
+    /// Goes back to the leaf.
+    #[inline(always)]
+    pub fn restart(&mut self) {
+        self.sample.user_frames = 0;
+        let leaf = self.handover.registers.cursor();
+        // Side by side, plain zeros become a call to `memset`, which is a loop over bytes here.
+        self.handover.cursor = Cursor {
+            returning: opaque(0),
+            ..leaf
+        };
+    }
+
+    #[inline(always)]
+    pub fn push_frame(&mut self, address: u64) {
+        self.frames[self.sample.user_frames as usize % MAX_USER_FRAMES] = address;
+        self.sample.user_frames += 1;
+        self.hash = (self.hash.rotate_left(26) ^ address).wrapping_mul(0xf135_7aea_2e62_a9c5);
+    }
+}
+
+/// How far a handover has got in copying the stack.
+#[repr(C)]
+pub struct Copying {
+    pub next: u64,
+    pub top: u64,
+    pub pages_left: u64,
+    pub tries_left: u64,
+}
+
+pub const CACHE_BITS: u32 = 10;
+
+/// The rules of addresses that this CPU has met lately.
+pub struct Cache(pub [Cached; 1 << CACHE_BITS]);
+
+#[repr(C)]
+pub struct Cached {
+    pub address: u64,
+    pub generation: u64,
+    pub rule: Rule,
+}
+
+impl Cache {
+    #[inline(always)]
+    pub fn get(slot: Slot) -> Option<&'static mut Self> {
+        // SAFETY: on this CPU only the running program uses its slot.
+        CACHES
+            .get_ptr_mut(slot as u32)
+            .map(|pointer| unsafe { &mut *pointer })
+    }
+}

@@ -1,0 +1,21 @@
+//! The boundary with the kernel: loading and attaching programs, their maps, and the rings.
+
+mod btf;
+mod event;
+pub mod host;
+mod perf;
+mod perf_ring;
+mod programs;
+mod sampler;
+mod sideband;
+pub mod syscall;
+mod tables;
+mod waits;
+
+pub use btf::task_offsets;
+pub use event::{Event, Rate};
+pub use perf::PerfEvent;
+pub use programs::{Plain, Programs};
+pub use sampler::{Halves, Plan, Sampler};
+pub use sideband::Sideband;
+pub use tables::Tables;

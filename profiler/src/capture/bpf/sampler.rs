@@ -1,0 +1,319 @@
+//! The sampling programs, attached to their events.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
+use profiler_common::{
+    config::{MAX_RINGS, Sampling, counter},
+    records::Sleeper,
+};
+use rustix::event::epoll;
+
+use super::{
+    Event, PerfEvent, Programs, Rate, Sideband, Tables, host, perf::use_our_clock, waits::WaitMap,
+};
+use crate::{
+    capture::targets::Selector,
+    stacks::pipeline::{Losses, SampleBatch},
+};
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/sampler.x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/sampler.aarch64.o");
+
+const RINGS: [&str; MAX_RINGS as usize] = ["RING_0", "RING_1", "RING_2", "RING_3"];
+const CPUS_PER_RING: usize = 32;
+
+/// Changes wait while a batch is worked through, so batches are small.
+const BATCH_BYTES: usize = 512 << 10;
+
+/// Which halves of each stack to keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Halves {
+    pub user: bool,
+    pub kernel: bool,
+}
+
+/// What to sample.
+#[derive(Clone)]
+pub struct Plan {
+    /// None for time off the CPU alone.
+    pub event: Option<(Event, Rate)>,
+    pub off_cpu: bool,
+    pub halves: Halves,
+    pub include_idle: bool,
+}
+
+pub struct Sampler {
+    events: Vec<PerfEvent>,
+    programs: Programs,
+    plan: Plan,
+    /// Those that the events are open on.
+    cpus: Vec<u32>,
+    arrivals: Vec<Option<u64>>,
+    wakeups: OwnedFd,
+    rings: Vec<RingBuf<MapData>>,
+    running: Array<MapData, u32>,
+    counters: PerCpuArray<MapData, u64>,
+    pub changes: Sideband,
+    pub waits: Option<WaitMap>,
+    /// None where the kernel cannot walk stacks.
+    pub tables: Option<Tables>,
+}
+
+impl Sampler {
+    /// Follows changes from now on, but takes no samples until `set_running`.
+    pub fn load(selector: &Selector, plan: &Plan) -> Result<Self> {
+        let &Plan {
+            halves,
+            include_idle,
+            ..
+        } = plan;
+        let cpus = host::online_cpus()?;
+        let rings = cpus
+            .len()
+            .div_ceil(CPUS_PER_RING)
+            .next_power_of_two()
+            .min(RINGS.len());
+        let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(8 << 20, 16 << 20);
+        let sampling = Sampling {
+            every: if let Some((_, Rate::Every(every))) = plan.event {
+                every
+            } else {
+                1
+            },
+            ring_bytes: ring_bytes as u64,
+            rings: rings as u32,
+            user_stacks: halves.user.into(),
+            kernel_stacks: halves.kernel.into(),
+            user_read_hangs: host::user_read_hangs().into(),
+            timed: log::log_enabled!(log::Level::Debug).into(),
+        };
+        let globals = [("SAMPLING", bytemuck::bytes_of(&sampling))];
+        let mut sizes: Vec<_> = RINGS[..rings]
+            .iter()
+            .map(|&ring| (ring, ring_bytes as u32))
+            .collect();
+        if !plan.off_cpu {
+            sizes.push(("WAITS", 1));
+        }
+        let mut programs = Programs::load(OBJECT, selector, include_idle, &globals, &sizes)?;
+
+        let walks = host::has_bpf_loop();
+        let on_switch = variant("on_switch", walks);
+        let waits = plan
+            .off_cpu
+            .then(|| WaitMap::attach(&mut programs, &on_switch))
+            .transpose()?;
+        let arrivals = host::cpu_arrivals(&cpus);
+        let changes = Sideband::open(&cpus)?;
+        let events = attach(&mut programs, plan, walks, &cpus, &changes)?;
+        Ok(Self {
+            events,
+            waits,
+            rings: RINGS[..rings]
+                .iter()
+                .map(|ring| programs.take_map(ring))
+                .collect::<Result<_>>()?,
+            running: programs.take_map("RUNNING")?,
+            counters: programs.take_map("COUNTERS")?,
+            tables: walks
+                .then(|| Tables::take_from(&mut programs))
+                .transpose()?,
+            changes,
+            programs,
+            plan: plan.clone(),
+            cpus,
+            arrivals,
+            wakeups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+        })
+    }
+
+    pub fn set_running(&mut self, running: bool) -> Result<()> {
+        if let Some(waits) = self.waits.as_mut().filter(|_| running) {
+            waits.clear();
+        }
+        self.running.set(0, u32::from(running), 0)?;
+        for event in &self.events {
+            event.set_enabled(running)?;
+        }
+        Ok(())
+    }
+
+    /// An epoll descriptor that wakes when there is something to do before the next tick.
+    pub fn wakeups(&self) -> Result<OwnedFd> {
+        wake_on(
+            &self.wakeups,
+            self.rings
+                .iter()
+                .map(AsFd::as_fd)
+                .chain(self.changes.rings()),
+        )?;
+        Ok(self.wakeups.try_clone()?)
+    }
+
+    /// Opens the events afresh if a CPU has come or gone.
+    pub fn follow_cpus(&mut self, running: bool) -> Result<()> {
+        let cpus = host::online_cpus()?;
+        let arrivals = host::cpu_arrivals(&cpus);
+        if cpus != self.cpus || arrivals != self.arrivals {
+            self.cpus.clear();
+            self.events.clear();
+            self.changes.reopen(&cpus)?;
+            wake_on(&self.wakeups, self.changes.rings())?;
+            self.events = attach(
+                &mut self.programs,
+                &self.plan,
+                self.tables.is_some(),
+                &cpus,
+                &self.changes,
+            )?;
+            self.events
+                .iter()
+                .try_for_each(|event| event.set_enabled(running))?;
+            (self.cpus, self.arrivals) = (cpus, arrivals);
+        }
+        Ok(())
+    }
+
+    /// Refills `batch`, and returns whether that emptied the rings.
+    pub fn read(&mut self, batch: &mut SampleBatch) -> bool {
+        self.programs.flush_log();
+        batch.clear();
+        let mut emptied = true;
+        for (index, ring) in self.rings.iter_mut().enumerate() {
+            while let Some(record) = ring.next() {
+                batch.push(&record);
+                if batch.bytes() > (index + 1) * BATCH_BYTES {
+                    emptied = false;
+                    break;
+                }
+            }
+        }
+        emptied
+    }
+
+    fn sum(&self, word: u32) -> Result<u64> {
+        Ok(self.counters.get(&word, 0)?.iter().sum())
+    }
+
+    /// Since loading.
+    pub fn losses(&self) -> Result<Losses> {
+        if let nanoseconds @ 1.. = self.sum(counter::NANOSECONDS)? {
+            log::debug!("{nanoseconds} ns in the sampling program so far");
+        }
+        Ok(Losses {
+            ring_full: self.sum(counter::RING_FULL)?,
+            too_many_threads: self.sum(counter::TOO_MANY_THREADS)?,
+        })
+    }
+
+    /// Begins a wait for each target that is off the CPU already. `members` are the processes of
+    /// the cgroup, if that is the target.
+    pub fn sleepers(&mut self, members: Option<&[u32]>) -> Result<Vec<Sleeper>> {
+        if self.waits.is_none() {
+            return Ok(Vec::new());
+        }
+        self.programs
+            .set_listed(members.unwrap_or_default(), true)?;
+        let sleepers = WaitMap::sleepers(&mut self.programs);
+        self.programs
+            .set_listed(members.unwrap_or_default(), false)?;
+        sleepers
+    }
+}
+
+fn wake_on<'a>(wakeups: &OwnedFd, rings: impl Iterator<Item = BorrowedFd<'a>>) -> Result<()> {
+    // By edge, since a ring is readable with even one sample in it.
+    let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+    for ring in rings {
+        epoll::add(wakeups, ring, epoll::EventData::new_u64(0), flags)?;
+    }
+    Ok(())
+}
+
+fn variant(program: &str, walks: bool) -> String {
+    format!("{program}{}", if walks { "" } else { "_no_loop" })
+}
+
+/// Opens the plan's event, disabled, and gives it its program.
+fn attach(
+    programs: &mut Programs,
+    plan: &Plan,
+    walks: bool,
+    cpus: &[u32],
+    changes: &Sideband,
+) -> Result<Vec<PerfEvent>> {
+    let Some((event, rate)) = &plan.event else {
+        return Ok(Vec::new());
+    };
+    let events = open_events(event, *rate, plan.include_idle, cpus, changes)?;
+    let name = if event.is_tracepoint() {
+        "on_trace"
+    } else {
+        "on_event"
+    };
+    let program = programs.descriptor(&variant(name, walks))?;
+    for event in &events {
+        event
+            .attach(program)
+            .context("cannot attach to the perf event")?;
+    }
+    Ok(events)
+}
+
+fn open_events(
+    event: &Event,
+    rate: Rate,
+    include_idle: bool,
+    cpus: &[u32],
+    changes: &Sideband,
+) -> Result<Vec<PerfEvent>> {
+    let mut attributes = event.attributes();
+    attributes.set_disabled(1);
+    use_our_clock(&mut attributes);
+    if event.is_tracepoint() {
+        // Its programs run on every CPU, whichever the event is for.
+        let opened = PerfEvent::open(attributes, None, cpus.first().copied());
+        return Ok(vec![opened.map_err(|error| explain(event, &error))?]);
+    }
+    match rate {
+        Rate::Every(period) => attributes.__bindgen_anon_1.sample_period = period,
+        Rate::Frequency(frequency) => {
+            let highest = host::highest_rate().unwrap_or(u32::MAX);
+            ensure!(
+                frequency <= highest,
+                "{frequency} Hz is above this kernel's limit, \
+                 kernel.perf_event_max_sample_rate = {highest}. Use -F {highest} or less"
+            );
+            attributes.set_freq(1);
+            attributes.__bindgen_anon_1.sample_freq = frequency.into();
+        }
+    }
+    // Only the clocks can do this. The program's filter does it for the rest.
+    attributes.set_exclude_idle((event.is_clock() && !include_idle).into());
+    let open = |(&cpu, ring): (&u32, BorrowedFd)| {
+        let opened = PerfEvent::open(attributes, None, Some(cpu))?;
+        // So that we hear of throttling.
+        opened.write_to(ring)?;
+        Ok(opened)
+    };
+    let opened: io::Result<_> = cpus.iter().zip(changes.rings()).map(open).collect();
+    opened.map_err(|error| explain(event, &error))
+}
+
+fn explain(event: &Event, error: &io::Error) -> anyhow::Error {
+    let name = &event.name;
+    match error.raw_os_error() {
+        Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL) => anyhow!(
+            "this machine has no counter that can sample `{name}`; virtual machines seldom do. \
+             Use -e cpu-clock, or see `profiler list`"
+        ),
+        _ => anyhow!("cannot open the event `{name}`: {error}"),
+    }
+}

@@ -1,0 +1,243 @@
+//! Mappings, forks, execs and exits, from perf's own records, in the order that they happened.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings as sys;
+
+use super::{Event, PerfEvent, perf::use_our_clock, perf_ring::PerfRing};
+use crate::{
+    stacks::process::{SidebandEvent, SidebandKind},
+    sys::{clock::now, procfs::Mapped},
+};
+
+pub struct Sideband {
+    /// One for each online CPU.
+    rings: Vec<PerfRing>,
+    /// Read, but too new to be sure of their order.
+    held: Vec<SidebandEvent>,
+    bytes: Vec<u8>,
+    read_until: u64,
+}
+
+impl Sideband {
+    pub fn open(cpus: &[u32]) -> Result<Self> {
+        let dummy = Event {
+            config: sys::PERF_COUNT_SW_DUMMY.into(),
+            ..Event::cpu_clock()
+        };
+        let mut attributes = dummy.attributes();
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_task(1);
+        attributes.set_sample_id_all(1);
+        attributes.sample_type = sys::PERF_SAMPLE_TIME.into();
+        use_our_clock(&mut attributes);
+        // Wake at once: a file is easiest to open while its process lives.
+        attributes.set_watermark(1);
+        attributes.__bindgen_anon_2.wakeup_watermark = 1;
+
+        let size = ((4 << 20) / cpus.len().next_power_of_two()).clamp(512 << 10, 1 << 20);
+        let open_all = |size: usize| -> io::Result<Vec<PerfRing>> {
+            let open =
+                |&cpu: &u32| PerfRing::map(PerfEvent::open(attributes, None, Some(cpu))?, size);
+            cpus.iter().map(open).collect()
+        };
+        // Without CAP_IPC_LOCK only so much may be locked, for all the rings together.
+        let rings = open_all(size)
+            .or_else(|_| open_all(128 << 10))
+            .or_else(|_| open_all(64 << 10));
+        Ok(Self {
+            rings: rings.context(
+                "cannot open perf events. A seccomp filter or kernel.perf_event_paranoid above 2 \
+                 may forbid them: run this with sudo, outside any sandbox",
+            )?,
+            held: Vec::new(),
+            bytes: Vec::new(),
+            read_until: now(),
+        })
+    }
+
+    /// Moves to another set of CPUs. What happened on the new ones so far is lost.
+    pub fn reopen(&mut self, cpus: &[u32]) -> Result<()> {
+        self.rings.clear();
+        self.rings = Self::open(cpus)?.rings;
+        self.held.push(SidebandEvent {
+            time: self.read_until,
+            pid: 0,
+            kind: SidebandKind::Lost { until: now() },
+        });
+        Ok(())
+    }
+
+    /// In the order of the CPUs.
+    pub fn rings(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().map(AsFd::as_fd)
+    }
+
+    /// Gives the changes up to the time that it returns.
+    ///
+    /// The kernel writes a record before the change can have any effect. So whatever led to a
+    /// record, or to a sample, stamped before this call began is in the rings by now.
+    pub fn read(&mut self, into: &mut Vec<SidebandEvent>) -> u64 {
+        let until = now();
+        for ring in &mut self.rings {
+            let overflowed = ring.take(&mut self.bytes);
+            let before = self.held.len();
+            self.held.extend(records(&self.bytes).filter_map(parse));
+            if overflowed {
+                // The kernel only reports a loss along with its next record, which may be never.
+                let last = self.held[before..]
+                    .last()
+                    .map_or(self.read_until, |last| last.time);
+                self.held.push(SidebandEvent {
+                    time: last.min(until),
+                    pid: 0,
+                    kind: SidebandKind::Lost { until: now() },
+                });
+            }
+        }
+        for change in &mut self.held {
+            // One that was stamped before the last call, but written after, took effect after.
+            change.time = change.time.max(self.read_until + 1);
+        }
+        self.held.sort_by_key(|event| event.time);
+        let ready = self.held.partition_point(|event| event.time <= until);
+        into.extend(self.held.drain(..ready));
+        self.read_until = until;
+        until
+    }
+}
+
+fn records(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let size = usize::from(field::<u16>(bytes, 6)?).max(8);
+        let (record, rest) = bytes.split_at_checked(size)?;
+        bytes = rest;
+        Some(record)
+    })
+}
+
+fn field<T: bytemuck::Pod>(record: &[u8], at: usize) -> Option<T> {
+    Some(bytemuck::pod_read_unaligned(
+        record.get(at..at + size_of::<T>())?,
+    ))
+}
+
+/// The layouts are in perf_event_open(2). Each record ends in its time.
+fn parse(record: &[u8]) -> Option<SidebandEvent> {
+    let (pid, second): (u32, u32) = (field(record, 8)?, field(record, 12)?);
+    let is_exec = u32::from(field::<u16>(record, 4)?) & sys::PERF_RECORD_MISC_COMM_EXEC != 0;
+    let kind = match field(record, 0)? {
+        sys::PERF_RECORD_THROTTLE => {
+            let time = field(record, 8)?;
+            return Some(SidebandEvent {
+                time,
+                pid: 0,
+                kind: SidebandKind::Throttled,
+            });
+        }
+        // Outside our PID namespace, or already reaped.
+        _ if pid == 0 || pid == u32::MAX => return None,
+        sys::PERF_RECORD_MMAP2 => {
+            let start: u64 = field(record, 16)?;
+            SidebandKind::Mapped(Mapped {
+                tid: second,
+                start,
+                end: start.checked_add(field(record, 24)?)?,
+                offset: field(record, 32)?,
+                major: field(record, 40)?,
+                minor: field(record, 44)?,
+                inode: field(record, 48)?,
+                generation: field(record, 56)?,
+                path: crate::sys::text::until_nul(record.get(72..)?)?.to_vec(),
+            })
+        }
+        sys::PERF_RECORD_COMM if is_exec => SidebandKind::Executed,
+        // A new thread is no change to us.
+        sys::PERF_RECORD_FORK if pid == field::<u32>(record, 16)? => {
+            SidebandKind::Forked { parent: second }
+        }
+        sys::PERF_RECORD_EXIT => SidebandKind::Exited {
+            tid: field(record, 16)?,
+        },
+        _ => return None,
+    };
+    let time = field(record, record.len() - 8)?;
+    Some(SidebandEvent { time, pid, kind })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn record(kind: u32, misc: u32, body: &[u32], time: u64) -> Vec<u8> {
+        let header = [kind, misc | (16 + 4 * body.len() as u32) << 16];
+        let words = [&header[..], body].concat();
+        [bytemuck::cast_slice(&words), &time.to_ne_bytes()[..]].concat()
+    }
+
+    fn stream() -> Vec<u8> {
+        let path = u32::from_ne_bytes(*b"/a\0\0");
+        let mapping = [
+            7, 8, 0x1000, 0, 0x2000, 0, 0x3000, 0, 1, 2, 3, 0, 4, 0, 5, 2, path, 0,
+        ];
+        [
+            record(sys::PERF_RECORD_FORK, 0, &[7, 6, 7, 6, 0, 0], 10),
+            record(sys::PERF_RECORD_FORK, 0, &[7, 7, 8, 7, 0, 0], 11),
+            record(sys::PERF_RECORD_COMM, 0, &[7, 7, 0, 0], 12),
+            record(
+                sys::PERF_RECORD_COMM,
+                sys::PERF_RECORD_MISC_COMM_EXEC,
+                &[7, 7, 0, 0],
+                13,
+            ),
+            record(sys::PERF_RECORD_MMAP2, 0, &mapping, 14),
+            record(sys::PERF_RECORD_EXIT, 0, &[0, 0, 0, 0, 0, 0], 15),
+            record(sys::PERF_RECORD_EXIT, 0, &[7, 6, 8, 6, 0, 0], 16),
+        ]
+        .concat()
+    }
+
+    #[test]
+    fn keeps_only_what_changes_a_process_that_we_can_see() {
+        let mapped = Mapped {
+            tid: 8,
+            start: 0x1000,
+            end: 0x3000,
+            offset: 0x3000,
+            major: 1,
+            minor: 2,
+            inode: 3,
+            generation: 4,
+            path: b"/a".to_vec(),
+        };
+        let expected = [
+            (10, SidebandKind::Forked { parent: 6 }),
+            (13, SidebandKind::Executed),
+            (14, SidebandKind::Mapped(mapped)),
+            (16, SidebandKind::Exited { tid: 8 }),
+        ];
+        let changes: Vec<SidebandEvent> = records(&stream()).filter_map(parse).collect();
+        assert_eq!(
+            changes,
+            expected.map(|(time, kind)| SidebandEvent { time, pid: 7, kind })
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+        #[test]
+        fn survives_damage(damage in crate::testing::damage()) {
+            let bytes = crate::testing::damaged(stream(), &damage);
+            prop_assert!(records(&bytes).filter_map(parse).count() <= bytes.len() / 16);
+        }
+    }
+}

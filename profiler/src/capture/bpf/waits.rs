@@ -1,0 +1,110 @@
+//! The off-CPU programs: attaching them, and the waits that they have not reported.
+
+use std::{fs::File, io::Read, os::unix::fs::FileExt};
+
+use anyhow::{Context, Result};
+use aya::{
+    maps::{HashMap, MapData},
+    programs::Iter,
+};
+use bytemuck::Zeroable;
+use profiler_common::{
+    arch::native::RED_ZONE,
+    records::{PAGE, STACKS_PER_THREAD, Sleeper, Waited, Waits},
+};
+
+use super::{Plain, Programs};
+use crate::stacks::{pipeline::SampleBatch, unwind::HandedOver};
+
+/// The most that is copied of a sleeping thread's stack.
+const MAX_BYTES: u64 = 1 << 20;
+
+pub struct WaitMap(HashMap<MapData, u64, Plain<Waits>>);
+
+impl WaitMap {
+    pub(super) fn attach(programs: &mut Programs, on_switch: &str) -> Result<Self> {
+        programs.attach_to_tracepoint("on_wakeup", "sched_wakeup")?;
+        programs.attach_to_tracepoint(on_switch, "sched_switch")?;
+        programs.program("on_task")?;
+        Ok(Self(programs.take_map("WAITS")?))
+    }
+
+    /// Every unreported wait, those that are still going on counted up to `now`.
+    pub fn unreported(&self, now: u64) -> Vec<Waited> {
+        let mut all = Vec::new();
+        for (_, Plain(mut waits)) in self.0.iter().flatten() {
+            if waits.since != 0 {
+                let (blocked, runnable) = waits.so_far(now);
+                let current = &mut waits.stacks[waits.current as usize % STACKS_PER_THREAD];
+                current.blocked += blocked;
+                current.runnable += runnable;
+            }
+            all.extend(
+                waits
+                    .stacks
+                    .into_iter()
+                    .filter(|report| report.tag.time != 0),
+            );
+        }
+        all
+    }
+
+    pub(super) fn clear(&mut self) {
+        let tasks: Vec<u64> = self.0.keys().flatten().collect();
+        for task in tasks {
+            // It fails only if the thread has just ended.
+            let _ = self.0.remove(&task);
+        }
+    }
+
+    /// Begins a wait for each target that is off the CPU already.
+    pub(super) fn sleepers(programs: &mut Programs) -> Result<Vec<Sleeper>> {
+        let program: &mut Iter = programs.program("on_task")?.try_into()?;
+        let link = program
+            .attach()
+            .context("cannot list the sleeping threads")?;
+        let mut file = program.take_link(link)?.into_file()?;
+        let (mut sleepers, mut sleeper) = (Vec::new(), Sleeper::zeroed());
+        while file
+            .read_exact(bytemuck::bytes_of_mut(&mut sleeper))
+            .is_ok()
+        {
+            sleepers.push(sleeper);
+        }
+        Ok(sleepers)
+    }
+
+    /// Adds a sleeper as a handover. Reading its stack neither stops nor traces it.
+    pub fn add_sleeper(&self, sleeper: &Sleeper, batch: &mut SampleBatch) {
+        let sample = &sleeper.sample;
+        let mut copy = HandedOver {
+            handover: sleeper.handover,
+            pages: Vec::new(),
+            bytes: Vec::new(),
+        };
+        let first = sleeper.handover.cursor.sp.saturating_sub(RED_ZONE) & !(PAGE as u64 - 1);
+        if sample.end.needs_user_space()
+            && let Ok(memory) = File::open(format!("/proc/{}/mem", sample.tid))
+        {
+            let mut page = [0; PAGE];
+            for address in
+                (first..=sleeper.stack_top.min(first.saturating_add(MAX_BYTES))).step_by(PAGE)
+            {
+                if memory.read_exact_at(&mut page, address).is_ok() {
+                    copy.pages.push(address);
+                    copy.bytes.extend_from_slice(&page);
+                }
+            }
+        }
+        // If it has run since, the copy is of some other stack than the registers'.
+        if !self
+            .0
+            .get(&sleeper.task, 0)
+            .is_ok_and(|waits| waits.0.since == sample.tag.time)
+        {
+            copy.pages.clear();
+        }
+        let frames = &sleeper.kernel_frames[..sample.kernel_frames as usize];
+        batch.push_sample(sample, frames, Some(Box::new(copy)));
+    }
+}

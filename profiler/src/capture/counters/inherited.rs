@@ -1,0 +1,100 @@
+//! Counting a command that we launch. This needs no eBPF, and so no root.
+//!
+//! The counters are opened on our own thread, switched off. The command inherits them, and the
+//! kernel switches its copies on when it calls exec.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::{
+    Run, Wanted,
+    counter::{Count, Missing, Mode, Reading},
+};
+use crate::capture::bpf::PerfEvent;
+
+pub struct Inherited {
+    counters: Vec<(Wanted, Result<PerfEvent, Missing>)>,
+    began: Instant,
+}
+
+impl Inherited {
+    /// Counts the next command that this thread launches. The clock starts now.
+    pub fn open(wanted: &[Wanted]) -> Result<Self> {
+        Ok(Self {
+            counters: wanted.iter().map(open_as_allowed).collect::<Result<_>>()?,
+            began: Instant::now(),
+        })
+    }
+
+    /// `pid` is the command's, which has not yet been reaped.
+    pub fn read(&self, pid: u32) -> Result<Run> {
+        let elapsed = self.began.elapsed();
+        let mut counts = Vec::new();
+        for (wanted, counter) in &self.counters {
+            let mut words = [0u64; 3];
+            if let Ok(counter) = counter {
+                rustix::io::read(counter, bytemuck::bytes_of_mut(&mut words))
+                    .with_context(|| format!("cannot read the counter `{}`", wanted.label()))?;
+            }
+            let opened = counter.as_ref().map_err(|missing| *missing);
+            counts.push(Count {
+                of: wanted.clone(),
+                reading: opened.and_then(|_| Reading::new(words)),
+            });
+        }
+        Ok(Run {
+            elapsed,
+            times: times_if_ended(pid),
+            counts,
+        })
+    }
+}
+
+/// `kernel.perf_event_paranoid` may allow only user mode.
+pub fn open_as_allowed(wanted: &Wanted) -> Result<(Wanted, Result<PerfEvent, Missing>)> {
+    let mut attributes = wanted.attributes();
+    attributes.set_disabled(1);
+    attributes.set_inherit(1);
+    attributes.set_enable_on_exec(1);
+    let missing = match PerfEvent::open(attributes, Some(0), None) {
+        Ok(counter) => return Ok((wanted.clone(), Ok(counter))),
+        Err(error) => Missing::from_error(error, wanted)?,
+    };
+    if missing != Missing::NotPermitted
+        || wanted.mode != Mode::Any
+        || wanted.happens_in_the_kernel()
+    {
+        return Ok((wanted.clone(), Err(missing)));
+    }
+    let in_user_mode = Wanted {
+        mode: Mode::User,
+        ..wanted.clone()
+    };
+    Ok(match open_as_allowed(&in_user_mode)? {
+        (_, Err(missing)) => (wanted.clone(), Err(missing)),
+        opened => opened,
+    })
+}
+
+/// The user and system time of a child and of those it waited for. It is left to be reaped.
+#[expect(unsafe_code, reason = "only the raw system call gives both")]
+fn times_if_ended(pid: u32) -> Option<[Duration; 2]> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: zero is valid for both structures, which the call fills.
+    let (result, ended, usage) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let mut usage: libc::rusage = std::mem::zeroed();
+        let result = libc::syscall(
+            libc::SYS_waitid,
+            libc::P_PID,
+            pid,
+            &raw mut info,
+            flags,
+            &raw mut usage,
+        );
+        (result, info.si_pid() != 0, usage)
+    };
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    (result == 0 && ended).then(|| [usage.ru_utime, usage.ru_stime].map(time))
+}

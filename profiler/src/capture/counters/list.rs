@@ -1,0 +1,96 @@
+//! The events that open on this machine.
+
+use anyhow::Result;
+use perf_event_open_sys::bindings as sys;
+use serde::Serialize;
+
+use super::{
+    Wanted, Wildcard,
+    counter::{Missing, Mode},
+    inherited::open_as_allowed,
+    names::generic,
+    tracepoints::Tracepoints,
+};
+
+const KINDS: [&str; 4] = ["software", "hardware", "cache", "tracepoint"];
+
+#[derive(Serialize)]
+pub struct Listed {
+    pub name: String,
+    pub kind: &'static str,
+    pub aliases: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub events: Vec<Listed>,
+    /// What is left out, and why.
+    pub notes: Vec<String>,
+}
+
+/// `filter` is a kind of event, or a pattern for part of a name.
+pub fn list(filter: Option<&str>) -> Result<Listing> {
+    let kind = filter.and_then(|filter| match filter {
+        "sw" => Some("software"),
+        "hw" => Some("hardware"),
+        _ => KINDS
+            .into_iter()
+            .find(|kind| *kind == filter.trim_end_matches('s')),
+    });
+    let pattern = Wildcard::new(&format!("*{}*", filter.unwrap_or_default()))?;
+    let is_wanted = |event: &Listed| match kind {
+        Some(kind) => event.kind == kind,
+        None => {
+            pattern.matches(&event.name) || event.aliases.iter().any(|alias| pattern.matches(alias))
+        }
+    };
+
+    let mut listing = Listing::default();
+    let mut missing = Vec::new();
+    for known in generic() {
+        let listed = Listed {
+            name: known.event.name.clone(),
+            kind: match known.event.kind {
+                sys::PERF_TYPE_SOFTWARE => "software",
+                sys::PERF_TYPE_HARDWARE => "hardware",
+                _ => "cache",
+            },
+            aliases: known.aliases,
+        };
+        let (event, mode) = (known.event, Mode::Any);
+        if is_wanted(&listed) {
+            match open_as_allowed(&Wanted { event, mode })?.1 {
+                Ok(_) => listing.events.push(listed),
+                Err(why) => missing.push(why),
+            }
+        }
+    }
+    if missing.contains(&Missing::Unsupported)
+        && listing.events.iter().all(|event| event.kind == "software")
+    {
+        let note =
+            "No hardware counter is listed: virtual machines seldom have any. Sample on cpu-clock.";
+        listing.notes.push(note.to_owned());
+    }
+    if missing.contains(&Missing::NotPermitted) {
+        let note =
+            "kernel.perf_event_paranoid forbids some events. Run this with sudo to list them.";
+        listing.notes.push(note.to_owned());
+    }
+    // Tracepoints are not tried: closing each one takes the kernel tens of milliseconds.
+    match Tracepoints::open() {
+        _ if kind.is_some_and(|kind| kind != "tracepoint") => {}
+        Ok(tracepoints) => {
+            let listed = tracepoints.names().into_iter().map(|name| Listed {
+                name,
+                kind: "tracepoint",
+                aliases: Vec::new(),
+            });
+            listing.events.extend(listed.filter(is_wanted));
+        }
+        Err(why) => listing
+            .notes
+            .push(format!("No tracepoint is listed: {why}.")),
+    }
+    Ok(listing)
+}

@@ -1,0 +1,126 @@
+//! The files that a program will map, found as the shell and the dynamic loader would find them.
+//! Nothing is run to ask: the program is untrusted, and we are root.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
+
+use crate::{stacks::binary::Binary, sys::text::until_nul};
+
+const MAX_LIBRARIES: usize = 1024;
+const USUAL_FOLDERS: [&str; 5] = ["/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib"];
+
+pub fn on_path(program: &OsStr) -> Option<PathBuf> {
+    let can_run = |path: &PathBuf| {
+        fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    match program.as_bytes().contains(&b'/') {
+        true => Some(program.into()).filter(|path: &PathBuf| path.exists()),
+        false => env::split_paths(&env::var_os("PATH")?)
+            .map(|folder| folder.join(program))
+            .find(can_run),
+    }
+}
+
+/// Whether it is a program or library of our own architecture.
+pub fn is_native(binary: &Binary) -> bool {
+    let machine = match cfg!(target_arch = "aarch64") {
+        true => object::elf::EM_AARCH64,
+        false => object::elf::EM_X86_64,
+    };
+    binary.is_64_bit() && binary.machine() == machine
+}
+
+/// The paths in the loader's cache. In each of its formats they are plain strings.
+pub fn installed() -> Vec<PathBuf> {
+    let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
+    let paths = cache
+        .split(|&byte| byte == 0)
+        .filter(|text| text.starts_with(b"/") && text.len() > 8);
+    paths.map(|path| OsStr::from_bytes(path).into()).collect()
+}
+
+/// The libraries that a program needs, and those that they need.
+pub fn needed_by(program: &Binary) -> Vec<Binary> {
+    let installed = installed();
+    let from_environment =
+        env::var_os("LD_LIBRARY_PATH").map(|list| env::split_paths(&list).collect());
+    let from_environment: Vec<PathBuf> = from_environment.unwrap_or_default();
+    let native = |path: PathBuf| Some(Binary::from_path(path)).filter(is_native);
+
+    let (mut found, mut names) = (Vec::<Binary>::new(), Vec::new());
+    for next in 0..MAX_LIBRARIES {
+        let Some(file) = next
+            .checked_sub(1)
+            .map_or(Some(program), |index| found.get(index))
+        else {
+            break;
+        };
+        let first = [folders(file, DT_RPATH), folders(program, DT_RPATH)].concat();
+        let search = [first, from_environment.clone(), folders(file, DT_RUNPATH)].concat();
+        for name in strings(file, DT_NEEDED) {
+            if names.contains(&name) {
+                continue;
+            }
+            let own = search.iter().find_map(|folder| native(folder.join(&name)));
+            // The cache may have a build for each level of processor.
+            let cached = installed
+                .iter()
+                .filter(|path| own.is_none() && path.ends_with(&name));
+            let mut files: Vec<Binary> = cached.cloned().filter_map(native).collect();
+            files.extend(own);
+            if files.is_empty() {
+                files.extend(
+                    USUAL_FOLDERS
+                        .iter()
+                        .find_map(|folder| native(Path::new(folder).join(&name))),
+                );
+            }
+            found.extend(files);
+            names.push(name);
+        }
+    }
+    found
+}
+
+fn folders(binary: &Binary, tag: impl Into<i64>) -> Vec<PathBuf> {
+    let real = fs::canonicalize(binary.path()).unwrap_or_default();
+    let origin = real.parent().unwrap_or(&real).to_string_lossy();
+    let lists = strings(binary, tag).join(":");
+    let folders = lists.split(':').filter(|folder| !folder.is_empty());
+    folders
+        .map(|folder| {
+            folder
+                .replace("${ORIGIN}", &origin)
+                .replace("$ORIGIN", &origin)
+                .into()
+        })
+        .collect()
+}
+
+/// The values of a tag in the dynamic section.
+fn strings(binary: &Binary, tag: impl Into<i64>) -> Vec<String> {
+    let (Some(entries), Some(strings)) = (binary.section(".dynamic"), binary.section(".dynstr"))
+    else {
+        return Vec::new();
+    };
+    let tag = tag.into() as u64;
+    let entries = entries.data.as_chunks::<16>().0.iter().take(MAX_LIBRARIES);
+    let entries = entries.map(|entry| bytemuck::cast::<_, [u64; 2]>(*entry));
+    let string = |[_, at]: [u64; 2]| {
+        let bytes =
+            until_nul(strings.data.get(at as usize..)?).filter(|bytes| bytes.len() < 8192)?;
+        Some(String::from_utf8_lossy(bytes).into_owned())
+    };
+    entries
+        .filter(|entry| entry[0] == tag)
+        .filter_map(string)
+        .collect()
+}

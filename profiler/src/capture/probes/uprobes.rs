@@ -1,0 +1,185 @@
+//! Placing probes in files, and taking them out.
+//!
+//! Linux 6.6 places any number with one link. Before that each is a perf event, and the kernel
+//! waits for every CPU as it removes each one.
+
+use std::{
+    collections::HashSet,
+    ffi::CString,
+    io,
+    num::NonZeroU32,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::ffi::OsStringExt,
+    },
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    maps::Map,
+    programs::{
+        UProbe,
+        uprobe::{UProbeAttachPoint, UProbeScope},
+    },
+};
+use aya_obj::Object;
+
+use crate::{
+    capture::bpf::{Programs, syscall},
+    stacks::binary::Binary,
+    sys::files::descriptor_path,
+};
+
+const PROGRAM: &str = "on_probe";
+const FEW_WITHOUT_LINKS: usize = 30;
+const MAX_WITHOUT_LINKS: usize = 500;
+const MAX_CLOSING_THREADS: usize = 16;
+
+pub struct Uprobes {
+    /// The program, loaded for links of many probes, if the kernel has those.
+    for_links: Option<OwnedFd>,
+    placed: Vec<Box<dyn Send>>,
+}
+
+impl Uprobes {
+    /// `PROFILER_NO_UPROBE_LINKS` forces the older way, for tests.
+    pub fn new(object: &[u8], programs: &mut Programs) -> Result<Self> {
+        let is_allowed = std::env::var_os("PROFILER_NO_UPROBE_LINKS").is_none();
+        let loaded = is_allowed.then(|| {
+            load_for_links(object, programs).inspect_err(|error| log::debug!("{error:#}"))
+        });
+        let for_links = loaded.and_then(Result::ok);
+        if for_links.is_none() {
+            programs.program(PROGRAM)?;
+        }
+        Ok(Self {
+            for_links,
+            placed: Vec::new(),
+        })
+    }
+
+    /// Gives a warning if removing so many will be slow.
+    pub fn check_room(&self, probes: usize) -> Result<Option<String>> {
+        ensure!(
+            self.for_links.is_some() || probes <= MAX_WITHOUT_LINKS,
+            "that needs {probes} probes, and this kernel would take too long to remove them. \
+             Narrow the pattern to {MAX_WITHOUT_LINKS}, or use Linux 6.10 or later"
+        );
+        let is_slow = self.for_links.is_none() && probes > FEW_WITHOUT_LINKS;
+        Ok(is_slow.then(|| format!("This kernel removes probes one by one, so these {probes} will take a while at the end.")))
+    }
+
+    /// Places all of the probes or none: in each of `pids`, or with none given, in every process.
+    pub fn place(
+        &mut self,
+        programs: &mut Programs,
+        binary: &Binary,
+        probes: &[(u64, u64)],
+        pids: &[u32],
+    ) -> Result<()> {
+        let file = binary
+            .file()
+            .filter(|_| binary.is_intact())
+            .context("the file has changed")?;
+        let path = descriptor_path(&file);
+        let mut placed: Vec<Box<dyn Send>> = Vec::new();
+        for pid in pids
+            .iter()
+            .copied()
+            .map(Some)
+            .chain(pids.is_empty().then_some(None))
+        {
+            if let Some(program) = &self.for_links {
+                let path = CString::new(path.clone().into_os_string().into_vec())?;
+                placed.push(Box::new(syscall::link_uprobes(
+                    program.as_fd(),
+                    &path,
+                    probes.iter().copied(),
+                    pid,
+                )?));
+                continue;
+            }
+            let program: &mut UProbe = programs.program(PROGRAM)?.try_into()?;
+            let scope = pid
+                .and_then(NonZeroU32::new)
+                .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+            for &(offset, cookie) in probes {
+                let point = UProbeAttachPoint {
+                    location: offset.into(),
+                    cookie: Some(cookie),
+                };
+                let link = program.attach(point, &path, scope)?;
+                placed.push(Box::new(program.take_link(link)?));
+            }
+        }
+        self.placed.append(&mut placed);
+        Ok(())
+    }
+}
+
+/// Whether the kernel refused to place a probe on one of the instructions.
+pub fn is_refused_instruction(error: &anyhow::Error) -> bool {
+    const ENOTSUPP: i32 = 524;
+    let errno = error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    matches!(
+        errno,
+        Some(ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC | libc::EILSEQ)
+    )
+}
+
+impl Drop for Uprobes {
+    /// Threads share the waits.
+    fn drop(&mut self) {
+        let each = self.placed.len().div_ceil(MAX_CLOSING_THREADS);
+        thread::scope(|scope| {
+            while !self.placed.is_empty() {
+                let some = self
+                    .placed
+                    .split_off(self.placed.len().saturating_sub(each));
+                // With no thread to be had, they are closed here.
+                let _ = thread::Builder::new().spawn_scoped(scope, move || drop(some));
+            }
+        });
+    }
+}
+
+/// aya cannot load a program for such links, so this links it again, to the maps that aya made.
+fn load_for_links(object: &[u8], programs: &Programs) -> Result<OwnedFd> {
+    let mut object = Object::parse(object)?;
+    let definitions = std::mem::take(&mut object.maps);
+    let maps = programs.maps().filter_map(|(name, map)| match map {
+        Map::Array(data)
+        | Map::PerCpuArray(data)
+        | Map::HashMap(data)
+        | Map::LruHashMap(data)
+        | Map::CgroupArray(data) => {
+            Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?))
+        }
+        _ => None,
+    });
+    let sections: HashSet<usize> = object
+        .functions
+        .keys()
+        .map(|&(section, _)| section)
+        .collect();
+    object.relocate_maps(maps, &sections)?;
+    object.relocate_calls(&sections)?;
+    let program = object.programs.get(PROGRAM).context("no program")?;
+    let code = &object.functions[&program.function_key()].instructions;
+    let program = syscall::load_for_uprobes(PROGRAM, code, &program.license)?;
+
+    // Only a kernel with these links looks at the path, which is no file. Until 6.10 a link for
+    // one process saw only its main thread, and the same fix began to refuse a negative PID.
+    let refusal = |pid| {
+        let link = syscall::link_uprobes(program.as_fd(), c"/", [(0, 0)].into_iter(), pid);
+        link.err().and_then(|error| error.raw_os_error())
+    };
+    ensure!(
+        refusal(None) == Some(libc::EBADF) && refusal(Some(u32::MAX)) == Some(libc::EINVAL),
+        "this kernel has no sound links of many uprobes"
+    );
+    Ok(program)
+}

@@ -1,0 +1,110 @@
+//! Wires the other modules into a recording.
+//!
+//! A reader thread drains the kernel's rings into the `Pipeline`, which finishes stacks, adds them
+//! to a `Aggregator`, and gives the kernel the tables that it lacked. Frames are named on other threads
+//! meanwhile. `Recorder::cut` takes what has gathered so far, as a `Interval`.
+
+mod reader;
+#[cfg(test)]
+mod replay;
+
+use std::{
+    mem::MaybeUninit,
+    os::fd::OwnedFd,
+    sync::{Arc, Mutex, MutexGuard, Weak},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use rustix::event::{Timespec, epoll};
+
+use self::reader::Reader;
+use crate::{
+    capture::{bpf::Plan, targets::Target},
+    stacks::{pipeline::Interval, symbols},
+};
+
+/// The longest that a sample waits in its ring. Changes, missing tables and a filling ring all
+/// wake the reader sooner.
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
+/// Lets a burst of those gather, so that it does not wake for each.
+const REST: Duration = Duration::from_millis(2);
+
+#[derive(Clone)]
+pub struct Settings {
+    pub plan: Plan,
+    /// Keep each sample's time. Memory then grows with the length of a period.
+    pub timeline: bool,
+    pub symbols: symbols::Options,
+}
+
+/// Nothing stays in the kernel once every clone is dropped.
+#[derive(Clone)]
+pub struct Recorder(Arc<Mutex<Reader>>);
+
+impl Recorder {
+    /// Loads the programs and follows the target's processes, but takes no samples yet.
+    pub fn new(target: &Target, settings: &Settings) -> Result<Self> {
+        let reader = Reader::new(target, settings)?;
+        let wakeups = reader.wakeups()?;
+        let reader = Arc::new(Mutex::new(reader));
+        let shared = Arc::downgrade(&reader);
+        thread::Builder::new()
+            .name("reader".into())
+            .spawn(move || keep_reading(&shared, &wakeups))?;
+        Ok(Self(reader))
+    }
+
+    fn reader(&self) -> MutexGuard<'_, Reader> {
+        self.0
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    /// Starts or stops sampling. A period's duration is the time for which it was running.
+    pub fn set_running(&self, running: bool) -> Result<()> {
+        self.reader().set_running(running)
+    }
+
+    /// How many samples the current period has.
+    pub fn samples(&self) -> u64 {
+        self.reader().samples()
+    }
+
+    /// The processes that are being followed. Some may have ended lately.
+    pub fn followed(&self) -> Vec<u32> {
+        self.reader().followed()
+    }
+
+    /// Ends the current period and begins the next, with no gap. Every sample is in just one.
+    pub fn cut(&self) -> Result<Interval> {
+        self.reader().cut()
+    }
+}
+
+/// Returns once the recorder is gone.
+fn keep_reading(reader: &Weak<Mutex<Reader>>, wakeups: &OwnedFd) {
+    // A thousand busy targets must not starve us. This needs a privilege that we may not have.
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
+    let mut events = [MaybeUninit::uninit(); 64];
+    let mut was_woken = false;
+    while let Some(is_done) = reader
+        .upgrade()
+        .and_then(|reader| Some(reader.lock().ok()?.work()))
+    {
+        if !is_done {
+            // Lets `cut` have the lock.
+            thread::sleep(Duration::from_micros(20));
+            continue;
+        }
+        if was_woken {
+            thread::sleep(REST);
+        }
+        was_woken = epoll::wait(wakeups, &mut events, Some(&TICK))
+            .is_ok_and(|(ready, _)| !ready.is_empty());
+    }
+}

@@ -1,0 +1,76 @@
+//! The flags that `stat` and `calls` share.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::ValueHint;
+use serde_json::Value;
+
+use super::target::{TargetArgs, duration};
+use crate::{
+    capture::targets::{Ending, Target, Watch},
+    output::{Destination, progress::Progress},
+};
+
+#[derive(clap::Args)]
+pub struct CountingArgs {
+    /// How long to count, such as 10s, 500ms or 1m30s [default: until Ctrl-C or the target's end]
+    #[arg(short, long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// Print JSON. An output named *.json implies it
+    #[arg(long)]
+    json: bool,
+    /// Write the result here, and leave stdout to the command
+    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true, value_hint = ValueHint::FilePath)]
+    output: PathBuf,
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+impl CountingArgs {
+    pub fn destination(&self) -> Result<Destination> {
+        Destination::check(&self.output)
+    }
+
+    /// Launches the command, if there is one, and returns its PID.
+    pub fn launch(
+        &self,
+        target: &Target,
+        watch: &mut Watch,
+        result: &Destination,
+    ) -> Result<Option<u32>> {
+        let stdout_is_ours = matches!(result, Destination::Stdout);
+        let command = target.command.as_ref();
+        command
+            .map(|command| watch.launch(command, stdout_is_ours))
+            .transpose()
+    }
+
+    pub fn wait(&self, watch: &mut Watch) -> Option<Ending> {
+        // A command has the terminal to itself.
+        let progress = Progress::new(!self.target.has_command(), self.duration);
+        progress.show("Counting. Ctrl-C stops.");
+        watch.wait(self.duration)
+    }
+
+    pub fn write(
+        &self,
+        result: &Destination,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let is_json = self.json
+            || self
+                .output
+                .extension()
+                .is_some_and(|extension| extension == "json");
+        result.write(|to| match is_json {
+            true => writeln!(to, "{:#}", json()),
+            false => text(to),
+        })
+    }
+}

@@ -1,0 +1,9 @@
+//! The groups of flags that several subcommands share.
+
+pub mod counting;
+pub mod event;
+pub mod input;
+pub mod outputs;
+pub mod sampling;
+pub mod target;
+pub mod view;

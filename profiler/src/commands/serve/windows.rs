@@ -1,0 +1,253 @@
+//! One sampler for all requests. The recording is cut at each edge of each request's window, and a
+//! request gets the periods between its two edges. With no window open, the sampler rests.
+//!
+//! One thread keeps the time. Another waits for names and merges, so that no edge is late.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{Receiver, RecvTimeoutError, Sender, channel},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use crate::{
+    capture::recorder::Recorder,
+    output::terminal,
+    profile::{Profile, grouped},
+    stacks::pipeline::Interval,
+};
+
+pub const MAX_WINDOWS: usize = 16;
+
+/// Held until all the work for a request is over, even if its client has gone. That bounds every
+/// queue here.
+pub type Seat = OwnedSemaphorePermit;
+
+pub enum Refusal {
+    Busy,
+    Stopped,
+}
+
+struct Request {
+    reply: oneshot::Sender<(Profile, Seat)>,
+    seat: Seat,
+}
+
+enum Order {
+    Open(Duration, Request),
+    /// A client may have gone.
+    Review,
+    Stop,
+}
+
+/// What the clock tells the assembler, in order. Windows are numbered.
+enum Step {
+    Opened(u64),
+    Sampled(Box<Interval>),
+    Closed(u64, Request),
+}
+
+#[derive(Clone)]
+pub struct Windows {
+    orders: Sender<Order>,
+    seats: Arc<Semaphore>,
+    sampling: Arc<AtomicBool>,
+    assembler: Arc<JoinHandle<()>>,
+}
+
+impl Windows {
+    pub fn start(recorder: Recorder) -> Result<Self> {
+        let ((orders, inbox), (steps, work)) = (channel(), channel());
+        let sampling = Arc::new(AtomicBool::new(false));
+        let mut clock = Clock {
+            recorder,
+            steps,
+            sampling: Arc::clone(&sampling),
+            open: Vec::new(),
+        };
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        named("clock").spawn(move || explain(clock.run(&inbox)))?;
+        let assembler = named("assembler").spawn(move || explain(assemble(work)))?;
+        Ok(Self {
+            orders,
+            seats: Arc::new(Semaphore::new(MAX_WINDOWS)),
+            sampling,
+            assembler: Arc::new(assembler),
+        })
+    }
+
+    /// A profile of the time from now. Dropping the future closes the window.
+    pub async fn sample(&self, length: Duration) -> Result<(Profile, Seat), Refusal> {
+        struct Review<'a>(&'a Sender<Order>);
+        impl Drop for Review<'_> {
+            fn drop(&mut self) {
+                let _ = self.0.send(Order::Review);
+            }
+        }
+        let seat = Arc::clone(&self.seats).try_acquire_owned();
+        let seat = seat.map_err(|_| Refusal::Busy)?;
+        // Declared first, so that the clock looks only once `replied` has been dropped.
+        let _review = Review(&self.orders);
+        let (reply, replied) = oneshot::channel();
+        // If the clock has gone, the request is dropped, which `replied` shows.
+        let _ = self
+            .orders
+            .send(Order::Open(length, Request { reply, seat }));
+        replied.await.map_err(|_| Refusal::Stopped)
+    }
+
+    /// Closes every window early.
+    pub fn stop(&self) {
+        let _ = self.orders.send(Order::Stop);
+    }
+
+    pub fn count(&self) -> usize {
+        MAX_WINDOWS - self.seats.available_permits()
+    }
+
+    pub fn is_sampling(&self) -> bool {
+        self.sampling.load(Ordering::Relaxed)
+    }
+
+    /// The assembler ends when the clock does.
+    pub fn is_alive(&self) -> bool {
+        !self.assembler.is_finished()
+    }
+}
+
+/// Ends the process, so that no server is left up that cannot sample.
+fn explain(result: Result<()>) {
+    if let Err(error) = result {
+        terminal::say(&format!("profiler: sampling failed: {error:#}"));
+        std::process::exit(1);
+    }
+}
+
+struct Clock {
+    recorder: Recorder,
+    steps: Sender<Step>,
+    sampling: Arc<AtomicBool>,
+    /// Each window's number and end.
+    open: Vec<(u64, Instant, Request)>,
+}
+
+impl Clock {
+    fn run(&mut self, orders: &Receiver<Order>) -> Result<()> {
+        for number in 0.. {
+            let next_end = self.open.iter().map(|window| window.1).min();
+            let wait = next_end.map_or(Duration::MAX, |end| end - Instant::now());
+            match orders.recv_timeout(wait) {
+                Ok(Order::Open(length, request)) => self.open(number, length, request)?,
+                Ok(Order::Review) | Err(RecvTimeoutError::Timeout) => {}
+                Ok(Order::Stop) | Err(_) => break,
+            }
+            self.close(|end, request| end <= Instant::now() || request.reply.is_closed())?;
+        }
+        self.close(|_, _| true)
+    }
+
+    fn open(&mut self, number: u64, length: Duration, request: Request) -> Result<()> {
+        match self.open.is_empty() {
+            true => self.set_sampling(true)?,
+            false => self.cut()?,
+        }
+        self.open.push((number, Instant::now() + length, request));
+        self.tell(Step::Opened(number))
+    }
+
+    fn close(&mut self, is_over: impl Fn(Instant, &Request) -> bool) -> Result<()> {
+        let over: Vec<_> = self
+            .open
+            .extract_if(.., |window| is_over(window.1, &window.2))
+            .collect();
+        if over.is_empty() {
+            return Ok(());
+        }
+        if self.open.is_empty() {
+            self.set_sampling(false)?;
+        }
+        self.cut()?;
+        over.into_iter()
+            .try_for_each(|(number, _, request)| self.tell(Step::Closed(number, request)))
+    }
+
+    fn set_sampling(&self, sampling: bool) -> Result<()> {
+        self.recorder.set_running(sampling)?;
+        self.sampling.store(sampling, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn cut(&self) -> Result<()> {
+        self.tell(Step::Sampled(Box::new(self.recorder.cut()?)))
+    }
+
+    fn tell(&self, step: Step) -> Result<()> {
+        self.steps
+            .send(step)
+            .map_err(|_| anyhow::anyhow!("profiles can no longer be put together"))
+    }
+}
+
+#[derive(Default)]
+struct Gathered {
+    number: u64,
+    profile: Option<Profile>,
+    lost: u64,
+    throttled: u64,
+}
+
+fn assemble(steps: Receiver<Step>) -> Result<()> {
+    let mut windows: Vec<Gathered> = Vec::new();
+    for step in steps {
+        match step {
+            Step::Opened(number) => windows.push(Gathered {
+                number,
+                ..Gathered::default()
+            }),
+            Step::Sampled(period) => {
+                let (profile, summary) = period.finish();
+                let copies = std::iter::repeat_n(profile, windows.len());
+                for (window, profile) in windows.iter_mut().zip(copies) {
+                    window.lost += summary.lost();
+                    window.throttled += summary.throttled;
+                    match &mut window.profile {
+                        Some(so_far) => so_far.merge(profile)?,
+                        None => window.profile = Some(profile),
+                    }
+                }
+            }
+            Step::Closed(number, Request { reply, seat }) => {
+                if let Some(window) = windows
+                    .extract_if(.., |window| window.number == number)
+                    .next()
+                {
+                    // The client may have gone.
+                    let _ = reply.send((window.into_profile(), seat));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Gathered {
+    /// There is no summary over HTTP, so the profile itself says what it lacks.
+    fn into_profile(self) -> Profile {
+        let mut profile = self.profile.unwrap_or_default();
+        if self.lost > 0 {
+            profile
+                .notes
+                .push(format!("{} samples were lost", grouped(self.lost)));
+        }
+        if self.throttled > 0 {
+            profile.notes.push("the kernel throttled sampling".into());
+        }
+        profile
+    }
+}

@@ -1,0 +1,117 @@
+//! The sliding window of periods, and the thread that keeps it up to date.
+
+use std::{
+    collections::VecDeque,
+    sync::mpsc::{Receiver, RecvTimeoutError},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use crate::{
+    capture::recorder::Recorder,
+    profile::{Profile, grouped},
+    stacks::pipeline::Summary,
+};
+
+/// A long window moves on by this part of itself, so that an update merges only so many profiles.
+const SLICES: u32 = 20;
+
+struct Slice {
+    profile: Profile,
+    lost: u64,
+    throttled: u64,
+}
+
+pub struct Window {
+    length: Duration,
+    /// Oldest first.
+    slices: VecDeque<Slice>,
+}
+
+impl Window {
+    /// It always holds the newest period, however short `length` is.
+    pub fn new(length: Duration) -> Self {
+        let slices = VecDeque::new();
+        Self { length, slices }
+    }
+
+    /// Moves on by a period, and returns all that the window then holds.
+    pub fn add(&mut self, (profile, summary): (Profile, Summary)) -> Result<Profile> {
+        let (lost, throttled) = (summary.lost(), summary.throttled);
+        match self.slices.back_mut() {
+            Some(last) if last.profile.meta.duration < self.length / SLICES => {
+                last.profile.merge(profile)?;
+                last.lost += lost;
+                last.throttled += throttled;
+            }
+            _ => self.slices.push_back(Slice {
+                profile,
+                lost,
+                throttled,
+            }),
+        }
+        // Periods are never quite their nominal length, so take the count that comes nearest.
+        let lengths = self.slices.iter().map(|slice| slice.profile.meta.duration);
+        let mut held: Duration = lengths.sum();
+        while self.slices.len() > 1 && held - self.slices[0].profile.meta.duration / 2 > self.length
+        {
+            held -= self.slices[0].profile.meta.duration;
+            self.slices.pop_front();
+        }
+
+        let mut whole = self.slices[0].profile.clone();
+        for slice in self.slices.iter().skip(1) {
+            whole.merge(slice.profile.clone())?;
+        }
+        let lost: u64 = self.slices.iter().map(|slice| slice.lost).sum();
+        if lost > 0 {
+            whole
+                .notes
+                .push(format!("{} samples were lost", grouped(lost)));
+        }
+        if self.slices.iter().any(|slice| slice.throttled > 0) {
+            whole.notes.push("the kernel throttled sampling".into());
+        }
+        Ok(whole)
+    }
+}
+
+/// The time to the next multiple of `interval` since `began`.
+pub fn until_next(began: Instant, interval: Duration) -> Duration {
+    interval - Duration::from_nanos((began.elapsed().as_nanos() % interval.as_nanos()) as u64)
+}
+
+pub enum Order {
+    /// Forget what has been sampled so far.
+    Reset,
+    /// The target has ended: give a last update.
+    Finish,
+}
+
+/// Calls `show` at each interval, until `orders` says to finish or is dropped.
+pub fn feed(
+    recorder: &Recorder,
+    mut window: Window,
+    interval: Duration,
+    orders: &Receiver<Order>,
+    show: impl Fn(Profile),
+) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        match orders.recv_timeout(until_next(began, interval)) {
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Ok(Order::Reset) => {
+                recorder.cut()?;
+                window.slices.clear();
+            }
+            Ok(Order::Finish) => {
+                recorder.set_running(false)?;
+                show(window.add(recorder.cut()?.finish())?);
+                return Ok(());
+            }
+        }
+        show(window.add(recorder.cut()?.finish())?);
+    }
+}

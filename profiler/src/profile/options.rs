@@ -1,0 +1,55 @@
+//! What the user asked to see of a profile, as plain data.
+
+use regex::Regex;
+
+use super::{Direction, GroupBy, LineIds, Location};
+
+#[derive(Clone, Debug, Default)]
+pub struct ViewOptions {
+    pub filters: Filters,
+    /// A root for each process, `name (pid)`.
+    pub split_pid: bool,
+    /// A frame for each thread name.
+    pub split_thread: bool,
+    pub lines: bool,
+    pub no_inline: bool,
+    /// Leaves as roots.
+    pub reverse: bool,
+    /// Drawn top down.
+    pub inverted: bool,
+    pub title: Option<String>,
+    pub query: Query,
+}
+
+impl ViewOptions {
+    /// The location's lines, less the inlined ones if those are not wanted.
+    pub fn shown_lines<'a>(&self, location: &'a Location) -> &'a [LineIds] {
+        if self.no_inline {
+            &location.lines[..1]
+        } else {
+            &location.lines
+        }
+    }
+}
+
+/// These change the profile itself, so they reach every output.
+#[derive(Clone, Debug, Default)]
+pub struct Filters {
+    /// Keep the stacks that have a match for one of these.
+    pub focus: Vec<Regex>,
+    /// Drop the stacks that have a match.
+    pub ignore: Vec<Regex>,
+    /// Drop the frames that match.
+    pub hide: Vec<Regex>,
+}
+
+/// The question that the text format answers.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub by: GroupBy,
+    pub tree: bool,
+    /// The callers or callees of the functions that match.
+    pub around: Vec<(Direction, Regex)>,
+    /// The most rows in a table.
+    pub limit: Option<usize>,
+}

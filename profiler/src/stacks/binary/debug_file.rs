@@ -1,0 +1,144 @@
+//! Finding a binary's separate debug file on disk, where gdb would, and checking that it matches.
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use super::{Binary, Origin, path_from};
+use crate::sys::{
+    files::descriptor_path,
+    text::{hex, until_nul},
+};
+
+const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+/// With no build id, only a checksum of the whole file shows a match.
+const MAX_CHECKSUMMED: usize = 2 << 30;
+/// How many of a `--debug-dir`'s files are tried whatever their names.
+const MAX_LISTED: usize = 256;
+const MAX_MINI_DEBUG_INFO: u64 = 64 << 20;
+
+impl Binary {
+    /// By build id, then by debug link.
+    pub fn find_debug_file(&self, debug_dirs: &[PathBuf]) -> Option<Binary> {
+        let link = self.section(".gnu_debuglink");
+        let link = link
+            .as_ref()
+            .and_then(|section| parse_debug_link(&section.data));
+        let mut paths = by_build_id(self.build_id(), debug_dirs);
+        let own_name = self.origin.path.file_name().unwrap_or_default();
+        let mut names = vec![Path::new(own_name).with_added_extension("debug")];
+        names.splice(..0, link.map(|(name, _)| name.to_owned()));
+        names.dedup();
+        let folder = self.origin.path.parent().unwrap_or(Path::new("/"));
+        for name in &names {
+            paths.extend([folder.join(name), folder.join(".debug").join(name)]);
+            for dir in all_dirs(debug_dirs) {
+                let below = folder.strip_prefix("/").unwrap_or(folder);
+                paths.extend([dir.join(below).join(name), dir.join(name)]);
+            }
+        }
+        // An unstripped copy of the program serves as well.
+        paths.extend(debug_dirs.iter().map(|dir| dir.join(own_name)));
+        let folders = debug_dirs.iter().flat_map(fs::read_dir);
+        let entries = folders.flat_map(|folder| folder.flatten().take(MAX_LISTED));
+        paths.extend(entries.map(|entry| entry.path()));
+
+        self.first_match(paths, |candidate| {
+            let tells_more = [".symtab", ".debug_info"].iter().any(|name| {
+                candidate.raw_section(name).is_some() && self.raw_section(name).is_none()
+            });
+            tells_more
+                && match self.build_id() {
+                    [] => link.is_some_and(|(_, checksum)| candidate.has_checksum(checksum)),
+                    id => candidate.build_id() == id,
+                }
+        })
+    }
+
+    /// The path and build id of the file into which `dwz` moved what several debug files share.
+    pub fn supplement_link(&self) -> Option<(PathBuf, Vec<u8>)> {
+        let link = self.section(".gnu_debugaltlink")?;
+        let path = until_nul(&link.data).filter(|path| path.len() < 4096)?;
+        let id = Some(&link.data[path.len() + 1..]).filter(|id| (2..=64).contains(&id.len()))?;
+        Some((path_from(path).to_owned(), id.to_vec()))
+    }
+
+    pub fn find_supplement(&self, debug_dirs: &[PathBuf]) -> Option<Binary> {
+        let (path, id) = self.supplement_link()?;
+        let mut paths = by_build_id(&id, debug_dirs);
+        // A relative link starts from the file itself, not from a symbolic link to it.
+        let real = self.file().map(|file| descriptor_path(&file));
+        let real = real.and_then(|link| link.read_link().ok());
+        for file in real.iter().chain([&self.origin.path]) {
+            paths.extend(file.parent().map(|folder| folder.join(&path)));
+        }
+        let below = path.strip_prefix(SYSTEM_DEBUG_DIR).ok();
+        for name in below.into_iter().chain(path.file_name().map(Path::new)) {
+            paths.extend(debug_dirs.iter().map(|dir| dir.join(name)));
+        }
+        self.first_match(paths, |candidate| candidate.build_id() == id)
+    }
+
+    /// The compressed symbol table that Fedora and its relatives leave in stripped files.
+    pub fn mini_debug_info(&self) -> Option<Binary> {
+        let section = self.section(".gnu_debugdata")?;
+        let stream = xz2::stream::Stream::new_stream_decoder(2 * MAX_MINI_DEBUG_INFO, 0).ok()?;
+        let decoder = xz2::bufread::XzDecoder::new_stream(&*section.data, stream);
+        let mut bytes = Vec::new();
+        let read = decoder.take(MAX_MINI_DEBUG_INFO).read_to_end(&mut bytes);
+        read.ok().map(|_| Binary::from_bytes(self.path(), bytes))
+    }
+
+    fn first_match(&self, paths: Vec<PathBuf>, matches: impl Fn(&Self) -> bool) -> Option<Self> {
+        paths.iter().find_map(|path| {
+            let origin = Origin {
+                path: path.clone(),
+                ..self.origin.clone()
+            };
+            self.open_in_each_view(path)
+                .map(|file| Binary::from_file(origin.clone(), file))
+                .find(&matches)
+                .inspect(Binary::close_descriptor)
+        })
+    }
+
+    fn has_checksum(&self, checksum: u32) -> bool {
+        let Some(data) = self.data().filter(|data| data.len() <= MAX_CHECKSUMMED) else {
+            return false;
+        };
+        let mut hasher = crc32fast::Hasher::new();
+        for chunk in data.chunks(8 << 20) {
+            hasher.update(chunk);
+            self.release_pages();
+        }
+        hasher.finalize() == checksum
+    }
+}
+
+fn all_dirs(debug_dirs: &[PathBuf]) -> impl Iterator<Item = &Path> {
+    let given = debug_dirs.iter().map(PathBuf::as_path);
+    given.chain([Path::new(SYSTEM_DEBUG_DIR)])
+}
+
+fn by_build_id(id: &[u8], debug_dirs: &[PathBuf]) -> Vec<PathBuf> {
+    let Some((first, rest)) = id.split_first() else {
+        return Vec::new();
+    };
+    // The second is how debuginfod clients lay out their caches.
+    let names = [
+        format!(".build-id/{first:02x}/{}.debug", hex(rest)),
+        format!("{}/debuginfo", hex(id)),
+    ];
+    let paths = all_dirs(debug_dirs).flat_map(|dir| names.iter().map(|name| dir.join(name)));
+    paths.collect()
+}
+
+/// A file name, and the checksum of that file.
+fn parse_debug_link(data: &[u8]) -> Option<(&Path, u32)> {
+    let name = until_nul(data).filter(|name| name.len() < 256)?;
+    let checksum = data.get((name.len() + 1).next_multiple_of(4)..)?;
+    let name = Path::new(path_from(name).file_name()?);
+    Some((name, u32::from_le_bytes(*checksum.first_chunk()?)))
+}

@@ -1,0 +1,8 @@
+//! From the kernel's records to a profile, with no need of a kernel. Each folder imports only those
+//! before it: `binary`, `process`, `unwind`, `symbols`, `pipeline`.
+
+pub mod binary;
+pub mod pipeline;
+pub mod process;
+pub mod symbols;
+pub mod unwind;

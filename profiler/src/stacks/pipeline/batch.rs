@@ -1,0 +1,111 @@
+//! Putting the rings' records back together as samples.
+
+use std::ops::Range;
+
+use profiler_common::records::{PAGE, Page, Sample, Tag, Waited};
+use rustc_hash::FxHashMap;
+
+use crate::stacks::unwind::HandedOver;
+
+/// A sample as the kernel took it. Frames are leaf first.
+#[derive(Clone, Copy)]
+pub struct RawSample<'a> {
+    pub sample: &'a Sample,
+    pub kernel_frames: &'a [u64],
+    pub user_frames: &'a [u64],
+    pub handed_over: Option<&'a HandedOver>,
+}
+
+/// Samples that have been read together.
+#[derive(Default)]
+pub struct SampleBatch {
+    samples: Vec<(Sample, Range<usize>, Option<Box<HandedOver>>)>,
+    frames: Vec<u64>,
+    /// The last reports on some waits.
+    pub waited: Vec<Waited>,
+    bytes: usize,
+    /// By source: handovers whose samples are yet to come.
+    begun: FxHashMap<u32, Box<HandedOver>>,
+}
+
+fn start<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
+    bytemuck::try_from_bytes(record.get(..size_of::<T>())?).ok()
+}
+
+impl SampleBatch {
+    /// The size of the records in it.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn clear(&mut self) {
+        self.samples.clear();
+        self.frames.clear();
+        self.waited.clear();
+        self.bytes = 0;
+    }
+
+    /// `record` is aligned as in a ring. Returns `None` for one that makes no sense.
+    pub fn push(&mut self, record: &[u8]) -> Option<()> {
+        self.bytes += record.len();
+        let tag: &Tag = start(record)?;
+        match tag.kind {
+            Tag::HANDOVER => {
+                let handed_over = HandedOver {
+                    handover: *start(record)?,
+                    pages: Vec::new(),
+                    bytes: Vec::with_capacity(2 * PAGE),
+                };
+                self.begun.insert(tag.source, Box::new(handed_over));
+            }
+            Tag::PAGE => {
+                let (page, begun): (&Page, _) = (start(record)?, self.begun.get_mut(&tag.source)?);
+                begun.pages.push(page.address);
+                begun.bytes.extend_from_slice(&page.bytes);
+            }
+            Tag::WAITED => self.waited.push(*start(record)?),
+            Tag::SAMPLE | Tag::WAIT => {
+                let sample: &Sample = start(record)?;
+                let frames: &[u64] =
+                    bytemuck::try_cast_slice(&record[size_of::<Sample>()..]).ok()?;
+                frames.get(..sample.user_frames as usize)?;
+                // A handover with another time belongs to a sample that found the ring full.
+                let handed_over = (sample.end.needs_user_space())
+                    .then(|| self.begun.remove(&tag.source))
+                    .flatten()
+                    .filter(|begun| begun.handover.tag.time == tag.time);
+                self.push_sample(sample, frames, handed_over);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    pub fn push_sample(
+        &mut self,
+        sample: &Sample,
+        frames: &[u64],
+        handed_over: Option<Box<HandedOver>>,
+    ) {
+        let range = self.frames.len()..self.frames.len() + frames.len();
+        self.frames.extend_from_slice(frames);
+        self.samples.push((
+            *sample,
+            range,
+            handed_over.filter(|_| sample.end.needs_user_space()),
+        ));
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = RawSample<'_>> {
+        self.samples.iter().map(|(sample, range, handed_over)| {
+            let frames = &self.frames[range.clone()];
+            let (user_frames, kernel_frames) = frames.split_at(sample.user_frames as usize);
+            RawSample {
+                sample,
+                kernel_frames,
+                user_frames,
+                handed_over: handed_over.as_deref(),
+            }
+        })
+    }
+}

@@ -1,0 +1,220 @@
+//! From the kernel's samples and changes to whole stacks in a tally. It needs no kernel itself.
+
+mod aggregator;
+mod batch;
+mod interval;
+mod resolve;
+mod summary;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod uploader;
+mod waits;
+
+use std::{mem, sync::Arc};
+
+use profiler_common::{
+    records::{Tag, Waited},
+    walk::WalkEnd,
+};
+
+use self::{
+    aggregator::{Aggregator, FrameIndex},
+    resolve::{FrameResolver, Runtime},
+    uploader::{TableUploader, UploadedState},
+    waits::OpenWaits,
+};
+pub use self::{
+    batch::{RawSample, SampleBatch},
+    interval::Interval,
+    summary::{Losses, Summary, UnresolvedFrames},
+    tables::KernelTables,
+};
+use crate::{
+    profile::Measure,
+    stacks::{
+        process::{Processes, Replaced, Scope, SidebandEvent, SidebandKind},
+        symbols,
+        symbols::Symbols,
+        unwind::Unwinder,
+    },
+    sys::{clock, procfs},
+};
+
+/// What we keep with each address space.
+#[derive(Default)]
+pub struct ProcessState {
+    pub uploaded: UploadedState,
+    pub runtime: Option<Runtime>,
+    cgroup: Option<Arc<str>>,
+}
+
+pub struct Pipeline {
+    pub aggregator: Aggregator,
+    pub processes: Processes<ProcessState>,
+    unwinder: Unwinder,
+    uploader: TableUploader,
+    waits: OpenWaits,
+    symbols: Symbols,
+    timeline: bool,
+    /// Samples weigh their period, which for a clock is nanoseconds.
+    weighs_periods: bool,
+    /// Reused for each sample: its user frames, then its whole stack. Both are leaf first.
+    addresses: Vec<u64>,
+    stack: Vec<FrameIndex>,
+}
+
+impl Pipeline {
+    pub fn new(
+        scope: &Scope,
+        symbols: &symbols::Options,
+        timeline: bool,
+        measure: &Measure,
+    ) -> Self {
+        let mut processes = Processes::new(scope, &symbols.debug_dirs);
+        match &scope.pids {
+            Some(pids) => pids.iter().for_each(|&pid| processes.adopt(pid, 0)),
+            None => procfs::running().for_each(|pid| processes.adopt(pid, 0)),
+        }
+        let symbols = Symbols::start(symbols.clone());
+        Self {
+            aggregator: Aggregator::new(&symbols, timeline),
+            processes,
+            unwinder: Unwinder::default(),
+            uploader: TableUploader::default(),
+            waits: OpenWaits::default(),
+            symbols,
+            timeline,
+            weighs_periods: !matches!(measure, Measure::CpuTime { .. }),
+            addresses: Vec::new(),
+            stack: Vec::new(),
+        }
+    }
+
+    /// Ends a period, given the waits that the kernel has not reported.
+    pub fn next_aggregator(&mut self, unreported: &[Waited]) -> Aggregator {
+        let mut old = mem::replace(
+            &mut self.aggregator,
+            Aggregator::new(&self.symbols, self.timeline),
+        );
+        self.waits.cut(unreported, &mut old, &mut self.aggregator);
+        old
+    }
+
+    pub fn forget_before(&mut self, time: u64, tables: Option<&mut impl KernelTables>) {
+        self.processes.forget_before(time);
+        self.waits.forget_before(time);
+        uploader::tidy(&mut self.unwinder, tables);
+    }
+
+    /// Whether `take` has work to do even with nothing new.
+    pub fn is_busy(&self) -> bool {
+        self.uploader.is_busy()
+    }
+
+    /// `changes` are all those up to `now`, and the samples are older than that.
+    pub fn take(
+        &mut self,
+        changes: &[SidebandEvent],
+        batch: &SampleBatch,
+        now: u64,
+        mut tables: Option<&mut impl KernelTables>,
+    ) {
+        for change in changes {
+            self.aggregator.counts.throttled += u64::from(change.kind == SidebandKind::Throttled);
+            match self.processes.apply(change) {
+                Replaced::Nothing => {}
+                Replaced::CodeOf(pid) => self.uploader.refresh(pid),
+                Replaced::Everything => {
+                    uploader::with_tables(tables.as_deref_mut(), KernelTables::clear)
+                }
+            }
+        }
+        for raw in batch.samples() {
+            self.add(raw);
+        }
+        self.waits.end(&batch.waited, now, &mut self.aggregator);
+        self.uploader
+            .upload(&mut self.processes, &mut self.unwinder, now, tables);
+    }
+
+    fn add(&mut self, raw: RawSample) {
+        let sample = raw.sample;
+        let (pid, time) = (sample.space.pid, sample.tag.time);
+        if sample.end != WalkEnd::NO_USER_HALF && !self.processes.knows(pid) {
+            self.processes.adopt(pid, clock::now());
+        }
+        let mut space = self.processes.at(pid, time);
+        if space.as_ref().is_some_and(|space| space.is_before_launch) {
+            return;
+        }
+
+        self.stack.clear();
+        for (index, &address) in raw.kernel_frames.iter().enumerate() {
+            // All but the first are return addresses.
+            self.stack
+                .push(self.aggregator.kernel_frame(address - u64::from(index > 0)));
+        }
+        let kernel_frames = self.stack.len();
+        let end = match &mut space {
+            _ if sample.end == WalkEnd::NO_USER_HALF => sample.end,
+            None => WalkEnd::MAPPINGS_LOST,
+            Some(space) => {
+                self.addresses.clear();
+                self.addresses.extend_from_slice(raw.user_frames);
+                let mut end = sample.end;
+                if let Some(handed_over) = raw.handed_over {
+                    end = self
+                        .unwinder
+                        .finish(space, handed_over, &mut self.addresses);
+                    self.uploader
+                        .record_miss(space, sample, &self.addresses, end);
+                }
+                end = self
+                    .unwinder
+                    .trim_false_callers(space, time, &mut self.addresses, end);
+                let mut placing = FrameResolver {
+                    aggregator: &mut self.aggregator,
+                    unwinder: &mut self.unwinder,
+                    raw,
+                    stack: &mut self.stack,
+                };
+                let end = placing.add(space, &self.addresses).err().unwrap_or(end);
+                if end == WalkEnd::CODE_REPLACED {
+                    self.uploader.record_miss(space, sample, &[], end);
+                }
+                end
+            }
+        };
+        if !end.is_complete() && self.stack.len() == kernel_frames {
+            self.stack.push(FrameIndex::UNKNOWN);
+        }
+
+        let cgroup = space.map(|space| {
+            &*space
+                .extra
+                .cgroup
+                .get_or_insert_with(|| procfs::cgroup(pid).unwrap_or_default().into())
+        });
+
+        self.aggregator.counts.handed_over += u64::from(raw.handed_over.is_some());
+        let stack = self.aggregator.stack(&self.stack, end);
+        let task = self.aggregator.task(sample, cgroup);
+        if sample.tag.kind == Tag::WAIT {
+            self.waits
+                .begin(&sample.tag, task, stack, &mut self.aggregator);
+        } else {
+            self.aggregator.add(
+                task,
+                stack,
+                time,
+                1,
+                if self.weighs_periods {
+                    sample.period
+                } else {
+                    1
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What lies behind a mapping: a file and its place in it, or generated code.
+
+use std::{fs::File, mem, os::unix::fs::FileExt, sync::Arc};
+
+use profiler_common::arch::x86_64::TRAMPOLINE;
+
+use super::Mapping;
+use crate::{
+    stacks::binary::{Binaries, Binary, MappedFile, Segment},
+    sys::procfs::Mapped,
+};
+
+#[derive(Clone)]
+pub enum Backing {
+    /// A runtime address less `bias` is an ELF address, or an offset if the file is unreadable.
+    File {
+        binary: Arc<Binary>,
+        bias: u64,
+    },
+    Jit,
+    /// Generated too, but known to keep no frame pointer: see [`holds_trampolines`].
+    Trampolines,
+    /// Code that the kernel supplies, and we have no copy of.
+    Unknown,
+}
+
+impl PartialEq for Backing {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::File { binary, bias },
+                Self::File {
+                    binary: other,
+                    bias: other_bias,
+                },
+            ) => binary.id() == other.id() && bias == other_bias,
+            _ => mem::discriminant(self) == mem::discriminant(other),
+        }
+    }
+}
+
+/// Opens the file behind `mapped`. `time` is when it was mapped, or zero if that is not known.
+pub fn open(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) -> Arc<Binary> {
+    binaries.open(&MappedFile {
+        pid,
+        tid: mapped.tid,
+        start: mapped.start,
+        end: mapped.end,
+        major: mapped.major,
+        minor: mapped.minor,
+        inode: mapped.inode,
+        generation: mapped.generation,
+        time,
+        path: &mapped.path,
+    })
+}
+
+pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) -> Mapping {
+    let whole = |backing: Backing| Mapping::new(mapped.start..mapped.end, backing);
+    let binary = match &mapped.path[..] {
+        // A 32-bit process has another vDSO than ours.
+        b"[vdso]" if mapped.start >> 32 != 0 => binaries.vdso(),
+        b"[vdso]" | b"[vsyscall]" | b"[uprobes]" => return whole(Backing::Unknown),
+        _ if mapped.inode == 0 && holds_trampolines(mapped) => return whole(Backing::Trampolines),
+        _ if mapped.inode == 0 => return whole(Backing::Jit),
+        _ => open(binaries, pid, mapped, time),
+    };
+    let is_memory = ["/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"]
+        .iter()
+        .any(|prefix| mapped.path.starts_with(prefix.as_bytes()));
+    if is_memory && binary.segments().is_empty() {
+        return whole(Backing::Jit);
+    }
+    place(binary, mapped)
+}
+
+/// Python 3.12 and 3.13 fill each arena with copies of one stub, and then make it executable. The
+/// kernel reports neighbouring arenas as one mapping.
+fn holds_trampolines(mapped: &Mapped) -> bool {
+    const ARENA: u64 = 64 << 10;
+    let size = mapped.end - mapped.start;
+    let all_start_with_one = |memory: File| {
+        (mapped.start..mapped.end)
+            .step_by(ARENA as usize)
+            .all(|arena| {
+                let mut code = [0; 16];
+                let read = memory.read_exact_at(&mut code, arena).is_ok();
+                read && (code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(&code))
+                    .starts_with(TRAMPOLINE)
+            })
+    };
+    cfg!(target_arch = "x86_64")
+        && size.is_multiple_of(ARENA)
+        && size <= 1024 * ARENA
+        && File::open(format!("/proc/{}/mem", mapped.tid)).is_ok_and(all_start_with_one)
+}
+
+/// Finds the `PT_LOAD` that was mapped. Segments share pages of the file, and loaders first map
+/// more than they keep, so the offset alone does not tell.
+pub(super) fn place(binary: Arc<Binary>, mapped: &Mapped) -> Mapping {
+    let file_start = mapped.start.wrapping_sub(mapped.offset);
+    let file_end = mapped.offset.saturating_add(mapped.end - mapped.start);
+    let shared = |segment: &Segment| {
+        let end = segment.offset.0.saturating_add(segment.file_size);
+        end.min(file_end)
+            .saturating_sub(segment.offset.0.max(mapped.offset))
+    };
+    let bias_of = |segment: &Segment| {
+        file_start
+            .wrapping_add(segment.offset.0)
+            .wrapping_sub(segment.address.0)
+    };
+    let code = || {
+        binary
+            .segments()
+            .iter()
+            .filter(|segment| segment.executable && shared(segment) > 0)
+    };
+
+    let Some(bias) = code().max_by_key(|segment| shared(segment)).map(bias_of) else {
+        // Data that was made executable, or a file that we could not read.
+        let backing = match binary.segments() {
+            [] => Backing::File {
+                binary,
+                bias: file_start,
+            },
+            _ => Backing::Jit,
+        };
+        return Mapping::new(mapped.start..mapped.end, backing);
+    };
+    let ends = code().filter(|segment| bias_of(segment) == bias);
+    let end = ends
+        .map(|segment| {
+            segment
+                .address
+                .0
+                .wrapping_add(segment.file_size)
+                .wrapping_add(bias)
+        })
+        .max();
+    let end = end.unwrap_or(mapped.end).clamp(mapped.start, mapped.end);
+    Mapping::new(mapped.start..end, Backing::File { binary, bias })
+}

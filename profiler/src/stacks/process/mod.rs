@@ -1,0 +1,214 @@
+//! Address spaces over time: what was mapped where, in which process, when a sample was taken.
+//!
+//! Changes are applied ahead of the samples, and what they replace is kept for a while. So samples
+//! need no sorting: each looks up its own time.
+
+mod backing;
+mod sideband;
+mod space;
+#[cfg(test)]
+mod tests;
+
+use std::{ops::Range, path::PathBuf};
+
+pub use backing::{Backing, open};
+use rustc_hash::FxHashMap;
+pub use sideband::{SidebandEvent, SidebandKind};
+pub use space::{AddressSpace, Mapping};
+
+use crate::{
+    stacks::binary::Binaries,
+    sys::{clock, procfs},
+};
+
+/// Twice what the kernel lets a process have at once, unless its limit is raised.
+const MAX_MAPPINGS: usize = 1 << 17;
+
+/// Which processes to follow.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// The first targets, where the rest are their descendants. With `None`, any process may be one.
+    pub pids: Option<Vec<u32>>,
+    /// A process whose children are targets, though it is none itself.
+    pub launcher: Option<u32>,
+}
+
+/// What a change has made out of date.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Replaced {
+    Nothing,
+    CodeOf(u32),
+    Everything,
+}
+
+/// Each space carries a `T`, for whoever looks it up.
+pub struct Processes<T> {
+    by_pid: FxHashMap<u32, Process<T>>,
+    binaries: Binaries,
+    /// Any process may become a target, as opposed to the descendants of those that are.
+    follows_all: bool,
+    launcher: Option<u32>,
+    /// Times at which nothing can be trusted, because changes were lost.
+    blind: Vec<Range<u64>>,
+}
+
+struct Process<T> {
+    /// Oldest first: the PID's earlier owners, and its earlier programs.
+    spaces: Vec<AddressSpace<T>>,
+    /// When a thread last ended, if the whole process may have.
+    ending: Option<u64>,
+    leader_ended: bool,
+}
+
+impl<T: Default> Processes<T> {
+    pub fn new(scope: &Scope, debug_dirs: &[PathBuf]) -> Self {
+        Self {
+            by_pid: FxHashMap::default(),
+            binaries: Binaries::new().with_debug_dirs(debug_dirs),
+            follows_all: scope.pids.is_none(),
+            launcher: scope.launcher,
+            blind: Vec::new(),
+        }
+    }
+
+    /// Reads a running process from `/proc`, as it is from `since` on. Changes are being recorded
+    /// already, so those that race with this are applied on top of it.
+    pub fn adopt(&mut self, pid: u32, since: u64) {
+        let mut space = AddressSpace::new(since);
+        for mapped in procfs::mappings(pid).into_iter().take(MAX_MAPPINGS / 2) {
+            space.map(backing::mapping(&mut self.binaries, pid, &mapped, 0), since);
+        }
+        // It may have ended unseen.
+        self.begin(pid, space).ending = Some(since);
+    }
+
+    pub fn knows(&self, pid: u32) -> bool {
+        self.by_pid.contains_key(&pid)
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.by_pid.keys().copied()
+    }
+
+    fn begin(&mut self, pid: u32, mut space: AddressSpace<T>) -> &mut Process<T> {
+        let process = self.by_pid.entry(pid).or_insert_with(|| Process {
+            spaces: Vec::new(),
+            ending: None,
+            leader_ended: false,
+        });
+        space.since = space
+            .since
+            .max(process.spaces.last().map_or(0, |last| last.since));
+        process.spaces.push(space);
+        process
+    }
+
+    pub fn apply(&mut self, change: &SidebandEvent) -> Replaced {
+        let &SidebandEvent { time, pid, .. } = change;
+        match &change.kind {
+            SidebandKind::Lost { until }
+                if self.blind.last().is_none_or(|last| last.end < *until) =>
+            {
+                return self.start_again(time);
+            }
+            // It is one of an incomplete series, and what `/proc` said since is whole.
+            _ if self.is_blind_at(time) => {}
+            SidebandKind::Mapped(mapped) => {
+                if let Some(space) = self
+                    .by_pid
+                    .get_mut(&pid)
+                    .and_then(|process| process.spaces.last_mut())
+                {
+                    let mapping = backing::mapping(&mut self.binaries, pid, mapped, time);
+                    let replaces = space.map(mapping, time);
+                    // Most of them must have been unmapped, which only `/proc` can tell.
+                    if space.mappings().len() > MAX_MAPPINGS {
+                        return self.start_again(time);
+                    }
+                    if replaces {
+                        return Replaced::CodeOf(pid);
+                    }
+                }
+            }
+            SidebandKind::Forked { parent } => self.fork(*parent, pid, time),
+            SidebandKind::Executed if self.follows_all || self.knows(pid) => {
+                self.begin(pid, AddressSpace::new(time));
+            }
+            SidebandKind::Exited { tid } => {
+                if let Some(process) = self.by_pid.get_mut(&pid) {
+                    process.ending = Some(time);
+                    process.leader_ended |= *tid == pid;
+                }
+            }
+            SidebandKind::Executed | SidebandKind::Lost { .. } | SidebandKind::Throttled => {}
+        }
+        Replaced::Nothing
+    }
+
+    fn fork(&mut self, parent: u32, child: u32, time: u64) {
+        let is_launch = self.launcher == Some(parent);
+        let space = match self.current(parent) {
+            Some(space) => space.fork(time),
+            None if is_launch => AddressSpace::before_launch(time),
+            // If it is a target after all, its first sample has it adopted.
+            None => return drop(self.by_pid.remove(&child)),
+        };
+        self.binaries.forked(parent, child);
+        let process = self.begin(child, space);
+        (process.ending, process.leader_ended) = (None, false);
+    }
+
+    fn start_again(&mut self, lost_from: u64) -> Replaced {
+        log::debug!("our record of mappings is out of step; reading /proc again");
+        let now = clock::now();
+        self.blind.push(lost_from..now);
+        let mut pids: Vec<u32> = self.pids().collect();
+        if self.follows_all {
+            pids.extend(procfs::running().filter(|&pid| !self.knows(pid)));
+        }
+        for pid in pids {
+            self.adopt(pid, now);
+        }
+        Replaced::Everything
+    }
+
+    fn is_blind_at(&self, time: u64) -> bool {
+        self.blind.iter().any(|times| times.contains(&time))
+    }
+
+    pub fn current(&mut self, pid: u32) -> Option<&mut AddressSpace<T>> {
+        self.by_pid.get_mut(&pid)?.spaces.last_mut()
+    }
+
+    pub fn at(&mut self, pid: u32, time: u64) -> Option<&mut AddressSpace<T>> {
+        if self.is_blind_at(time) {
+            return None;
+        }
+        let spaces = &mut self.by_pid.get_mut(&pid)?.spaces;
+        spaces.iter_mut().rfind(|space| space.since <= time)
+    }
+
+    /// Drops what only samples from before `time` could need.
+    pub fn forget_before(&mut self, time: u64) {
+        self.blind.retain(|times| times.end > time);
+        self.by_pid.retain(|&pid, process| {
+            if process.ending.is_some_and(|ended| ended < time) {
+                if !procfs::exists(pid) {
+                    self.binaries.exited(pid);
+                    return false;
+                }
+                if !process.leader_ended {
+                    process.ending = None;
+                }
+            }
+            let current = process.spaces.iter().rposition(|space| space.since <= time);
+            process.spaces.drain(..current.unwrap_or(0));
+            process
+                .spaces
+                .iter_mut()
+                .for_each(|space| space.forget_before(time));
+            true
+        });
+        self.binaries.trim();
+    }
+}

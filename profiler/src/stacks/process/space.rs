@@ -1,0 +1,137 @@
+//! One address space: the code that it has, and had until lately.
+
+use std::{ops::Range, sync::Arc};
+
+use super::Backing;
+
+#[derive(Clone)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub backing: Backing,
+    pub since: u64,
+    /// Other code was at these addresses before.
+    pub replaces: bool,
+}
+
+impl Mapping {
+    pub fn new(range: Range<u64>, backing: Backing) -> Self {
+        Self {
+            range,
+            backing,
+            since: 0,
+            replaces: false,
+        }
+    }
+
+    fn part(&self, range: Range<u64>) -> Option<Self> {
+        let range = self.range.start.max(range.start)..self.range.end.min(range.end);
+        (!range.is_empty()).then(|| Self {
+            range,
+            ..self.clone()
+        })
+    }
+}
+
+/// Perf does not report unmapping, so code stays here until other code takes its place.
+pub struct AddressSpace<T> {
+    pub(super) since: u64,
+    /// In address order. Shared with forked children until either changes.
+    mappings: Arc<Vec<Mapping>>,
+    /// With the time at which each was replaced.
+    replaced: Vec<(Mapping, u64)>,
+    /// Our own child, which has not yet become the command.
+    pub is_before_launch: bool,
+    pub extra: T,
+}
+
+impl<T: Default> AddressSpace<T> {
+    pub fn new(since: u64) -> Self {
+        Self {
+            since,
+            mappings: Arc::default(),
+            replaced: Vec::new(),
+            is_before_launch: false,
+            extra: T::default(),
+        }
+    }
+
+    pub(super) fn before_launch(since: u64) -> Self {
+        Self {
+            is_before_launch: true,
+            ..Self::new(since)
+        }
+    }
+
+    pub(super) fn fork(&self, since: u64) -> Self {
+        Self {
+            mappings: Arc::clone(&self.mappings),
+            ..Self::new(since)
+        }
+    }
+
+    /// Returns whether that replaced other code. Mapping the same code again, as `mprotect` does,
+    /// changes nothing.
+    pub fn map(&mut self, mut new: Mapping, time: u64) -> bool {
+        new.since = time;
+        let first = self
+            .mappings
+            .partition_point(|old| old.range.end <= new.range.start);
+        let last = self
+            .mappings
+            .partition_point(|old| old.range.start < new.range.end);
+        if new.range.is_empty() {
+            return false;
+        }
+        let overlapped = &self.mappings[first..last];
+        new.replaces = overlapped.iter().any(|old| old.backing != new.backing);
+
+        let (mut pieces, mut tail) = (Vec::new(), None);
+        let mut placed_until = new.range.start;
+        for old in overlapped {
+            if old.backing == new.backing {
+                pieces.extend(new.part(placed_until..old.range.start));
+                pieces.push(old.clone());
+                placed_until = old.range.end;
+            } else {
+                pieces.extend(old.part(0..new.range.start));
+                tail = old.part(new.range.end..u64::MAX);
+                self.replaced
+                    .extend(old.part(new.range.clone()).map(|part| (part, time)));
+            }
+        }
+        pieces.extend(new.part(placed_until..u64::MAX));
+        pieces.extend(tail);
+        Arc::make_mut(&mut self.mappings).splice(first..last, pieces);
+        new.replaces
+    }
+
+    pub(super) fn forget_before(&mut self, time: u64) {
+        self.replaced.retain(|&(_, until)| until > time);
+    }
+}
+
+impl<T> AddressSpace<T> {
+    /// The code that it has now, in address order.
+    pub fn mappings(&self) -> &[Mapping] {
+        &self.mappings
+    }
+
+    /// Which of `mappings` holds the address.
+    pub fn position(&self, address: u64) -> Option<usize> {
+        let index = self
+            .mappings
+            .partition_point(|mapping| mapping.range.end <= address);
+        (self.mappings.get(index)?.range.start <= address).then_some(index)
+    }
+
+    pub fn find(&self, address: u64, time: u64) -> Option<&Mapping> {
+        let current = &self.mappings[self.position(address)?];
+        if current.since <= time {
+            return Some(current);
+        }
+        let held = |(mapping, until): &&(Mapping, u64)| {
+            mapping.range.contains(&address) && (mapping.since..*until).contains(&time)
+        };
+        self.replaced.iter().rfind(held).map(|(mapping, _)| mapping)
+    }
+}

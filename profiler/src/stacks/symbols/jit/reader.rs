@@ -1,0 +1,143 @@
+//! Follows a perf map as it grows, or is written anew.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    os::unix::fs::{FileExt, MetadataExt},
+};
+
+use super::{code::Code, source::Source};
+use crate::stacks::symbols::UnresolvedReason;
+
+/// Of a larger backlog only the end is read. Later lines win anyway.
+const MAX_READ: u64 = 256 << 20;
+const LONGEST_LINE: u64 = 16 << 10;
+
+#[derive(Default)]
+pub struct Reader {
+    code: Code,
+    /// Why there is no map to go by, if we have looked.
+    state: State,
+    /// The inode, size and time of the last write, when we last read.
+    seen: Option<(u64, u64, i64, i64)>,
+    /// The end of the last whole line.
+    offset: u64,
+    /// What came just before `offset`, by which we know that the file has only grown.
+    landmark: Vec<u8>,
+    /// The same two, for the end of an earlier process's lines.
+    start: (u64, Vec<u8>),
+}
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Absent,
+    Foreign,
+    Read,
+    TooLarge,
+}
+
+impl Reader {
+    /// Returns whether a name that we gave is out of date.
+    pub fn refresh(&mut self, source: &Source) -> bool {
+        // If the file has been deleted, what we read of it still holds.
+        if !matches!(self.state, State::TooLarge)
+            && let Some(file) = source.open()
+            && let Err(error) = self.read(&file, source)
+        {
+            log::debug!("cannot read a perf map: {error}");
+        }
+        self.code.take_outdated()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.code.bytes()
+    }
+
+    /// Frees what it has read. The next refresh reads it again, unless this is `for_good`.
+    pub fn forget(&mut self, for_good: bool) {
+        self.code.clear();
+        self.seen = None;
+        (self.offset, self.landmark) = self.start.clone();
+        if for_good {
+            self.state = State::TooLarge;
+        }
+    }
+
+    pub fn name_at(&mut self, address: u64) -> Result<&str, UnresolvedReason> {
+        self.code.name_at(address).ok_or(match self.state {
+            State::Absent => UnresolvedReason::NoPerfMap,
+            State::Foreign => UnresolvedReason::ForeignPerfMap,
+            State::Read => UnresolvedReason::NotInPerfMap,
+            State::TooLarge => UnresolvedReason::PerfMapsTooLarge,
+        })
+    }
+
+    fn read(&mut self, file: &File, source: &Source) -> io::Result<()> {
+        let status = file.metadata()?;
+        let seen = Some((
+            status.ino(),
+            status.size(),
+            status.mtime(),
+            status.mtime_nsec(),
+        ));
+        if self.seen == seen {
+            return Ok(());
+        }
+        self.seen = seen;
+        if !source.could_own(&status) || source.started_after_last_write_of(&status) {
+            // A runtime that appends will add its lines after those of the earlier process.
+            self.state = State::Foreign;
+            self.offset = status.size();
+            self.start = (self.offset, landmark(file, self.offset)?);
+        } else {
+            if landmark(file, self.offset).ok().as_ref() != Some(&self.landmark) {
+                self.code.clear();
+                self.offset = 0;
+                self.start = Default::default();
+            }
+            self.state = State::Read;
+            self.read_lines(file, status.size())?;
+        }
+        self.landmark = landmark(file, self.offset)?;
+        Ok(())
+    }
+
+    fn read_lines(&mut self, mut file: &File, size: u64) -> io::Result<()> {
+        let mut is_mid_line = size.saturating_sub(self.offset) > MAX_READ;
+        if is_mid_line {
+            self.code.clear();
+            self.offset = size - MAX_READ;
+        }
+        file.seek(SeekFrom::Start(self.offset))?;
+        let unread = file.take(size.saturating_sub(self.offset));
+        let mut input = BufReader::with_capacity(64 << 10, unread);
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            let length = (&mut input)
+                .take(LONGEST_LINE)
+                .read_until(b'\n', &mut line)? as u64;
+            let is_ended = line.ends_with(b"\n");
+            if !is_ended && length < LONGEST_LINE {
+                // The runtime is still writing this line, or died doing so.
+                return Ok(());
+            }
+            if !is_mid_line {
+                self.code.add_line(&line);
+            }
+            is_mid_line = !is_ended;
+            self.offset += length;
+        }
+    }
+}
+
+/// The file's first bytes, and those before `offset`.
+fn landmark(file: &File, offset: u64) -> io::Result<Vec<u8>> {
+    let length = offset.min(256);
+    let mut bytes = vec![0; 2 * length as usize];
+    let (first, last) = bytes.split_at_mut(length as usize);
+    file.read_exact_at(first, 0)?;
+    file.read_exact_at(last, offset - length)?;
+    Ok(bytes)
+}

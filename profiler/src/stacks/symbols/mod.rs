@@ -1,0 +1,160 @@
+//! Frames to names, lines and inlined calls, worked out on other threads while sampling goes on.
+//!
+//! Each source of names has a lane of its own, so that a slow one holds up no other. A frame in a
+//! file is named from symbol tables first, and then refined from DWARF if that comes in time.
+
+mod batch;
+mod cache;
+mod debuginfod;
+mod demangle;
+mod dwarf;
+mod dwarf_copy;
+mod dwz;
+mod files;
+mod jit;
+mod kernel;
+mod plt;
+mod remedy;
+mod table;
+#[cfg(test)]
+mod tests;
+mod watchdog;
+mod worker_thread;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use batch::SymbolRequests;
+pub use demangle::{demangle, without_version};
+pub use jit::PerfMap;
+use profiler_common::address::ElfAddress;
+pub use remedy::remedy;
+
+use self::{batch::Ticket, worker_thread::WorkerThread};
+use crate::stacks::binary::Binary;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub debug_dirs: Vec<PathBuf>,
+    /// Servers to ask before those in `DEBUGINFOD_URLS`.
+    pub debuginfod: Vec<String>,
+}
+
+/// A place in code. For a caller, its return address minus one.
+#[derive(Clone)]
+pub enum CodeAddress {
+    File {
+        binary: Arc<Binary>,
+        address: ElfAddress,
+    },
+    Kernel(u64),
+    Jit {
+        map: Arc<PerfMap>,
+        address: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbolized {
+    /// The function, then the calls inlined in it. Empty if the frame has no name.
+    pub lines: Vec<NamedLine>,
+    /// Why it has none.
+    pub missing: Option<UnresolvedReason>,
+    /// Its file has DWARF, which has not been read for it: it lacks lines and inlined calls.
+    pub lacks_debug_info: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedLine {
+    pub function: Arc<str>,
+    pub file: Option<Arc<str>>,
+    /// Zero if unknown.
+    pub line: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum UnresolvedReason {
+    /// The file has no symbol table, and no debug file was found.
+    Stripped,
+    /// The file has a symbol table, which leaves this address out.
+    NoSymbol,
+    /// The file could not be opened, or is malformed.
+    Unreadable,
+    /// The file was truncated or overwritten.
+    Changed,
+    /// Its file or debuginfod server did not answer in time.
+    Slow,
+    KernelHidden,
+    /// Generated code in the kernel, or a module that has been unloaded.
+    NotInKernel,
+    NoPerfMap,
+    /// The perf map is another user's, or an earlier process's.
+    ForeignPerfMap,
+    NotInPerfMap,
+    PerfMapsTooLarge,
+}
+
+impl Symbolized {
+    fn function(function: Arc<str>) -> Self {
+        Self::lines(vec![NamedLine {
+            function,
+            file: None,
+            line: 0,
+        }])
+    }
+
+    fn lines(lines: Vec<NamedLine>) -> Self {
+        Self {
+            lines,
+            missing: None,
+            lacks_debug_info: false,
+        }
+    }
+}
+
+impl From<UnresolvedReason> for Symbolized {
+    fn from(missing: UnresolvedReason) -> Self {
+        Self {
+            lines: Vec::new(),
+            missing: Some(missing),
+            lacks_debug_info: false,
+        }
+    }
+}
+
+/// The naming threads. They end when the last clone, and the last batch, is dropped.
+#[derive(Clone)]
+pub struct Symbols(Arc<Lanes>);
+
+struct Lanes {
+    files: WorkerThread<files::Job>,
+    kernel: WorkerThread<kernel::Job>,
+    jit: WorkerThread<jit::Job>,
+}
+
+impl Symbols {
+    pub fn start(options: Options) -> Self {
+        Self(Arc::new(Lanes {
+            files: WorkerThread::start("names", move || files::Files::new(options)),
+            kernel: WorkerThread::start("kernel-names", kernel::Kernel::default),
+            jit: WorkerThread::start("jit-names", jit::Jit::default),
+        }))
+    }
+
+    pub fn batch(&self) -> SymbolRequests {
+        SymbolRequests::new(self.clone())
+    }
+
+    fn submit(&self, frame: CodeAddress, ticket: Ticket) {
+        match frame {
+            CodeAddress::File { binary, address } => self.0.files.push((binary, address, ticket)),
+            CodeAddress::Kernel(address) => self.0.kernel.push((address, ticket)),
+            CodeAddress::Jit { map, address } => self.0.jit.push((map, address, ticket)),
+        }
+    }
+
+    fn flush(&self) {
+        self.0.files.flush();
+        self.0.kernel.flush();
+        self.0.jit.flush();
+    }
+}

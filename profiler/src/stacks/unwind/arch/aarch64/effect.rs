@@ -1,0 +1,289 @@
+//! What an instruction does to the stack pointer, the frame pointer and the link register.
+
+use profiler_common::rule::{Kind, Rule};
+
+const FP: u32 = 29;
+const LINK: u32 = 30;
+const SP: u32 = 31;
+
+/// Where an instruction goes next. Distances are in instructions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    Branch(i32),
+    Jump(i32),
+    /// Through x16 or x17, which the ABI sets aside for reaching other functions.
+    TailCall,
+    /// Through another register.
+    Switch,
+    Call(Option<i32>),
+    Return,
+    Trap,
+}
+
+fn bits(word: u32, low: u32, count: u32) -> u32 {
+    (word >> low) & ((1 << count) - 1)
+}
+
+fn signed(word: u32, low: u32, count: u32) -> i32 {
+    (word << (32 - low - count)) as i32 >> (32 - count)
+}
+
+impl Flow {
+    pub fn of(word: u32) -> Self {
+        match word >> 24 {
+            0x14..=0x17 => Self::Jump(signed(word, 0, 26)),
+            0x94..=0x97 => Self::Call(Some(signed(word, 0, 26))),
+            // b.cond, cbz and cbnz; tbz and tbnz.
+            0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => Self::Branch(signed(word, 5, 19)),
+            0x36 | 0x37 | 0xb6 | 0xb7 => Self::Branch(signed(word, 5, 14)),
+            // Each with its forms that authenticate.
+            0xd6 | 0xd7 => match bits(word, 21, 3) {
+                0 if matches!(bits(word, 5, 5), 16 | 17) => Self::TailCall,
+                0 => Self::Switch,
+                1 => Self::Call(None),
+                2 if matches!(bits(word, 5, 5), LINK | 31) => Self::Return,
+                _ => Self::Trap,
+            },
+            // brk and hlt; udf.
+            0xd4 if bits(word, 21, 3) != 0 => Self::Trap,
+            0x00 => Self::Trap,
+            _ => Self::Next,
+        }
+    }
+}
+
+/// Where one of the caller's registers is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Kept {
+    in_register: bool,
+    /// From the CFA, or zero.
+    slot: i32,
+}
+
+/// What a function has done so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Frame {
+    /// How far below the CFA the stack pointer is, if that is fixed.
+    sp: Option<i32>,
+    /// The same for the frame pointer, once it points into this frame.
+    fp: Option<i32>,
+    caller_fp: Kept,
+    return_address: Kept,
+    /// A register and the constant just moved into it, which may be the size of a large frame.
+    constant: Option<(u32, i32)>,
+}
+
+const UNTOUCHED: Kept = Kept {
+    in_register: true,
+    slot: 0,
+};
+
+impl Frame {
+    pub const ENTRY: Self = Self {
+        sp: Some(0),
+        fp: None,
+        caller_fp: UNTOUCHED,
+        return_address: UNTOUCHED,
+        constant: None,
+    };
+
+    pub fn rule(self) -> Option<Rule> {
+        let by_sp = self.sp.map(|cfa| (Kind::SP, cfa));
+        let (kind, cfa) = by_sp.or(self.fp.map(|cfa| (Kind::FP, cfa)))?;
+        let slot = |kept: Kept| (kept.in_register || kept.slot != 0).then_some(kept.slot);
+        let (fp, ra) = (slot(self.caller_fp)?, slot(self.return_address)?);
+        Some(Rule { kind, cfa, fp, ra })
+    }
+
+    /// Whether one rule suits both, where two paths meet.
+    pub fn agrees_with(self, other: Self) -> bool {
+        let by_fp = |frame: Self| Self { sp: None, ..frame }.rule();
+        self.rule() == other.rule() || (self.fp.is_some() && by_fp(self) == by_fp(other))
+    }
+
+    /// What holds on both of two paths that agree.
+    pub fn shared_with(self, other: Self) -> Self {
+        let sp = self.sp.filter(|_| self.sp == other.sp);
+        let fp = self.fp.filter(|_| self.fp == other.fp);
+        Self { sp, fp, ..self }
+    }
+
+    /// The frame after an instruction, or `None` if no function would run it in this frame.
+    pub fn after(mut self, word: u32) -> Option<Self> {
+        let flow = Flow::of(word);
+        if flow != Flow::Next {
+            self.constant = None;
+        }
+        match flow {
+            Flow::Return if self != Self::ENTRY => return None,
+            Flow::Call(_) => self.overwrite(LINK),
+            // A store or a load.
+            Flow::Next if word & 0x0a00_0000 == 0x0800_0000 => self.transfer(word)?,
+            Flow::Next => self.compute(word),
+            _ => {}
+        }
+        let is_sane = self.sp.is_none_or(|depth| (0..1 << 30).contains(&depth));
+        (is_sane && self.rule().is_some()).then_some(self)
+    }
+
+    fn kept(&mut self, register: u32) -> Option<&mut Kept> {
+        match register {
+            FP => Some(&mut self.caller_fp),
+            LINK => Some(&mut self.return_address),
+            _ => None,
+        }
+    }
+
+    fn depth(&self, register: u32) -> Option<i32> {
+        match register {
+            SP => self.sp,
+            FP => self.fp,
+            _ => None,
+        }
+    }
+
+    fn overwrite(&mut self, register: u32) {
+        if let Some(kept) = self.kept(register) {
+            kept.in_register = false;
+        }
+        if register == FP {
+            self.fp = None;
+        }
+        self.constant = self.constant.filter(|&(holder, _)| holder != register);
+    }
+
+    /// `to = from + amount`
+    fn add(&mut self, to: u32, from: u32, amount: i32) {
+        let depth = self.depth(from).and_then(|depth| depth.checked_sub(amount));
+        self.overwrite(to);
+        match to {
+            SP => self.sp = depth,
+            FP => self.fp = depth,
+            _ => {}
+        }
+    }
+
+    fn compute(&mut self, word: u32) {
+        let (to, from) = (bits(word, 0, 5), bits(word, 5, 5));
+        match word >> 24 {
+            // add and sub, of a constant.
+            top @ (0x91 | 0xd1) if bits(word, 23, 1) == 0 => {
+                let amount = (bits(word, 10, 12) << (12 * bits(word, 22, 1))) as i32;
+                self.add(to, from, if top == 0x91 { amount } else { -amount });
+            }
+            // movz, of a 64-bit register, with no shift.
+            0xd2 if bits(word, 21, 3) == 0b100 => {
+                self.overwrite(to);
+                // Compilers keep x12 and its neighbours for this.
+                if (9..18).contains(&to) {
+                    self.constant = Some((to, bits(word, 5, 16) as i32));
+                }
+            }
+            // add and sub, of a whole register, to the stack pointer.
+            top @ (0x8b | 0xcb) if word & 0x00e0_ffff == 0x0020_63ff => {
+                let known = self
+                    .constant
+                    .filter(|&(holder, _)| holder == bits(word, 16, 5));
+                let amount = known.map(|(_, value)| if top == 0x8b { value } else { -value });
+                self.sp = self.sp.zip(amount).map(|(sp, amount)| sp - amount);
+            }
+            // Only these can write to the stack pointer too: `and` with a constant, and `add` and
+            // `sub` of a register. For the rest, register 31 is zero.
+            0x92 if to == SP => self.sp = None,
+            0x8b | 0xcb if to == SP && bits(word, 21, 1) == 1 => self.sp = None,
+            // SVE's addvl and addpl.
+            0x04 if to == SP && word & 0x00a0_f800 == 0x0020_5000 => self.sp = None,
+            _ if bits(word, 26, 3) == 0b100 || bits(word, 25, 3) == 0b101 => self.overwrite(to),
+            _ => {}
+        }
+    }
+
+    fn transfer(&mut self, word: u32) -> Option<()> {
+        let Some(transfer) = Transfer::of(word) else {
+            return Some(());
+        };
+        let first = transfer
+            .offset
+            .and_then(|offset| offset.checked_sub(self.depth(transfer.base)?));
+        let first = first.filter(|_| transfer.is_whole);
+        for (register, past) in transfer.registers.into_iter().zip([0, 8]) {
+            let slot = first.map(|first| first.saturating_add(past));
+            match register {
+                Some(register) if transfer.is_load => self.load(register, slot),
+                Some(register) => self.store(register, slot)?,
+                None => {}
+            }
+        }
+        if transfer.write_back != 0 {
+            self.add(transfer.base, transfer.base, transfer.write_back);
+        }
+        Some(())
+    }
+
+    fn load(&mut self, register: u32, slot: Option<i32>) {
+        self.overwrite(register);
+        if let Some(kept) = self
+            .kept(register)
+            .filter(|kept| kept.slot != 0 && Some(kept.slot) == slot)
+        {
+            *kept = UNTOUCHED;
+        }
+    }
+
+    fn store(&mut self, register: u32, slot: Option<i32>) -> Option<()> {
+        if let (Some(kept), Some(slot @ ..0)) = (self.kept(register), slot) {
+            match (kept.in_register, register) {
+                (true, _) if kept.slot == 0 => kept.slot = slot,
+                // The next function's prologue, after a call that does not return.
+                (false, LINK) => return None,
+                _ => {}
+            }
+        }
+        Some(())
+    }
+}
+
+/// A load or a store, of one register or a pair.
+struct Transfer {
+    is_load: bool,
+    /// Those that are general registers.
+    registers: [Option<u32>; 2],
+    /// Of all their 64 bits.
+    is_whole: bool,
+    base: u32,
+    /// From the base, unless a register gives it.
+    offset: Option<i32>,
+    /// What is added to the base.
+    write_back: i32,
+}
+
+impl Transfer {
+    fn of(word: u32) -> Option<Self> {
+        const AFTER: u32 = 1;
+        const BEFORE: u32 = 3;
+        let (size, is_vector) = (bits(word, 30, 2), bits(word, 26, 1) == 1);
+        let is_pair = bits(word, 27, 3) == 0b101;
+        let (amount, indexing) = match bits(word, 27, 3) {
+            0b101 => {
+                let scale = 2 + if is_vector { size } else { size / 2 };
+                (Some(signed(word, 15, 7) << scale), bits(word, 23, 2))
+            }
+            0b111 if bits(word, 24, 1) == 1 => (Some((bits(word, 10, 12) << size) as i32), 0),
+            0b111 if bits(word, 21, 1) == 0 => (Some(signed(word, 12, 9)), bits(word, 10, 2)),
+            0b111 => (None, 0),
+            _ => return None,
+        };
+        let general = |low| (!is_vector).then(|| bits(word, low, 5));
+        Some(Self {
+            is_load: bits(word, 22, if is_pair { 1 } else { 2 }) != 0,
+            registers: [general(0), general(10).filter(|_| is_pair)],
+            is_whole: size == if is_pair { 2 } else { 3 },
+            base: bits(word, 5, 5),
+            offset: if indexing == AFTER { Some(0) } else { amount },
+            write_back: amount
+                .filter(|_| matches!(indexing, AFTER | BEFORE))
+                .unwrap_or(0),
+        })
+    }
+}

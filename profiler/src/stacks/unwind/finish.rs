@@ -1,0 +1,91 @@
+//! Finishing a walk that the kernel handed over, with the step function that it would have used.
+
+use profiler_common::{
+    address::ElfAddress,
+    arch::native::step,
+    rule::{Kind, Rule},
+    walk::{MAX_USER_FRAMES, WalkEnd},
+};
+
+use super::{HandedOver, Unwinder, cfi::Budget, precise::AllRegisters, stack_copy::StackCopy};
+use crate::stacks::process::{AddressSpace, Backing};
+
+/// The most unwind data that is read for a sample. Beyond that, compact rules must do.
+const MAX_BYTES: usize = 128 << 10;
+
+impl Unwinder {
+    /// Adds to `frames`, which holds those that the kernel found.
+    pub fn finish<T>(
+        &mut self,
+        space: &AddressSpace<T>,
+        from: &HandedOver,
+        frames: &mut Vec<u64>,
+    ) -> WalkEnd {
+        let found = frames.len();
+        match self.walk(space, from, None, frames) {
+            WalkEnd::COMPLEX_RULE => {
+                frames.truncate(found);
+                let registers = match found {
+                    0 => AllRegisters::of_leaf(&from.handover.registers),
+                    _ => AllRegisters::of(&from.handover.cursor),
+                };
+                self.walk(space, from, Some(registers), frames)
+            }
+            end => end,
+        }
+    }
+
+    /// With `registers`, follows the unwind data itself wherever there is some, which is slower.
+    fn walk<T>(
+        &mut self,
+        space: &AddressSpace<T>,
+        from: &HandedOver,
+        mut registers: Option<AllRegisters>,
+        frames: &mut Vec<u64>,
+    ) -> WalkEnd {
+        let (mut cursor, mut memory) = (from.handover.cursor, StackCopy(from));
+        let mut budget = Budget(MAX_BYTES);
+        while frames.len() < MAX_USER_FRAMES {
+            let address = cursor.instruction();
+            let Some(mapping) = space.find(address, from.handover.tag.time) else {
+                // Any later frame would be stack bytes, which must reach no output.
+                if frames.is_empty() {
+                    frames.push(address);
+                }
+                return WalkEnd::NOT_CODE;
+            };
+            let (rule, file) = match &mapping.backing {
+                Backing::File { binary, bias } => {
+                    let address = ElfAddress(address.wrapping_sub(*bias));
+                    (self.rule(binary, address), Some((binary, address)))
+                }
+                Backing::Jit => (Rule::FRAME_POINTER, None),
+                Backing::Trampolines => (Rule::TRAMPOLINE, None),
+                Backing::Unknown => (Rule::MISSING, None),
+            };
+            frames.push(cursor.frame(&rule));
+
+            // Only the compact step knows what to do when `lr` marks the stack pointer as a guess.
+            let is_exact = cursor.is_interrupted() || cursor.lr == 0;
+            let precisely = registers
+                .as_mut()
+                .zip(file)
+                .filter(|_| rule.kind != Kind::ROOT && is_exact);
+            let stepped = precisely.and_then(|(registers, (binary, address))| {
+                let cfi = &mut self.files.get(binary).cfi;
+                cfi.with_fde_at(binary, address, &mut budget, |section, fde| {
+                    registers.step(section, fde, address, &mut cursor, &mut memory)
+                })
+            });
+            let stepped = stepped.unwrap_or_else(|| {
+                step(&rule, &mut cursor, &mut memory)?;
+                registers = registers.is_some().then(|| AllRegisters::of(&cursor));
+                Ok(())
+            });
+            if let Err(end) = stepped {
+                return end;
+            }
+        }
+        WalkEnd::TOO_DEEP
+    }
+}

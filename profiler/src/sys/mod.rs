@@ -1,0 +1,8 @@
+//! Small pieces of Linux that every layer may use.
+
+pub mod clock;
+pub mod failure;
+pub mod files;
+pub mod procfs;
+pub mod text;
+pub mod users;
