@@ -28,8 +28,8 @@ fn count(subcommand: &str, rest: &str, program: Option<&str>) -> Value {
 fn figure(result: &Value, [table, key, name, field]: [&str; 4]) -> u64 {
     let row = result[table]
         .as_array()
-        .and_then(|rows| rows.iter().find(|it| it[key] == name));
-    let figure = row.and_then(|it| it[field].as_u64());
+        .and_then(|rows| rows.iter().find(|row| row[key] == name));
+    let figure = row.and_then(|row| row[field].as_u64());
     figure.unwrap_or_else(|| panic!("no {field} of {name} in {result}"))
 }
 

@@ -1,13 +1,8 @@
 //! The guest, as its tests see it.
 
-use std::{
-    fs,
-    process::Command,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{fs, process::Command};
 
-use profiler_tests::{Recorder, Recording, Running, Stack};
+use profiler_tests::{Recorder, Recording, Running, Stack, Truth, known};
 
 pub use crate::outcome::outcome;
 
@@ -39,27 +34,39 @@ pub fn busy_thread() -> Running {
     Running::start(Command::new("shapes").args(["thread", "600000"]))
 }
 
-/// Whether the stack goes from the program's entry point through `run`.
-pub fn is_whole(stack: &Stack, run: &[&str]) -> bool {
-    stack.is_rooted_at("_start") && stack.has_run(run)
+/// Under emulation, starting a program and reading its clock are a large share.
+pub fn emulated(truth: Truth) -> Truth {
+    truth
+        .work_at_least(50.0)
+        .truncated_at_most(3.0)
+        .kernel_only_at_most(15.0)
+}
+
+/// A shape that leads from `main` to `middle` through these calls.
+pub fn shape(calls: &str) -> Truth {
+    emulated(known::shapes(calls))
+}
+
+/// A shape that spends its time on this path, and reads the clock itself.
+pub fn busy_in(shape: &str, calls: &str) -> Truth {
+    let truth = Truth::c().work(&format!("main;{shape};{calls}"));
+    emulated(truth.timed_in(shape))
+}
+
+/// The shape `recursion`, which ends in a jump and so has no frame.
+pub fn recursion() -> Truth {
+    shape(&["descend"; 1000].join(";")).aside("main;recursion")
+}
+
+/// The shape `system_call`.
+pub fn reading() -> Truth {
+    busy_in("system_call", "read|__read").aside("system_call;open*|__open*")
 }
 
 /// Whether a kernel frame's name holds `part`. Kernels differ in the rest of many names.
 pub fn in_kernel(stack: &Stack, part: &str) -> bool {
     let matches = |frame: &String| frame.ends_with("_[k]") && frame.contains(part);
     stack.frames.iter().any(matches)
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, mut test: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !test() {
-        assert!(
-            start.elapsed().as_secs() < 90,
-            "gave up waiting until {what}"
-        );
-        sleep(Duration::from_millis(20));
-    }
 }
 
 /// A machine-wide setting, which is put back with the value.
@@ -86,14 +93,4 @@ impl Drop for Setting {
     fn drop(&mut self) {
         fs::write(&self.path, &self.before).expect("the setting changes back");
     }
-}
-
-/// Waits for a profiler that has just been started. Its reader thread comes last.
-pub fn wait_until_sampling(pid: u32) {
-    wait_until("the profiler samples", || {
-        let mut threads = fs::read_dir(format!("/proc/{pid}/task"))
-            .expect("it runs")
-            .flatten();
-        threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"reader\n"))
-    });
 }

@@ -4,10 +4,12 @@ use std::{
     fs, os::unix::process::CommandExt, path::Path, process::Command, thread::sleep, time::Duration,
 };
 
-use profiler_tests::{Recorder, Running, profiler, profiler_path, scratch};
+use profiler_tests::{
+    Recorder, Running, known, profiler, profiler_path, scratch, wait_until_sampling,
+};
 
 use crate::machine::{
-    RATE, Setting, busy_thread, in_kernel, is_whole, outcome, record, recorder, wait_until_sampling,
+    RATE, Setting, busy_thread, emulated, in_kernel, outcome, reading, record, recorder, shape,
 };
 
 #[test]
@@ -33,12 +35,17 @@ fn doctor_passes_and_knows_of_the_counters() {
 fn hidden_kernel_addresses_leave_one_frame_and_one_warning() {
     let _hidden = Setting::kernel("kptr_restrict", "2");
     let recording = record("system_call");
+    recording.folded.assert_true_stacks(&reading());
     let reading = recording
         .folded
-        .only(|it| it.has("system_call") && it.has_kernel_half());
-    reading.assert_percent(100.0, |it| {
-        let kernel: Vec<_> = it.frames.iter().filter(|it| it.ends_with("_[k]")).collect();
-        is_whole(it, &["main", "system_call"]) && kernel == ["[kernel]_[k]"]
+        .only(|stack| stack.has("system_call") && stack.has_kernel_half());
+    reading.assert_all(|stack| {
+        let kernel: Vec<_> = stack
+            .frames
+            .iter()
+            .filter(|frame| frame.ends_with("_[k]"))
+            .collect();
+        kernel == ["[kernel]_[k]"]
     });
     assert_eq!(
         recording.stderr.matches("kptr_restrict").count(),
@@ -61,8 +68,9 @@ fn a_cpu_beyond_an_offline_one_is_sampled() {
     let stacks = recorder()
         .launch("taskset", &["4", "shapes", "chain", "600"])
         .folded;
-    let working = stacks.only(|it| it.has("middle"));
-    working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
+    stacks
+        .of_process("shapes")
+        .assert_true_stacks(&shape("chain"));
 }
 
 #[test]
@@ -71,8 +79,9 @@ fn a_cpu_that_comes_online_is_sampled() {
     let script =
         "echo 1 > /sys/devices/system/cpu/cpu1/online; sleep 2; taskset 2 shapes chain 600";
     let stacks = recorder().launch("sh", &["-c", script]).folded;
-    let working = stacks.only(|it| it.has("middle"));
-    working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
+    stacks
+        .of_process("shapes")
+        .assert_true_stacks(&shape("chain"));
 }
 
 #[test]
@@ -80,8 +89,9 @@ fn a_cpu_that_was_offline_unseen_is_sampled_again() {
     let script = "kill -STOP $PPID; for it in 0 1; do echo $it > /sys/devices/system/cpu/cpu1/online; \
                   done; kill -CONT $PPID; sleep 2; taskset 2 shapes chain 600";
     let stacks = recorder().launch("sh", &["-c", script]).folded;
-    let working = stacks.only(|it| it.has("middle"));
-    working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
+    stacks
+        .of_process("shapes")
+        .assert_true_stacks(&shape("chain"));
 }
 
 #[test]
@@ -93,8 +103,8 @@ fn more_files_than_can_be_mapped_leave_the_recording_whole() {
     let recording = recorder.launch("sh", &["-c", script]);
     let ours: u32 = recording.stdout().trim().parse().expect("a count");
     assert!(ours <= 200, "{ours} mappings");
-    let working = recording.folded.only(|it| it.has("middle"));
-    working.assert_percent(97.0, |it| is_whole(it, &["main", "many_files", "chain"]));
+    let working = recording.folded.only(|stack| stack.has("middle"));
+    working.assert_true_stacks(&shape("many_files;chain"));
 }
 
 #[test]
@@ -108,8 +118,12 @@ fn no_tracefs_is_needed_or_left_mounted() {
     let recording = recorder()
         .args(["-v"])
         .launch("sh", &["-c", "shapes system_call 400; true"]);
-    recording.folded.assert_percent(40.0, |it| {
-        it.has("system_call") && in_kernel(it, "vfs_read")
+    recording
+        .folded
+        .of_process("shapes")
+        .assert_true_stacks(&reading());
+    recording.folded.assert_percent(40.0, |stack| {
+        stack.has("system_call") && in_kernel(stack, "vfs_read")
     });
     assert!(!has_tracefs());
     // That would be the slow way to the kernel's names.
@@ -130,7 +144,7 @@ fn a_rate_above_the_limit_is_refused_by_name() {
 
     // A user who asks for no rate gets the most that there is.
     let stacks = Recorder::new().launch("shapes", &["chain", "500"]).folded;
-    stacks.assert_percent(50.0, |it| is_whole(it, &["main", "chain", "middle"]));
+    stacks.assert_true_stacks(&shape("chain"));
     let (status, text) = outcome(profiler().arg("doctor"));
     assert!(
         status == Some(0) && text.contains("at most 300 Hz"),
@@ -152,11 +166,7 @@ fn throttling_is_reported() {
         "{}",
         recording.summary
     );
-    assert!(
-        recording.stderr.contains("perf_event_max_sample_rate"),
-        "{}",
-        recording.stderr
-    );
+    recording.assert_says("perf_event_max_sample_rate");
 }
 
 /// As `setcap cap_bpf,cap_perfmon=ep` does.
@@ -208,7 +218,5 @@ fn two_capabilities_are_enough_for_ones_own_process() {
     let _usual = Setting::kernel("perf_event_paranoid", "2");
     let (status, text) = record();
     assert_eq!(status, Some(0), "{text}");
-    profiler_tests::Folded::parse(&text).assert_percent(97.0, |it| {
-        !it.is_truncated() && it.has_run(&["worker", "middle"])
-    });
+    profiler_tests::Folded::parse(&text).assert_true_stacks(&emulated(known::shapes_thread()));
 }

@@ -1,102 +1,87 @@
-//! Stacks of known shapes are whole, on this kernel and this processor.
+//! Stacks of known shapes are true, on this kernel and this processor.
 
-use profiler_tests::{Folded, Recording, Stack};
+use profiler_tests::{Truth, known};
 
-use crate::machine::{busy_thread, in_kernel, is_whole, record, recorder};
-
-/// The samples of the shape itself. Under emulation, starting a program is a large share.
-#[track_caller]
-fn in_main(recording: &Recording) -> Folded {
-    recording
-        .folded
-        .assert_percent(97.0, |it| !it.is_truncated());
-    recording.folded.only(|it| it.has("main") || it.has("leaf"))
-}
+use crate::machine::{
+    busy_in, busy_thread, emulated, in_kernel, reading, record, recorder, recursion, shape,
+};
 
 #[test]
 fn a_frameless_leaf_has_its_caller() {
-    let stacks = in_main(&record("chain"));
-    stacks.assert_percent(60.0, |it| it.has("leaf"));
-    let leaves = stacks.only(|it| it.has("leaf"));
-    leaves.assert_percent(100.0, |it| {
-        is_whole(it, &["main", "chain", "middle", "leaf"])
-    });
+    let stacks = record("chain").folded;
+    stacks.assert_true_stacks(&shape("chain"));
+    stacks
+        .only(|stack| stack.has("main"))
+        .assert_percent(60.0, |stack| stack.has("leaf"));
 }
 
 #[test]
 fn a_system_call_has_both_halves() {
-    in_main(&record("system_call")).assert_percent(80.0, |it| {
-        is_whole(it, &["main", "system_call"]) && in_kernel(it, "vfs_read")
-    });
+    let stacks = record("system_call").folded;
+    stacks.assert_true_stacks(&reading());
+    let in_main = stacks.only(|stack| stack.has("main"));
+    in_main.assert_percent(80.0, |stack| in_kernel(stack, "vfs_read"));
 }
 
-/// One frame, the return from the signal, lies between the interrupted code and the handler.
-fn is_through_signal(stack: &Stack) -> bool {
-    let at = |name| stack.frames.iter().position(|it| it == name);
-    is_whole(stack, &["await_signal", "interrupted"])
-        && stack.has_in_order(&["main", "await_signal"])
-        && stack.has_run(&["handler", "middle"])
-        && at("interrupted").map(|it| it + 2) == at("handler")
+/// One frame, the return from the signal, lies between the interrupted code and the handler. A
+/// shape that ends in its call to `await_signal` has no frame.
+fn through_signal(case: &str) -> Truth {
+    shape(&format!("{case}?;await_signal;interrupted;*;handler"))
+        .aside(&format!("{case};..."))
+        .aside("await_signal;...")
+        // The timer goes on, and its signal finds `waiting` cleared.
+        .interrupted_by("__restore_rt|__kernel_rt_sigreturn|libc.so.6+0x*;handler")
 }
 
 #[test]
 fn a_handler_continues_into_the_interrupted_code() {
-    let stacks = in_main(&record("signal_on_own_stack"));
-    let handling = stacks.only(|it| it.has("middle"));
-    handling.assert_percent(97.0, is_through_signal);
+    let case = "signal_on_own_stack";
+    record(case)
+        .folded
+        .assert_true_stacks(&through_signal(case));
 }
 
 #[test]
 fn so_does_a_handler_on_the_alternate_stack() {
     // Only one stack is handed over, so the first samples stop at the other, and say so.
-    let shape = ["signal_on_alternate_stack", "1200"];
-    let stacks = recorder().launch("shapes", &shape).folded;
-    let handling = stacks.only(|it| it.has("middle"));
+    let case = "signal_on_alternate_stack";
+    let truth = through_signal(case)
+        .work_at_least(0.0)
+        .truncated_at_most(100.0);
+    let stacks = recorder().launch("shapes", &[case, "1200"]).folded;
+    stacks.assert_true_stacks(&truth);
     assert!(
-        handling.count(is_through_signal) >= 10,
+        stacks.count(|stack| truth.is_work(stack)) >= 10,
         "{}",
-        handling.heaviest()
+        stacks.heaviest()
     );
-    handling.assert_percent(100.0, |it| is_through_signal(it) || it.is_truncated());
 }
 
 #[test]
 fn the_vdso_is_walked_and_named() {
-    let stacks = in_main(&record("vdso"));
-    let is_reading = |it: &Stack| it.frames.iter().any(|it| it.contains("clock_get"));
-    let stacks = stacks.only(|it| it.has("vdso") || is_reading(it));
-    stacks.assert_percent(97.0, |it| is_whole(it, &["main", "vdso"]));
     // The C library's function is the caller, and the vDSO's is the leaf.
-    let is_in_vdso = |stack: &Stack| {
-        let at = stack.frames.iter().position(|it| it == "vdso");
-        let below = at.map_or(&[][..], |at| &stack.frames[at + 1..]);
-        matches!(below, [libc, .., _] if libc.contains("clock_get")) && !stack.has_kernel_half()
-    };
-    stacks.assert_percent(10.0, is_in_vdso);
-    stacks.assert_none(|it| it.has("[unknown]"));
+    let calls = "clock_get*|__clock_get*;__vdso_clock_get*|__kernel_clock_get*";
+    let truth = busy_in("vdso", calls).work_at_least(10.0);
+    record("vdso").folded.assert_true_stacks(&truth);
 }
 
 #[test]
 fn a_plt_stub_has_its_caller() {
-    let stubs = in_main(&record("plt")).only(|it| it.has("pthread_testcancel@plt"));
-    assert!(stubs.total() > 0);
-    stubs.assert_none(|it| !is_whole(it, &["main", "plt", "pthread_testcancel@plt"]));
+    let stacks = record("plt").folded;
+    stacks.assert_true_stacks(&busy_in("plt", "*pthread_testcancel*?"));
+    assert!(stacks.count(|stack| stack.has("pthread_testcancel@plt")) > 0);
 }
 
 #[test]
 fn recursion_a_thousand_deep_is_whole() {
-    let deepest = in_main(&record("recursion")).only(|it| it.has("middle"));
-    deepest.assert_percent(97.0, |it| {
-        let depth = it.frames.iter().filter(|it| *it == "descend").count();
-        is_whole(it, &["descend", "middle"]) && depth == 1000
-    });
+    record("recursion").folded.assert_true_stacks(&recursion());
 }
 
 #[test]
 fn a_realigned_stack_is_whole() {
-    in_main(&record("realigned"))
-        .only(|it| it.has("middle"))
-        .assert_percent(97.0, |it| is_whole(it, &["main", "realigned", "middle"]));
+    record("realigned")
+        .folded
+        .assert_true_stacks(&shape("realigned"));
 }
 
 #[test]
@@ -105,23 +90,21 @@ fn signed_return_addresses_are_followed() {
         let cpu = std::fs::read_to_string("/proc/cpuinfo").expect("/proc");
         assert!(cpu.contains(" paca"), "this guest signs nothing");
     }
-    let recording = recorder().launch("hardened", &["signal_on_own_stack", "500"]);
-    let handling = in_main(&recording).only(|it| it.has("middle"));
-    handling.assert_percent(97.0, is_through_signal);
+    let case = "signal_on_own_stack";
+    let stacks = recorder().launch("hardened", &[case, "500"]).folded;
+    stacks.assert_true_stacks(&through_signal(case));
 }
 
+/// Much of their time goes on binding symbols, through a trampoline whose unwind data is off.
 #[test]
 fn short_lived_processes_are_whole() {
     let script = "for i in $(seq 40); do shapes chain 20; done";
     let stacks = recorder().launch("sh", &["-c", script]).folded;
-    let ours = stacks.only(|it| it.process() == "shapes");
-    ours.assert_percent(97.0, |it| !it.is_truncated());
-    let working = ours.only(|it| it.has("middle"));
-    working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
-    // Much of their time goes on binding symbols, through a trampoline whose unwind data is off.
-    ours.assert_none(|it| it.has_run(&["main", "main"]) || it.has_run(&["middle", "middle"]));
+    let ours = stacks.of_process("shapes");
+    ours.assert_true_stacks(&shape("chain").work_at_least(10.0).kernel_only_at_most(40.0));
     // 40 times 20 ms is 159 samples. A busy host makes an emulated timer skip some.
-    assert!(working.total() >= 80, "{} samples", working.total());
+    let working = ours.count(|stack| stack.has("middle"));
+    assert!(working >= 80, "{working} samples");
 }
 
 #[test]
@@ -129,9 +112,7 @@ fn a_running_thread_is_walked_in_the_kernel() {
     let target = busy_thread();
     let recording = recorder().attach(target.pid(), "3s");
     let stacks = &recording.folded;
-    stacks.assert_percent(99.0, |it| {
-        !it.is_truncated() && it.has_run(&["worker", "middle"])
-    });
+    stacks.assert_true_stacks(&emulated(known::shapes_thread()).truncated_at_most(0.5));
     let in_kernel = recording.figure("/diagnostics/unwound_in_kernel");
     assert!(in_kernel * 2 >= stacks.total(), "{}", recording.summary);
     assert_eq!(recording.figure("/lost"), 0);
@@ -139,12 +120,12 @@ fn a_running_thread_is_walked_in_the_kernel() {
 
 #[test]
 fn go_is_whole_on_its_own_stacks_and_the_systems() {
-    let stacks = recorder().launch("goroutines", &[]).folded;
-    stacks.assert_percent(90.0, |it| !it.is_truncated());
-    let computing = stacks.only(|it| it.has("main.leaf") && !it.is_truncated());
-    computing.assert_percent(100.0, |it| {
-        it.frames[1].starts_with("runtime.goexit")
-            && it.has_run(&["main.worker", "main.middle", "main.leaf"])
-    });
-    stacks.assert_none(|it| it.has("main.middle") && !it.is_truncated() && !it.has("main.worker"));
+    let truth = Truth::go()
+        .work("runtime.goexit;main.main.func1?;main.worker;main.middle;main.leaf")
+        .aside("main.middle;runtime.*|time.*;...");
+    let truth = emulated(truth).work_at_least(10.0).truncated_at_most(10.0);
+    recorder()
+        .launch("goroutines", &[])
+        .folded
+        .assert_true_stacks(&truth);
 }

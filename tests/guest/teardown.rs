@@ -8,9 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use profiler_tests::profiler;
+use profiler_tests::{profiler, wait_until};
 
-use crate::machine::{RATE, busy_thread, require_guest, wait_until};
+use crate::machine::{RATE, busy_thread, require_guest};
 
 /// Whether the kernel holds any program, any map and any link.
 #[expect(unsafe_code, reason = "only the bpf system call lists these")]

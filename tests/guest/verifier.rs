@@ -1,8 +1,10 @@
 //! Each eBPF program loads on this kernel, within a budget, and gives a right result.
 
-use profiler_tests::{Recorder, Recording, Stack};
+use std::process::Command;
 
-use crate::machine::{busy_thread, is_whole, outcome, recorder, require_guest};
+use profiler_tests::{Recorder, Recording, Running, Stack, Truth};
+
+use crate::machine::{emulated, outcome, recorder, recursion, require_guest, shape};
 
 /// The verifier gives up at a million instructions, and each one adds to our start-up time. A
 /// change that multiplies its work should fail here, and not on a user's kernel.
@@ -19,10 +21,13 @@ pub fn assert_within_budget(stderr: &str, program: &str) {
     });
     let counts: Vec<_> = counts.collect();
     assert!(
-        counts.iter().any(|it| it.0 == program),
+        counts.iter().any(|&(name, _)| name == program),
         "no {program} in:\n{stderr}"
     );
-    assert!(counts.iter().all(|it| it.1 <= BUDGET), "{counts:?}");
+    assert!(
+        counts.iter().all(|&(_, count)| count <= BUDGET),
+        "{counts:?}"
+    );
     println!("{counts:?}");
 }
 
@@ -35,26 +40,20 @@ fn at_own_rate(flags: &[&str]) -> Recorder {
     Recorder::new().args(flags)
 }
 
-/// As on a kernel with no `bpf_loop`.
-fn plain(mut recorder: Recorder) -> Recorder {
-    recorder.command.env("PROFILER_NO_BPF_LOOP", "1");
-    recorder
-}
-
 /// With `bpf_loop` and without, and the name of the program in each.
 fn both_ways(flags: &[&str], program: &str) -> [(Recorder, String); 2] {
     [
         (at_own_rate(flags), program.to_owned()),
-        (plain(at_own_rate(flags)), format!("{program}_no_loop")),
+        (
+            at_own_rate(flags).handing_over(),
+            format!("{program}_no_loop"),
+        ),
     ]
 }
 
 #[track_caller]
 fn assert_recursion_is_whole(recording: &Recording) {
-    let working = recording.folded.only(|it| it.has("middle"));
-    working.assert_percent(97.0, |it| {
-        is_whole(it, &["descend", "middle"]) && it.frames.len() > 1000
-    });
+    recording.folded.assert_true_stacks(&recursion());
 }
 
 #[test]
@@ -66,16 +65,14 @@ fn sampling() {
 
 #[test]
 fn sampling_with_no_bpf_loop_hands_every_stack_over_and_says_so() {
-    let recording = plain(verbose(&[])).launch("shapes", &["recursion", "400"]);
+    let recording = verbose(&[])
+        .handing_over()
+        .launch("shapes", &["recursion", "400"]);
     assert_within_budget(&recording.stderr, "on_event_no_loop");
     assert_recursion_is_whole(&recording);
-    let working = recording.folded.count(|it| it.has("middle"));
+    let working = recording.folded.count(|stack| stack.has("middle"));
     assert!(recording.figure("/diagnostics/handed_over") >= working);
-    assert!(
-        recording.stderr.contains("no bpf_loop"),
-        "{}",
-        recording.stderr
-    );
+    recording.assert_says("no bpf_loop");
 }
 
 #[test]
@@ -84,7 +81,9 @@ fn a_tracepoint() {
     for (recorder, program) in both_ways(&flags, "on_trace") {
         let recording = recorder.launch("shapes", &["calls", "100"]);
         assert_within_budget(&recording.stderr, &program);
-        let is_ours = |it: &_| is_whole(it, &["calls", "counted", "getppid"]);
+        let truth = Truth::c().work("main;calls;counted;getppid");
+        recording.folded.assert_true_stacks(&truth);
+        let is_ours = |stack: &_| truth.is_work(stack);
         assert_eq!(
             recording.folded.count(is_ours),
             100,
@@ -98,7 +97,10 @@ fn a_tracepoint() {
 fn a_software_event() {
     let recorder = at_own_rate(&["-e", "page-faults", "-c", "1"]);
     let stacks = recorder.launch("shapes", &["faults", "100"]).folded;
-    let faults = stacks.count(|it| is_whole(it, &["main", "faults"]));
+    // Starting takes about as many faults as the work does.
+    let truth = emulated(Truth::c().work("main;faults;...")).work_at_least(20.0);
+    stacks.assert_true_stacks(&truth);
+    let faults = stacks.count(|stack| truth.is_work(stack));
     assert!((100..110).contains(&faults), "{}", stacks.heaviest());
 }
 
@@ -107,7 +109,13 @@ fn time_off_the_cpu() {
     for (recorder, program) in both_ways(&["-v", "--off-cpu"], "on_switch") {
         let recording = recorder.launch("shapes", &["sleeps", "500"]);
         assert_within_budget(&recording.stderr, &program);
-        let is_asleep = |it: &Stack| is_whole(it, &["main", "sleeps"]) && it.leaf() == "[blocked]";
+        let truth = Truth::c()
+            .work("main;sleeps;usleep;...")
+            .aside("sleeps;*@plt|.plt|_dl_runtime_resolve*|ld-linux*;...");
+        recording
+            .folded
+            .assert_true_stacks(&emulated(truth.clone()));
+        let is_asleep = |stack: &Stack| truth.is_work(stack) && stack.leaf() == "[blocked]";
         let microseconds = recording.folded.count(is_asleep);
         // An emulated timer is late by as long as the host keeps it waiting.
         assert!(
@@ -120,13 +128,34 @@ fn time_off_the_cpu() {
 
 #[test]
 fn a_thread_that_was_already_waiting() {
-    let target = busy_thread();
-    let recording = verbose(&["--wall"]).attach(target.pid(), "1s");
+    let target = Running::start(Command::new("shapes").args(["thread_on_cue", "800"]));
+    let pid = target.pid().to_string();
+    // The command starts once sampling has, and ends with the target.
+    let script = format!(
+        "echo > /proc/{pid}/fd/0; until grep -q State:.Z /proc/{pid}/status; do sleep 0.2; done"
+    );
+    let recording = verbose(&["--wall", "-p", &pid]).launch("sh", &["-c", &script]);
     assert_within_budget(&recording.stderr, "on_wakeup");
-    let stacks = &recording.folded;
-    // Half each, less the samples that an emulated timer skips.
-    stacks.assert_percent(5.0, |it| it.has_run(&["worker", "middle"]));
-    stacks.assert_percent(30.0, |it| it.leaf() == "[blocked]" && !it.has("worker"));
+    let stacks = recording.folded.of_process("shapes");
+    let truth = Truth::c()
+        .thread("cued_worker;middle;leaf")
+        .timed_in("middle")
+        .aside("cued_worker;...")
+        .library_work("main;thread_on_cue;...");
+    stacks.assert_true_stacks(&emulated(truth));
+
+    // The main thread waits for as long as the worker works, which is 800 ms by a count that
+    // leaves out what an emulated timer skips.
+    let working = stacks.count(|stack| stack.has_run(&["cued_worker", "middle"]));
+    let waiting = stacks.count(|stack| stack.has("thread_on_cue") && stack.leaf() == "[blocked]");
+    let elapsed = 1000 * recording.figure("/duration_ms");
+    assert!(
+        working >= 560_000
+            && (720_000..=elapsed).contains(&waiting)
+            && working <= waiting * 11 / 10,
+        "{working} and {waiting} of {elapsed}:\n{}",
+        stacks.heaviest()
+    );
 }
 
 /// The arm64 guest has an emulated counter, and the others have none.
@@ -135,8 +164,7 @@ fn cycles() {
     let recorder = at_own_rate(&["-e", "cycles", "-c", "5000000"]);
     if cfg!(target_arch = "aarch64") {
         let stacks = recorder.launch("shapes", &["chain", "600"]).folded;
-        let working = stacks.only(|it| it.has("middle"));
-        working.assert_percent(97.0, |it| is_whole(it, &["main", "chain", "middle"]));
+        stacks.assert_true_stacks(&shape("chain"));
     } else {
         let mut command = recorder.command;
         let (status, text) = outcome(command.args(["--", "true"]));

@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use profiler_tests::profiler;
 
-use crate::machine::{in_kernel, outcome, record, require_guest};
+use crate::machine::{in_kernel, outcome, reading, record, require_guest};
 
 #[test]
 fn integrity_is_no_obstacle_and_confidentiality_is_explained() {
@@ -12,8 +12,9 @@ fn integrity_is_no_obstacle_and_confidentiality_is_explained() {
     let lock_down = |level| fs::write("/sys/kernel/security/lockdown", level).expect("lockdown");
     lock_down("integrity");
     let stacks = record("system_call").folded;
-    stacks.assert_percent(50.0, |it| {
-        it.has("system_call") && in_kernel(it, "vfs_read")
+    stacks.assert_true_stacks(&reading());
+    stacks.assert_percent(50.0, |stack| {
+        stack.has("system_call") && in_kernel(stack, "vfs_read")
     });
 
     lock_down("confidentiality");

@@ -1,5 +1,7 @@
 //! Folded stacks, and the shares that tests assert on.
 
+use crate::{Truth, pattern::glob};
+
 /// One line of a folded file. The first frame is the process name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stack {
@@ -9,7 +11,7 @@ pub struct Stack {
 
 impl Stack {
     pub fn has(&self, frame: &str) -> bool {
-        self.frames.iter().any(|it| it == frame)
+        self.frames.iter().any(|name| name == frame)
     }
 
     /// Whether these frames follow one another, caller first, with nothing between them.
@@ -17,10 +19,9 @@ impl Stack {
         self.frames.windows(run.len()).any(|window| window == run)
     }
 
-    /// Whether these frames appear in this order, whatever lies between them.
-    pub fn has_in_order(&self, wanted: &[&str]) -> bool {
-        let mut frames = self.frames.iter();
-        wanted.iter().all(|name| frames.any(|it| it == name))
+    /// Whether a frame has such a name, in which `*` is any text.
+    pub fn has_like(&self, name: &str) -> bool {
+        self.frames[1..].iter().any(|frame| glob(name, frame))
     }
 
     pub fn process(&self) -> &str {
@@ -33,7 +34,7 @@ impl Stack {
 
     /// Whether the outermost frame, after the process name, is this one.
     pub fn is_rooted_at(&self, root: &str) -> bool {
-        self.frames.get(1).is_some_and(|it| it == root)
+        self.frames.get(1).is_some_and(|frame| frame == root)
     }
 
     pub fn is_truncated(&self) -> bool {
@@ -41,12 +42,33 @@ impl Stack {
     }
 
     pub fn has_kernel_half(&self) -> bool {
-        self.frames.iter().any(|it| it.ends_with("_[k]"))
+        self.frames.iter().any(|frame| is_kernel(frame))
     }
 
     pub fn has_user_half(&self) -> bool {
-        self.frames[1..].iter().any(|it| !it.ends_with("_[k]"))
+        self.calls().iter().any(|frame| !is_kernel(frame))
     }
+
+    /// The frames above the kernel's, outermost first.
+    pub fn user_half(&self) -> &[String] {
+        let calls = self.calls();
+        let kernel = calls.iter().position(|frame| is_kernel(frame));
+        &calls[..kernel.unwrap_or(calls.len())]
+    }
+
+    pub(crate) fn has_halves_in_order(&self) -> bool {
+        self.calls().is_sorted_by_key(|frame| is_kernel(frame))
+    }
+
+    /// The frames between the process's name and, in a wait, the thread's state.
+    fn calls(&self) -> &[String] {
+        let has_state = ["[blocked]", "[runnable]"].contains(&self.leaf());
+        &self.frames[1..self.frames.len() - usize::from(has_state)]
+    }
+}
+
+fn is_kernel(frame: &str) -> bool {
+    frame.ends_with("_[k]")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +91,11 @@ impl Folded {
     }
 
     pub fn count(&self, test: impl Fn(&Stack) -> bool) -> u64 {
-        self.0.iter().filter(|it| test(it)).map(|it| it.count).sum()
+        self.0
+            .iter()
+            .filter(|stack| test(stack))
+            .map(|stack| stack.count)
+            .sum()
     }
 
     /// From 0 to 100.
@@ -78,10 +104,22 @@ impl Folded {
     }
 
     pub fn only(&self, test: impl Fn(&Stack) -> bool) -> Self {
-        Self(self.0.iter().filter(|it| test(it)).cloned().collect())
+        Self(self.0.iter().filter(|stack| test(stack)).cloned().collect())
     }
 
-    /// Fails, showing the heaviest stacks that do not pass, unless `least` percent do.
+    pub fn of_process(&self, name: &str) -> Self {
+        self.only(|stack| stack.process() == name)
+    }
+
+    /// The same samples, with the frames of each stack edited.
+    pub fn edited(&self, edit: impl Fn(&mut Vec<String>)) -> Self {
+        let mut copy = self.clone();
+        copy.0.iter_mut().for_each(|stack| edit(&mut stack.frames));
+        copy
+    }
+
+    /// Fails, showing the heaviest stacks that do not pass, unless `least` percent do. This is for
+    /// how time is shared. Whether stacks are right is for [`Self::assert_true_stacks`].
     #[track_caller]
     pub fn assert_percent(&self, least: f64, test: impl Fn(&Stack) -> bool) {
         let (total, percent) = (self.total(), self.percent(&test));
@@ -89,28 +127,22 @@ impl Folded {
         assert!(
             percent >= least,
             "{percent:.1}% of {total} pass, and {least}% must. The others:\n{}",
-            self.only(|it| !test(it)).heaviest()
+            self.only(|stack| !test(stack)).heaviest()
         );
     }
 
-    /// Leaves out what a workload does beside its work, which grows on a busy machine: starting,
-    /// exiting, reading its clock. A truncated stack always counts.
+    /// Fails unless every stack is true or marked, and the shares are within the truth's bounds.
     #[track_caller]
-    pub fn assert_true_stacks(&self, is_true: impl Fn(&Stack) -> bool) {
-        const BESIDE: [&str; 6] = [
-            "_dl_start",
-            "exit",
-            "cpu_ms_[i]",
-            "clock_gettime",
-            "main.cpuTime",
-            "runtime.sysmon",
-        ];
-        let is_work = |stack: &Stack| {
-            stack.is_truncated() || stack.has_user_half() && !BESIDE.iter().any(|it| stack.has(it))
-        };
-        self.assert_percent(60.0, &is_true);
-        let work = self.only(|it| is_true(it) || is_work(it));
-        work.assert_percent(97.0, is_true);
+    pub fn assert_true_stacks(&self, truth: &Truth) {
+        if let Err(fault) = truth.check(self) {
+            panic!("{fault}");
+        }
+    }
+
+    /// Fails unless there are enough samples to tell, and every stack passes.
+    #[track_caller]
+    pub fn assert_all(&self, test: impl Fn(&Stack) -> bool) {
+        self.assert_percent(100.0, test);
     }
 
     /// Fails if any stack passes.
@@ -123,9 +155,16 @@ impl Folded {
     /// The heaviest stacks, as text for a failure message.
     pub fn heaviest(&self) -> String {
         let mut stacks: Vec<&Stack> = self.0.iter().collect();
-        stacks.sort_by_key(|it| std::cmp::Reverse(it.count));
+        stacks.sort_by_key(|stack| std::cmp::Reverse(stack.count));
         let line = |stack: &&Stack| {
-            let text: String = stack.frames.join(";").chars().take(700).collect();
+            let frames: Vec<&str> = stack.frames.iter().map(String::as_str).collect();
+            // A deep recursion would fill the screen.
+            let run = |run: &[&str]| match run.len() {
+                1 => run[0].to_owned(),
+                length => format!("{} x{length}", run[0]),
+            };
+            let runs: Vec<String> = frames.chunk_by(PartialEq::eq).map(run).collect();
+            let text = runs.join(";");
             format!("{:6} {text}\n", stack.count)
         };
         stacks.iter().take(12).map(line).collect()

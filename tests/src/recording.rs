@@ -13,15 +13,16 @@ use tempfile::TempDir;
 
 use crate::{Folded, scratch};
 
+/// Where Cargo puts what it builds with the same profile as these tests.
+pub fn target_folder() -> PathBuf {
+    let test = std::env::current_exe().expect("the test's own path");
+    test.ancestors().nth(2).expect("a folder").to_owned()
+}
+
 /// `PROFILER_BIN`, or else the binary built with the same Cargo profile as these tests.
 pub fn profiler_path() -> PathBuf {
-    let path = std::env::var_os("PROFILER_BIN").map_or_else(
-        || {
-            let test = std::env::current_exe().expect("the test's own path");
-            test.ancestors().nth(2).expect("a folder").join("profiler")
-        },
-        PathBuf::from,
-    );
+    let chosen = std::env::var_os("PROFILER_BIN");
+    let path = chosen.map_or_else(|| target_folder().join("profiler"), PathBuf::from);
     assert!(
         path.exists(),
         "CANNOT RUN: {} is not built. Use `cargo xtask test`.",
@@ -31,17 +32,7 @@ pub fn profiler_path() -> PathBuf {
 }
 
 pub fn profiler() -> Command {
-    unaffected(profiler_path())
-}
-
-/// A command that the caller's sudo session and debuginfod servers do not reach.
-fn unaffected(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(program);
-    for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "DEBUGINFOD_URLS"] {
-        command.env_remove(name);
-    }
-    command.stdin(Stdio::null());
-    command
+    Command::new(profiler_path())
 }
 
 pub fn require_root() {
@@ -64,9 +55,14 @@ impl Recorder {
         Self::through(profiler())
     }
 
+    /// One recorder for each walker: the kernel's, then user space's.
+    pub fn both_walkers() -> [Self; 2] {
+        [Self::new(), Self::new().handing_over()]
+    }
+
     /// Runs the profiler in a PID namespace of its own, as whole-system tests must.
     pub fn in_pid_namespace() -> Self {
-        let mut command = unaffected("unshare");
+        let mut command = Command::new("unshare");
         command.args(["-pf", "--mount-proc", "--kill-child"]);
         command.arg(profiler_path());
         Self::through(command)
@@ -88,6 +84,12 @@ impl Recorder {
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(args);
+        self
+    }
+
+    /// Has user space walk every stack, as on a kernel with no `bpf_loop`.
+    pub fn handing_over(mut self) -> Self {
+        self.command.env("PROFILER_NO_BPF_LOOP", "1");
         self
     }
 
@@ -126,8 +128,8 @@ impl Recorder {
         };
         let output = output.expect("the profiler runs");
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-        let [folded, summary] =
-            ["out.folded", "out.json"].map(|it| fs::read_to_string(self.folder.path().join(it)));
+        let [folded, summary] = ["out.folded", "out.json"]
+            .map(|file| fs::read_to_string(self.folder.path().join(file)));
         let (Ok(folded), Ok(summary)) = (folded, summary) else {
             panic!("no profile, {}:\n{stderr}", output.status);
         };
@@ -159,6 +161,16 @@ impl Recording {
     pub fn figure(&self, path: &str) -> u64 {
         let figure = self.summary.pointer(path).and_then(Value::as_u64);
         figure.unwrap_or_else(|| panic!("no {path} in {}", self.summary))
+    }
+
+    /// Fails unless the profiler told the user these words.
+    #[track_caller]
+    pub fn assert_says(&self, words: &str) {
+        assert!(
+            self.stderr.contains(words),
+            "no `{words}` in:\n{}",
+            self.stderr
+        );
     }
 
     /// What the launched command printed.

@@ -10,6 +10,8 @@ use std::{
 
 use tempfile::TempDir;
 
+use crate::cache::compile_into;
+
 /// A folder that anyone may read, deleted with the value.
 pub fn scratch() -> TempDir {
     let readable = fs::Permissions::from_mode(0o755);
@@ -24,46 +26,55 @@ pub fn source(name: &str) -> PathBuf {
         .join(name)
 }
 
-/// A compiled workload, named as its source is. Its folder is deleted with the value.
+/// A test's own copy of a compiled workload, named as its source is. Its folder is deleted with
+/// the value.
 pub struct Build {
     pub path: PathBuf,
     pub folder: TempDir,
 }
 
-/// Compiles a C or C++ workload as a distribution would, then with `flags`.
+/// Compiles a workload in C, C++, Go, Rust or Java as a distribution would, then with `flags`.
+/// Java's classes are in the build's folder. Go's flags may end in the paths of more sources.
 #[track_caller]
 pub fn build(name: &str, flags: &[&str]) -> Build {
-    Build::with(
-        if name.ends_with(".c") { "gcc" } else { "g++" },
-        name,
-        flags,
-    )
+    let compiler = match name.rsplit('.').next() {
+        Some("c") => "gcc",
+        Some("cpp") => "g++",
+        Some("go") => "go",
+        Some("rs") => "rustc",
+        Some("java") => "javac",
+        _ => panic!("no compiler is known for {name}"),
+    };
+    Build::with(compiler, name, flags)
 }
 
 impl Build {
     #[track_caller]
     pub fn with(compiler: &str, name: &str, flags: &[&str]) -> Self {
-        let folder = scratch();
-        let source = source(name);
-        let path = folder.path().join(source.file_stem().expect("a file name"));
-        let output = Command::new(compiler)
-            .args([
-                "-O2",
-                "-fomit-frame-pointer",
-                "-pthread",
-                "-Wall",
-                "-Werror",
-            ])
-            .arg(&source)
-            .arg("-o")
-            .arg(&path)
-            .args(flags)
-            .output()
-            .unwrap_or_else(|error| {
-                panic!("CANNOT RUN: {compiler}: {error}. Use `cargo xtask test`.")
-            });
-        let errors = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{name} does not build:\n{errors}");
+        let (folder, source) = (scratch(), source(name));
+        let program = source.file_stem().expect("a file name");
+        let mut command = Command::new(compiler);
+        match compiler {
+            "go" => command
+                .env("CGO_ENABLED", "1")
+                .args(["build", "-o"])
+                .arg(program)
+                .args(flags)
+                .arg(&source),
+            "rustc" => command
+                .env("RUSTC_BOOTSTRAP", "1")
+                .arg("-O")
+                .args(flags)
+                .arg(&source),
+            "javac" => command.args(["-d", "."]).args(flags).arg(&source),
+            _ => command
+                .args("-O2 -fomit-frame-pointer -pthread -Wall -Werror -o".split(' '))
+                .arg(program)
+                .arg(&source)
+                .args(flags),
+        };
+        compile_into(folder.path(), &mut command);
+        let path = folder.path().join(program);
         Self { path, folder }
     }
 

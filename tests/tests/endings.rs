@@ -5,11 +5,13 @@ use std::{
     io::{BufRead, BufReader, Read},
     os::unix::fs::{MetadataExt, PermissionsExt},
     process::{Command, Stdio},
-    thread::sleep,
     time::Duration,
 };
 
-use profiler_tests::{Recorder, Running, build, profiler, profiler_path, require_root, scratch};
+use profiler_tests::{
+    Recorder, Running, build, known, profiler, profiler_path, require_root, scratch, thread_files,
+    wait_for_cpu_time, wait_until, wait_until_asleep, wait_until_sampling,
+};
 
 const NOBODY: u32 = 65534;
 
@@ -20,17 +22,22 @@ fn send(signal: i32, pid: u32) {
     assert!(status.unwrap().success());
 }
 
-/// Its reader thread starts just before sampling does.
-fn wait_until_sampling(pid: u32) {
-    let has_reader = || {
-        let mut threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-        threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|it| it == b"reader\n"))
-    };
-    assert!((0..3000).any(|_| has_reader() || {
-        sleep(Duration::from_millis(10));
-        false
-    }));
-    sleep(Duration::from_millis(400));
+/// Waits until a profiler has had the time to take a few hundred samples of its target.
+fn wait_until_sampled(profiler: u32, target: &Running) {
+    wait_until_sampling(profiler);
+    wait_for_cpu_time(target.pid(), Duration::from_millis(400));
+}
+
+/// Waits until the command that a profiler launches has become this program.
+fn wait_until_running(profiler: u32, program: &str) {
+    wait_until("the command runs", || {
+        let children = thread_files(profiler, "children").concat();
+        let name = |pid| fs::read_to_string(format!("/proc/{pid}/comm")).ok();
+        children
+            .split_whitespace()
+            .filter_map(name)
+            .any(|name| name.trim() == program)
+    });
 }
 
 /// The status, and all of stderr. Stdout must be empty.
@@ -51,12 +58,12 @@ fn a_signal_stops_sampling_and_the_profile_is_written() {
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         let mut recorder = Recorder::new().args(["-p", &running.pid().to_string()]);
         let pid = recorder.start();
-        wait_until_sampling(pid);
+        wait_until_sampled(pid, &running);
         send(signal, pid);
         recorder
             .finish()
             .folded
-            .assert_percent(97.0, |it| !it.is_truncated());
+            .assert_true_stacks(&known::threads());
         assert!(running.child.try_wait().unwrap().is_none());
     }
 }
@@ -66,22 +73,12 @@ fn the_targets_exit_ends_the_recording() {
     let program = build("threads.c", &[]);
     let running = program.start(&[]);
     let mut recorder = Recorder::new().args(["-p", &running.pid().to_string()]);
-    wait_until_sampling(recorder.start());
+    wait_until_sampled(recorder.start(), &running);
     drop(running);
     recorder
         .finish()
         .folded
-        .assert_percent(10.0, |it| it.has("first"));
-}
-
-#[test]
-fn the_status_is_the_commands() {
-    for (script, status) in [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", 137)] {
-        let recording = Recorder::new()
-            .args(["--", "sh", "-c", script])
-            .finish_anyhow();
-        assert_eq!(recording.output.status.code(), Some(status));
-    }
+        .assert_true_stacks(&known::threads());
 }
 
 #[test]
@@ -89,7 +86,7 @@ fn sigterm_and_sighup_are_passed_on_to_the_command() {
     for signal in [libc::SIGTERM, libc::SIGHUP] {
         let mut recorder = Recorder::new().args(["--", "sleep", "60"]);
         let pid = recorder.start();
-        wait_until_sampling(pid);
+        wait_until_running(pid, "sleep");
         send(signal, pid);
         assert_eq!(
             recorder.finish_anyhow().output.status.code(),
@@ -147,10 +144,10 @@ fn a_second_interrupt_gives_up() {
         .spawn()
         .unwrap();
     let _keeps_cat_running = child.stdin.take();
-    wait_until_sampling(child.id());
+    wait_until_running(child.id(), "cat");
     send(libc::SIGINT, child.id());
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-    assert!(lines.any(|it| it.unwrap().contains("Waiting for the command")));
+    assert!(lines.any(|line| line.unwrap().contains("Waiting for the command")));
     send(libc::SIGINT, child.id());
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
@@ -158,7 +155,7 @@ fn a_second_interrupt_gives_up() {
 #[test]
 fn an_idle_target_gives_a_valid_file_and_a_reason() {
     let idle = Running::start(Command::new("sh").args(["-c", "echo ready; read line"]));
-    sleep(Duration::from_millis(100));
+    wait_until_asleep(idle.pid());
     let recording = Recorder::new().attach(idle.pid(), "200ms");
     assert_eq!(
         (recording.folded.total(), recording.figure("/samples")),
@@ -183,8 +180,8 @@ fn bad_input_gets_one_plain_message() {
     let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let thread = tasks
         .flatten()
-        .map(|it| it.file_name().into_string().unwrap())
-        .find(|it| *it != pid)
+        .map(|task| task.file_name().into_string().unwrap())
+        .find(|tid| *tid != pid)
         .unwrap();
     let marker = folder.path().join("ran").display().to_string();
     let script = folder.path().join("script").display().to_string();
@@ -304,7 +301,7 @@ fn a_child_that_outlives_the_target_is_pointed_out() {
     let child: u32 = recording.stdout().trim().parse().unwrap();
     send(9, child);
     let words = format!("left PID {child} running");
-    assert!(recording.stderr.contains(&words), "{}", recording.stderr);
+    recording.assert_says(&words);
 
     let recording = Recorder::new().launch("sh", &["-c", "sleep 0.1 & wait"]);
     assert!(!recording.stderr.contains("left PID"));

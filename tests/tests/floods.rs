@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use profiler_tests::{Recorder, build};
+use profiler_tests::{Recorder, Truth, build};
 
 static ALONE: Mutex<()> = Mutex::new(());
 
@@ -12,9 +12,16 @@ fn a_thousand_busy_processes_are_whole() {
     let _alone = ALONE.lock();
     let program = build("crowd.c", &[]);
     let recording = Recorder::new().launch(&program.path, &["live", "1000"]);
-    recording
-        .folded
-        .assert_percent(97.0, |it| !it.is_truncated());
+    // Each process works for 2 ms, so forking and exiting are a large share.
+    let truth = Truth::c()
+        .work("main;work")
+        .timed_in("work")
+        .aside("work;...");
+    let truth = truth
+        .work_at_least(50.0)
+        .truncated_at_most(3.0)
+        .kernel_only_at_most(25.0);
+    recording.folded.assert_true_stacks(&truth);
     assert_eq!(recording.figure("/lost"), 0);
 }
 
@@ -23,7 +30,13 @@ fn stacks_are_whole_again_after_records_of_mappings_are_lost() {
     let _alone = ALONE.lock();
     let program = build("unruly.c", &[]);
     let folded = Recorder::new().launch(&program.path, &["flood"]).folded;
-    folded.assert_percent(1.0, |it| it.has_run(&["[truncated]", "[unknown]"]));
-    let after = folded.only(|it| it.has("after"));
-    after.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&["flood", "after"]));
+    folded.assert_percent(1.0, |stack| stack.has_run(&["[truncated]", "[unknown]"]));
+    let truth = Truth::c()
+        .work("main;flood;before|after")
+        .timed_in("before|after")
+        .aside("flood;...");
+    folded.assert_true_stacks(&truth.clone().work_at_least(0.0).truncated_at_most(100.0));
+    folded
+        .only(|stack| stack.has("after"))
+        .assert_true_stacks(&truth);
 }

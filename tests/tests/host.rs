@@ -7,7 +7,8 @@ use std::{
 };
 
 use profiler_tests::{
-    Build, Folded, Recorder, Running, Stack, build, profiler, profiler_path, require_root, scratch,
+    Build, Folded, Recorder, Running, Stack, build, known, profiler, profiler_path, require_root,
+    scratch,
 };
 use tempfile::TempDir;
 
@@ -23,20 +24,22 @@ fn shapes() -> Build {
     build("shapes.c", &[])
 }
 
-fn is_the_worker(stack: &Stack) -> bool {
-    !stack.is_truncated() && stack.has_run(&["worker", "middle"])
-}
-
 /// A command from words with spaces between them.
 fn command(line: &str) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().expect("a program"));
-    command.args(words).env_remove("SUDO_UID");
+    command.args(words);
     command
 }
 
-/// The profiler behind a program that restricts it. It is a copy, which any user can reach.
-fn restricted(by: &str) -> (Command, TempDir) {
+/// The profiler behind a program that restricts it.
+struct Restricted {
+    command: Command,
+    /// Holds a copy of the profiler, which any user can reach.
+    _folder: TempDir,
+}
+
+fn restricted(by: &str) -> Restricted {
     require_root();
     let folder = scratch();
     let copy = folder.path().join("profiler");
@@ -48,17 +51,20 @@ fn restricted(by: &str) -> (Command, TempDir) {
     assert!(copied.expect("install").success());
     let mut command = command(by);
     command.arg(copy);
-    (command, folder)
+    Restricted {
+        command,
+        _folder: folder,
+    }
 }
 
 /// Both recording and `doctor` must fail, and say each of `words`.
 #[track_caller]
 fn assert_explained(by: &str, words: &[&str]) {
     for args in [&["doctor"][..], &["--name", "no-such-name", "-d", "1s"]] {
-        let (status, text) = outcome(restricted(by).0.args(args));
+        let (status, text) = outcome(restricted(by).command.args(args));
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         assert_eq!(status, Some(1), "{text}");
-        assert!(words.iter().all(|it| text.contains(it)), "{text}");
+        assert!(words.iter().all(|word| text.contains(word)), "{text}");
     }
 }
 
@@ -99,7 +105,7 @@ fn a_seccomp_filter_on_bpf() {
 fn doctor_passes_as_root_and_notes_a_pid_namespace() {
     let (status, text) = outcome(
         restricted("unshare --pid --fork --mount-proc")
-            .0
+            .command
             .arg("doctor"),
     );
     assert_eq!(status, Some(0), "{text}");
@@ -117,8 +123,10 @@ fn doctor_passes_as_root_and_notes_a_pid_namespace() {
 fn two_capabilities_and_no_locked_memory_are_enough_for_ones_own_process() {
     let program = shapes();
     let target = Running::start(command(NOBODY).arg(&program.path).args(["thread", "60000"]));
-    let (mut profiler, _folder) =
-        restricted(&format!("prlimit --memlock=0 {NOBODY} {TWO_CAPABILITIES}"));
+    let Restricted {
+        command: mut profiler,
+        _folder,
+    } = restricted(&format!("prlimit --memlock=0 {NOBODY} {TWO_CAPABILITIES}"));
     profiler.args([
         "-q",
         "-f",
@@ -135,7 +143,7 @@ fn two_capabilities_and_no_locked_memory_are_enough_for_ones_own_process() {
         return assert!(text.contains("kernel.perf_event_paranoid=2"), "{text}");
     }
     assert_eq!(status, Some(0), "{text}");
-    Folded::parse(&text).assert_true_stacks(is_the_worker);
+    Folded::parse(&text).assert_true_stacks(&known::shapes_thread());
 }
 
 #[test]
@@ -151,20 +159,24 @@ fn thousands_of_binaries_with_few_descriptors() {
 
     // The profiler needs a few for each CPU.
     let cpus = std::thread::available_parallelism().expect("a count").get();
-    let (profiler, _folder) =
-        restricted(&format!("prlimit --nofile={} --memlock=0", 96 + 4 * cpus));
+    let Restricted {
+        command: profiler,
+        _folder,
+    } = restricted(&format!("prlimit --nofile={} --memlock=0", 96 + 4 * cpus));
     let each = r#"for copy in "$1"-*; do "$copy" chain 1; done"#;
     let path = program.path.to_string_lossy();
     let recording = Recorder::through(profiler).launch("sh", &["-c", each, "sh", &path]);
     let copies = recording
         .folded
-        .only(|it| it.process().starts_with("shapes-"));
-    copies.assert_percent(97.0, |it| !it.is_truncated());
-    copies.assert_none(|it| {
-        it.frames[1..].iter().any(|it| it.starts_with("shapes-")) && it.has("main")
-    });
-    let working =
-        copies.only(|it| it.is_rooted_at("_start") && it.has_run(&["main", "chain", "middle"]));
+        .only(|stack| stack.process().starts_with("shapes-"));
+    // Each works for 1 ms, so starting and exiting are a large share.
+    let truth = known::shapes("chain")
+        .work_at_least(30.0)
+        .truncated_at_most(3.0)
+        .kernel_only_at_most(35.0);
+    copies.assert_true_stacks(&truth);
+    copies.assert_none(|stack| stack.has_like("shapes-*") && stack.has("main"));
+    let working = copies.only(|stack| truth.is_work(stack));
     let mut named: Vec<&str> = working.0.iter().map(Stack::process).collect();
     named.dedup();
     assert!(
@@ -206,9 +218,10 @@ fn a_paused_profiler_counts_what_it_lost() {
         ((kept + lost) as f64 / expected - 1.0).abs() < 0.2,
         "{kept} kept, {lost} lost"
     );
-    recording
-        .folded
-        .assert_none(|it| it.has("descend") && !it.is_truncated() && !it.is_rooted_at("_start"));
+    // Most of the samples that were kept had no room for a stack.
+    let truth = known::shapes(&format!("recursion?{}", ";descend".repeat(1000)));
+    let shapes = recording.folded.of_process("shapes");
+    shapes.assert_true_stacks(&truth.work_at_least(5.0).truncated_at_most(95.0));
 }
 
 #[test]
@@ -230,7 +243,9 @@ fn a_full_disk_does_not_lose_the_recording() {
     );
 
     let prefix = folder.path().to_string_lossy();
-    let saved = text.split_whitespace().find(|it| it.starts_with(&*prefix));
+    let saved = text
+        .split_whitespace()
+        .find(|word| word.starts_with(&*prefix));
     let saved = saved.unwrap_or_else(|| panic!("no file is named:\n{text}"));
     let (_, stacks) = outcome(profiler().args([
         "report",
@@ -238,7 +253,9 @@ fn a_full_disk_does_not_lose_the_recording() {
         "folded",
         saved.trim_end_matches(['.', ',', ';', ':']),
     ]));
-    Folded::parse(&stacks).assert_percent(80.0, |it| it.has_run(&["main", "chain", "middle"]));
+    Folded::parse(&stacks)
+        .of_process("shapes")
+        .assert_true_stacks(&known::shapes("chain"));
 }
 
 #[test]

@@ -1,20 +1,23 @@
 //! The main job: a right profile of a process, a command, or the whole system.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
-use profiler_tests::{Recorder, Running, Stack, build, profiler, require_root, scratch, source};
-
-fn python() -> Running {
-    Running::start(Command::new("/usr/bin/python3").arg(source("python_load.py")))
-}
+use profiler_tests::{
+    Recorder, Running, Stack, Truth, build, known, source, thread_files, wait_until,
+};
 
 #[test]
 fn python_has_whole_stacks_walked_in_the_kernel() {
-    let python = python();
+    let python = Running::start(Command::new("/usr/bin/python3").arg(source("python_load.py")));
     let recording = Recorder::new().attach(python.pid(), "5s");
-    recording.folded.assert_percent(99.5, |it| {
-        it.is_rooted_at("_start") && it.has("Py_BytesMain")
-    });
+    // `main` ends in a jump, and so has no frame. The interpreter's static functions have no names.
+    let running = "_start;__libc_start_main;__libc_start_call_main;Py_BytesMain;Py_RunMain;\
+        _PyRun_AnyFileObject;_PyRun_SimpleFileObject;python3*+0x*;python3*+0x*;python3*+0x*;\
+        PyEval_EvalCode;_PyEval_EvalFrameDefault;...";
+    let truth = Truth::default().library_work(running);
+    recording
+        .folded
+        .assert_true_stacks(&truth.work_at_least(99.5));
     let samples = recording.figure("/samples");
     assert_eq!(samples, recording.folded.total());
     assert_eq!(recording.figure("/lost"), 0);
@@ -23,74 +26,36 @@ fn python_has_whole_stacks_walked_in_the_kernel() {
 }
 
 #[test]
-fn redirected_output_is_a_flame_graph_and_nothing_else() {
-    require_root();
-    let (python, folder) = (python(), scratch());
-    let path = folder.path().join("flame.svg");
-    let mut command = profiler();
-    command.args([
-        "-p",
-        &python.pid().to_string(),
-        "-d",
-        "500ms",
-        "--title",
-        "A <title>",
-    ]);
-    let output = command
-        .stdout(fs::File::create(&path).unwrap())
-        .output()
-        .unwrap();
-    let (svg, stderr) = (
-        fs::read_to_string(path).unwrap(),
-        String::from_utf8_lossy(&output.stderr),
-    );
-    assert!(output.status.success(), "{stderr}");
-    assert!(svg.starts_with("<?xml") && svg.trim_end().ends_with("</svg>"));
-    assert!(svg.contains("<title>_PyEval_EvalFrameDefault (") && svg.contains("A &lt;title&gt;"));
-    assert!(
-        stderr.contains("whole stacks") && stderr.contains("none lost"),
-        "{stderr}"
-    );
-}
-
-#[test]
-fn shares_and_the_count_of_samples_follow_cpu_time() {
-    let program = build("shares.c", &[]);
-    for (frequency, milliseconds) in [(999.0, "2000"), (3001.0, "1000")] {
-        let recorder = Recorder::new().args(["-F", &frequency.to_string()]);
-        let recording = recorder.launch(&program.path, &[milliseconds]);
-        for (function, share) in [("half", 50.0), ("three_tenths", 30.0), ("fifth", 20.0)] {
-            let found = recording
-                .folded
-                .percent(|it| it.has_run(&["main", function]));
-            assert!((found - share).abs() <= 2.0, "{function} has {found}%");
-        }
-        let expected = recording.stdout().trim().parse::<f64>().unwrap() / 1000.0 * frequency;
-        let samples = recording.folded.total() as f64;
-        assert!(
-            (samples / expected - 1.0).abs() <= 0.05,
-            "{samples}, not {expected}"
-        );
-    }
-}
-
-#[test]
 fn threads_that_were_running_before_are_covered() {
     let program = build("threads.c", &[]);
     // The second time, the main thread has exited and /proc/PID/maps is empty.
     for args in [&[][..], &["exit"]] {
         let running = program.start(args);
-        std::thread::sleep(std::time::Duration::from_millis(100));
+        wait_until("each thread has named itself", || {
+            let names = thread_files(running.pid(), "comm");
+            names.iter().filter(|name| *name != "threads\n").count() == 3
+        });
+        wait_until("the main thread is at rest", || {
+            !thread_files(running.pid(), "status")[0].contains("R (running)")
+        });
         let folded = Recorder::new()
             .args(["--split", "pid,thread"])
             .attach(running.pid(), "700ms")
             .folded;
         let process = format!("threads ({})", running.pid());
-        folded.assert_percent(97.0, |it| {
-            it.process() == process && !it.is_truncated() && it.frames[2..].contains(&it.frames[1])
+        folded.assert_all(|stack| stack.process() == process);
+        folded.assert_all(|stack| {
+            stack.is_truncated() || stack.frames[2..].contains(&stack.frames[1])
         });
+        let without_thread = folded.edited(|frames| drop(frames.remove(1)));
+        without_thread.assert_true_stacks(&known::threads());
         for name in ["first", "second", "third"] {
-            folded.assert_percent(5.0, |it| it.is_rooted_at(name));
+            // The scheduler decides each one's share.
+            assert!(
+                folded.count(|stack| stack.is_rooted_at(name)) >= 20,
+                "{}",
+                folded.heaviest()
+            );
         }
     }
 }
@@ -105,9 +70,15 @@ fn short_processes_are_all_there_though_they_have_exited() {
     let recording = Recorder::new()
         .args(["--split", "pid"])
         .launch("sh", &["-c", &script]);
-    let theirs = recording.folded.only(|it| it.has("short_inner"));
-    let truth = ["main", "run", "short_outer", "short_inner"];
-    let right = theirs.count(|it| it.is_rooted_at("_start") && it.has_run(&truth));
+    let theirs = recording.folded.only(|stack| stack.has("short_inner"));
+    let truth = known::twin(Truth::c(), "main", "short")
+        .work_at_least(75.0)
+        .kernel_only_at_most(8.0);
+    recording
+        .folded
+        .only(|stack| stack.process().starts_with("twin"))
+        .assert_true_stacks(&truth);
+    let right = theirs.count(|stack| truth.is_work(stack));
     assert!(
         right >= 150 * 10 * 95 / 100,
         "{right} samples\n{}",
@@ -118,10 +89,10 @@ fn short_processes_are_all_there_though_they_have_exited() {
     assert_eq!(processes.len(), 150);
     recording
         .folded
-        .assert_percent(99.0, |it| !it.is_truncated());
+        .assert_percent(99.0, |stack| !stack.is_truncated());
     recording
         .folded
-        .assert_none(|it| it.process().starts_with("profiler") && it.has_user_half());
+        .assert_none(|stack| stack.process().starts_with("profiler") && stack.has_user_half());
 }
 
 #[test]
@@ -137,17 +108,20 @@ fn the_whole_system_is_its_own_pid_namespace() {
         .launch("sh", &["-c", &script])
         .folded;
 
-    for (process, function) in [("shares", "main"), ("stacks", "recurse")] {
-        let theirs = folded.only(|it| it.process() == process);
-        theirs.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has(function));
+    let deep = known::stacks(&format!("deep{}", ";recurse".repeat(1000)));
+    for (process, truth) in [("shares", known::shares()), ("stacks", deep)] {
+        let theirs = folded.of_process(process);
+        theirs.assert_true_stacks(&truth);
         // A second each, at the default of 99 Hz.
         assert!(
-            (50..200).contains(&theirs.total()),
+            (85..115).contains(&theirs.total()),
             "{process}: {}",
             theirs.total()
         );
     }
-    folded.assert_none(|it| it.process() == "threads" || it.process().starts_with("swapper"));
+    folded.assert_none(|stack| {
+        stack.process() == "threads" || stack.process().starts_with("swapper")
+    });
 }
 
 #[test]
@@ -161,11 +135,18 @@ fn either_half_of_the_stack_can_be_left_out() {
     };
     let user = record("-U");
     user.assert_none(Stack::has_kernel_half);
-    user.assert_percent(90.0, |it| it.has_run(&["system_calls", "syscall"]));
+    // What is left of a sample in `exec` or `exit` is the process's name.
+    let nameless = |stack: &Stack| stack.frames.len() == 1;
+    user.assert_percent(96.0, |stack| !nameless(stack));
+    user.only(|stack| !nameless(stack))
+        .assert_true_stacks(&known::system_calls());
     let kernel = record("-K");
     kernel.assert_none(Stack::has_user_half);
-    kernel.assert_percent(90.0, |it| {
-        it.frames.iter().any(|it| it.contains("sys_getrandom"))
+    kernel.assert_percent(90.0, |stack| {
+        stack
+            .frames
+            .iter()
+            .any(|frame| frame.contains("sys_getrandom"))
     });
 }
 
@@ -182,6 +163,8 @@ fn a_delay_leaves_out_what_comes_first() {
         .args(["--delay", "1.5s"])
         .launch("sh", &["-c", &script])
         .folded;
-    folded.assert_none(|it| it.has("early_inner"));
-    folded.assert_percent(90.0, |it| it.has("late_inner"));
+    folded.assert_none(|stack| stack.has("early_inner"));
+    folded
+        .of_process("twin")
+        .assert_true_stacks(&known::twin(Truth::c(), "main", "late"));
 }

@@ -1,14 +1,16 @@
 //! Time off the CPU, checked against the program's own clock. Counts are microseconds.
 
-use std::{fs, thread::sleep, time::Duration};
+use std::fs;
 
-use profiler_tests::{Folded, Recorder, Recording, Stack, build, scratch};
+use profiler_tests::{
+    Folded, Recorder, Recording, Stack, Truth, build, known, scratch, wait_until_asleep,
+};
 
 fn figures(recording: &Recording) -> Vec<f64> {
     recording
         .stdout()
         .split_whitespace()
-        .map(|it| it.parse().unwrap())
+        .map(|word| word.parse().unwrap())
         .collect()
 }
 
@@ -22,7 +24,30 @@ fn assert_near(found: u64, expected: f64, percent: f64) {
 }
 
 fn under(function: &str) -> impl Fn(&Stack) -> bool {
-    move |it| it.is_rooted_at("_start") && it.has("main") && it.has(function)
+    move |stack| !stack.is_truncated() && stack.has(function)
+}
+
+const USLEEP: &str = "usleep;*nanosleep;clock_nanosleep*";
+
+/// Adds `sleeps`, as this function calls it.
+fn sleeping_in(truth: Truth, caller: &str) -> Truth {
+    truth
+        .work(&format!("main;{caller};sleeps;{USLEEP}"))
+        .aside("sleeps;*@plt|_dl_runtime_resolve*;...")
+        .aside(&format!("{caller};..."))
+}
+
+/// On a busy machine, any share of the time may be a wait for the CPU while starting or exiting.
+fn with_any_shares(truth: Truth) -> Truth {
+    truth.work_at_least(50.0).kernel_only_at_most(50.0)
+}
+
+fn in_turn() -> Truth {
+    with_any_shares(
+        sleeping_in(Truth::c(), "in_turn")
+            .work("in_turn;works")
+            .timed_in("works"),
+    )
 }
 
 /// On a quiet machine the program's own figures are 25 and 75.
@@ -33,6 +58,7 @@ fn wall_time_is_shared_as_the_program_measures_it() {
         .args(["--wall"])
         .launch(&program.path, &["in_turn", "50"]);
     let (own, folded) = (figures(&recording), &recording.folded);
+    folded.assert_true_stacks(&in_turn());
     let elapsed = own[0] + own[1];
     for (function, time) in [("works", own[0]), ("sleeps", own[1])] {
         let (found, expected) = (folded.percent(under(function)), 100.0 * time / elapsed);
@@ -43,7 +69,7 @@ fn wall_time_is_shared_as_the_program_measures_it() {
     }
     assert_near(folded.total(), elapsed, 5.0);
     assert_near(
-        folded.count(|it| it.leaf() == "[blocked]" && it.has("sleeps")),
+        folded.count(|stack| stack.leaf() == "[blocked]" && stack.has("sleeps")),
         50.0 * 30_000.0,
         5.0,
     );
@@ -52,21 +78,19 @@ fn wall_time_is_shared_as_the_program_measures_it() {
 #[test]
 fn off_cpu_time_is_the_sleep_and_none_of_the_work() {
     let program = build("waiting.c", &[]);
-    for handing_over in [false, true] {
-        let mut recorder = Recorder::new().args(["--off-cpu"]);
-        recorder
-            .command
-            .envs(handing_over.then_some(("PROFILER_NO_BPF_LOOP", "1")));
+    for recorder in Recorder::both_walkers() {
+        let recorder = recorder.args(["--off-cpu"]);
         let recording = recorder.launch(&program.path, &["in_turn", "25"]);
         let folded = &recording.folded;
         assert_near(folded.count(under("sleeps")), figures(&recording)[1], 5.0);
-        folded.assert_percent(100.0, |it| ["[blocked]", "[runnable]"].contains(&it.leaf()));
+        folded.assert_true_stacks(&in_turn());
+        folded.assert_all(|stack| ["[blocked]", "[runnable]"].contains(&stack.leaf()));
         // Work can be preempted, but it never blocks.
-        folded.assert_none(|it| it.has("works") && it.leaf() == "[blocked]");
+        folded.assert_none(|stack| stack.has("works") && stack.leaf() == "[blocked]");
         folded
             .only(under("sleeps"))
-            .assert_percent(99.0, |it| it.has("do_nanosleep_[k]"));
-        folded.assert_none(|it| it.frames.iter().any(|it| it.contains("bpf_")));
+            .assert_percent(99.0, |stack| stack.has("do_nanosleep_[k]"));
+        folded.assert_none(|stack| stack.frames.iter().any(|frame| frame.contains("bpf_")));
     }
 }
 
@@ -83,49 +107,22 @@ fn threads_that_compete_for_a_cpu_are_runnable() {
         .unwrap();
     assert!(pinned.status.success());
     let recording = Recorder::new().args(["--wall"]).attach(running.pid(), "1s");
+    recording
+        .folded
+        .assert_true_stacks(&known::threads().library_work("main;*pthread*join*;..."));
     let duration = 1000.0 * recording.figure("/duration_ms") as f64;
     for name in ["first", "second", "third"] {
-        let thread = recording.folded.only(|it| it.has(name));
+        let thread = recording.folded.only(|stack| stack.has(name));
         assert_near(thread.total(), duration, 8.0);
-        thread.assert_percent(55.0, |it| it.leaf() == "[runnable]");
+        thread.assert_percent(55.0, |stack| stack.leaf() == "[runnable]");
     }
-}
-
-#[track_caller]
-fn assert_asleep_throughout(folded: &Folded, microseconds: f64) {
-    let is_blocked =
-        |it: &Stack| it.leaf() == "[blocked]" && it.has_kernel_half() && !it.is_truncated();
-    assert_near(
-        folded.count(|it| is_blocked(it) && it.has_run(&["main", "asleep", "read"])),
-        microseconds,
-        5.0,
-    );
-    assert_near(
-        folded.count(|it| is_blocked(it) && it.has_run(&["dozes", "pause"])),
-        microseconds,
-        5.0,
-    );
-}
-
-#[test]
-fn a_process_that_sleeps_throughout_has_the_whole_duration() {
-    let program = build("waiting.c", &[]);
-    let running = program.start(&["asleep"]);
-    sleep(Duration::from_millis(200));
-    let recording = Recorder::new()
-        .args(["--off-cpu"])
-        .attach(running.pid(), "1s");
-    assert_asleep_throughout(
-        &recording.folded,
-        1000.0 * recording.figure("/duration_ms") as f64,
-    );
 }
 
 #[test]
 fn a_wait_is_shared_among_the_periods_that_it_spans() {
     let (program, folder) = (build("waiting.c", &[]), scratch());
     let running = program.start(&["asleep"]);
-    sleep(Duration::from_millis(200));
+    wait_until_asleep(running.pid());
     let mut command = profiler_tests::profiler();
     command.args([
         "--off-cpu",
@@ -147,17 +144,17 @@ fn a_wait_is_shared_among_the_periods_that_it_spans() {
     );
     let files = fs::read_dir(folder.path()).unwrap().flatten();
     let periods: Vec<Folded> = files
-        .map(|it| Folded::parse(&fs::read_to_string(it.path()).unwrap()))
+        .map(|file| Folded::parse(&fs::read_to_string(file.path()).unwrap()))
         .collect();
     assert_eq!(
         periods
             .iter()
-            .filter(|it| it.count(under("asleep")) > 500_000)
+            .filter(|period| period.count(under("asleep")) > 500_000)
             .count(),
         3
     );
-    assert_asleep_throughout(
-        &Folded(periods.into_iter().flat_map(|it| it.0).collect()),
+    known::assert_asleep_throughout(
+        &Folded(periods.into_iter().flat_map(|period| period.0).collect()),
         3e6,
     );
 }
@@ -169,11 +166,16 @@ fn a_contended_mutex_shows_its_waiters() {
         .args(["--off-cpu"])
         .launch(&program.path, &["contended"])
         .folded;
-    let waiting =
-        folded.only(|it| it.has_run(&["waiter", "pthread_mutex_lock"]) && it.leaf() == "[blocked]");
-    waiting.assert_percent(99.0, |it| {
-        !it.is_truncated() && it.frames.iter().any(|it| it.starts_with("futex_wait"))
+    let truth = Truth::c()
+        .thread("waiter")
+        .library_work("waiter;pthread_mutex_lock;...")
+        .aside("waiter;...")
+        .aside("main;contended;...");
+    folded.assert_true_stacks(&with_any_shares(truth));
+    let waiting = folded.only(|stack| {
+        stack.has_run(&["waiter", "pthread_mutex_lock"]) && stack.leaf() == "[blocked]"
     });
+    waiting.assert_all(|stack| !stack.is_truncated() && stack.has_like("futex_wait*_[k]"));
     assert_near(waiting.total(), 3.0 * 500_000.0, 15.0);
 }
 
@@ -186,6 +188,12 @@ fn very_many_switches_keep_exact_totals() {
     let [elapsed, sleeping, on_cpu] = figures(&recording)[..] else {
         panic!("three figures")
     };
+    let truth = sleeping_in(Truth::c(), "ping_pong")
+        .work("ping_pong;ping;read|write;...")
+        .thread("echo;read|write;...")
+        .aside("ping;*@plt|_dl_runtime_resolve*;...")
+        .aside("echo;*@plt|_dl_runtime_resolve*;...");
+    recording.folded.assert_true_stacks(&with_any_shares(truth));
     assert_near(recording.folded.count(under("sleeps")), sleeping, 5.0);
     // Part of each switch is both CPU time to the kernel and time off the CPU to us.
     let off_cpu = recording.folded.count(under("ping_pong")) as f64;
@@ -199,11 +207,7 @@ fn very_many_switches_keep_exact_totals() {
         "{}",
         recording.summary
     );
-    assert!(
-        recording.stderr.contains("added up in the kernel"),
-        "{}",
-        recording.stderr
-    );
+    recording.assert_says("added up in the kernel");
 }
 
 #[test]
@@ -215,6 +219,21 @@ fn a_wait_that_is_cut_short_is_not_added_to_another_callers() {
     let (own, folded) = (figures(&recording), &recording.folded);
     let often = folded.count(under("naps_often"));
     assert!(often > 0 && often as f64 <= own[0], "{}", folded.heaviest());
-    let once = folded.count(|it| it.is_truncated() || it.has("naps_once"));
-    assert!(once >= 1_000_000, "{}", folded.heaviest());
+    let truth = sleeping_in(Truth::c(), "behind_its_back")
+        .work(&format!("behind_its_back;naps_often|naps_once;{USLEEP}"));
+    folded.assert_true_stacks(&truth.work_at_least(10.0).truncated_at_most(90.0));
+    // The long nap stands by itself: with its own caller or, for want of room, with no caller.
+    let is_long_nap = |stack: &Stack| {
+        let has_no_caller =
+            stack.is_truncated() && !stack.has("naps_often") && !stack.has("sleeps");
+        stack.has("do_nanosleep_[k]") && (has_no_caller || under("naps_once")(stack))
+    };
+    let naps = folded.count(is_long_nap) + often;
+
+    assert!(
+        folded.count(is_long_nap) >= 1_000_000,
+        "{}",
+        folded.heaviest()
+    );
+    assert_near(naps, own[0] + own[1], 10.0);
 }

@@ -2,15 +2,19 @@
 //!
 //! A thread that stops leaves the CPU, so `--off-cpu` walks its stack at that very instruction.
 
-use std::{collections::HashMap, fs, path::Path, process::Command, thread::sleep, time::Duration};
+use std::{collections::HashMap, path::Path, process::Command, thread::sleep, time::Duration};
 
-use profiler_tests::{Recorder, Running, build, scratch, source};
+use profiler_tests::{Recorder, Running, build, scratch, source, thread_files, wait_until};
 
-/// A build id, and an address in that file.
-type Frame = (String, u64);
+#[derive(Debug, PartialEq)]
+struct Frame {
+    build_id: String,
+    /// In the file, as its symbols give addresses.
+    address: u64,
+}
 
 fn output(command: &mut Command) -> String {
-    let output = command.env_remove("DEBUGINFOD_URLS").output();
+    let output = command.output();
     let output = output.unwrap_or_else(|error| panic!("CANNOT RUN: {command:?}: {error}"));
     assert!(
         output.status.success(),
@@ -32,10 +36,11 @@ fn oracle(pid: u32) -> Vec<Vec<Frame>> {
         let (id, place) = line.trim().strip_prefix('[')?.split_once("]@")?;
         let (base, offset) = place.split_once('+')?;
         // A program that is not position-independent lies low, at its own addresses.
-        Some((
-            id.to_owned(),
-            hex(offset) + if hex(base) >> 32 == 0 { hex(base) } else { 0 },
-        ))
+        let bias = if hex(base) >> 32 == 0 { hex(base) } else { 0 };
+        Some(Frame {
+            build_id: id.to_owned(),
+            address: hex(offset) + bias,
+        })
     };
     text.split("TID ")
         .skip(1)
@@ -53,7 +58,7 @@ fn ours(profile: &Path) -> Vec<Vec<Frame>> {
     let (samples, rest) = text.split_once("\nLocations\n").unwrap();
     let (locations, mappings) = rest.split_once("\nMappings\n").unwrap();
     let entries = |text: &str| -> HashMap<String, Vec<String>> {
-        let lines = text.lines().filter_map(|it| it.trim().split_once(": "));
+        let lines = text.lines().filter_map(|line| line.trim().split_once(": "));
         lines
             .map(|(id, rest)| (id.to_owned(), rest.split(' ').map(str::to_owned).collect()))
             .collect()
@@ -62,12 +67,15 @@ fn ours(profile: &Path) -> Vec<Vec<Frame>> {
     let frame = |id: &str| {
         let location = locations.get(id)?;
         let build_id = &mappings[location[1].strip_prefix("M=")?][2];
-        (!build_id.is_empty()).then(|| (build_id.clone(), hex(&location[0])))
+        (!build_id.is_empty()).then(|| Frame {
+            build_id: build_id.clone(),
+            address: hex(&location[0]),
+        })
     };
     let stacks = samples
         .lines()
-        .filter(|it| it.starts_with(' '))
-        .filter_map(|it| it.split_once(": "));
+        .filter(|line| line.starts_with(' '))
+        .filter_map(|line| line.split_once(": "));
     stacks
         .map(|(_, ids)| ids.split_whitespace().filter_map(frame).collect())
         .collect()
@@ -79,15 +87,10 @@ fn signal(name: &str, pid: u32) {
 
 fn stop(pid: u32) {
     signal("-STOP", pid);
-    let all_stopped = || {
-        let mut threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-        threads.all(|it| {
-            fs::read_to_string(it.path().join("status")).is_ok_and(|it| it.contains("T (stopped)"))
-        })
-    };
-    while !all_stopped() {
-        sleep(Duration::from_millis(5));
-    }
+    wait_until("every thread stops", || {
+        let threads = thread_files(pid, "status");
+        threads.iter().all(|status| status.contains("T (stopped)"))
+    });
 }
 
 /// Stops it eight times. The first stacks are handed over, and later ones walked in the kernel.
@@ -102,10 +105,7 @@ fn agree(running: Running) {
         .args(["--", "sh", "-c", "touch $0; exec sleep 100"])
         .args([&started]);
     let profiler = recorder.start();
-    assert!((0..3000).any(|_| started.exists() || {
-        sleep(Duration::from_millis(10));
-        false
-    }));
+    wait_until("the profiler samples", || started.exists());
     let mut expected = Vec::new();
     for _ in 0..8 {
         sleep(Duration::from_millis(50));
@@ -118,17 +118,19 @@ fn agree(running: Running) {
     assert!(recording.figure("/diagnostics/unwound_in_kernel") > 0);
 
     // eu-stack takes one from the address of a signal trampoline too.
-    let same =
-        |a: &Frame, b: &Frame| a == b || (a.0 == b.0 && a.1 == b.1 + 1 && a.1.is_multiple_of(16));
+    let same = |ours: &Frame, theirs: &Frame| {
+        let is_trampoline = ours.address == theirs.address + 1 && ours.address.is_multiple_of(16);
+        ours.build_id == theirs.build_id && (ours.address == theirs.address || is_trampoline)
+    };
     let found = ours(&profile);
     assert!(expected.len() >= 8);
     for stack in expected {
-        let agrees = |it: &Vec<Frame>| {
-            it.len() == stack.len() && it.iter().zip(&stack).all(|(a, b)| same(a, b))
+        let agrees = |ours: &Vec<Frame>| {
+            ours.len() == stack.len() && ours.iter().zip(&stack).all(|(a, b)| same(a, b))
         };
         let near: Vec<_> = found
             .iter()
-            .filter(|it| it.first() == stack.first())
+            .filter(|ours| ours.first() == stack.first())
             .collect();
         assert!(
             stack.len() >= 3 && found.iter().any(agrees),

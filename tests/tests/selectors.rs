@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, path::PathBuf, process::Command};
 
-use profiler_tests::{Recorder, Running, build};
+use profiler_tests::{Recorder, Running, build, known};
 
 #[test]
 fn pids_bring_their_later_children_and_no_one_else() {
@@ -27,11 +27,14 @@ fn pids_bring_their_later_children_and_no_one_else() {
     let folded = recorder.finish_anyhow().folded;
     writeln!(second.child.stdin.as_mut().unwrap()).unwrap();
 
-    folded.assert_none(|it| ["stacks", "sleep"].contains(&it.process()));
+    folded.assert_none(|stack| ["stacks", "sleep"].contains(&stack.process()));
     folded
-        .only(|it| it.process() == "threads")
-        .assert_percent(97.0, |it| !it.is_truncated());
-    let child = folded.count(|it| it.is_rooted_at("_start") && it.process() == "shares");
+        .of_process("threads")
+        .assert_true_stacks(&known::threads());
+    folded
+        .of_process("shares")
+        .assert_true_stacks(&known::shares());
+    let child = folded.count(|stack| stack.is_rooted_at("_start") && stack.process() == "shares");
     assert!(child > 240, "{child}\n{}", folded.heaviest());
 }
 
@@ -46,8 +49,8 @@ fn a_name_matches_its_first_15_bytes_now_or_later() {
     let script = format!("{wanted} 200; {other} 200; {wanted} 200");
     let recorder = Recorder::in_pid_namespace().args(["--name", "a-very-long-process-name"]);
     let folded = recorder.launch("sh", &["-c", &script]).folded;
-    folded.assert_none(|it| it.process() != "a-very-long-pro");
-    folded.assert_true_stacks(|it| it.is_rooted_at("_start"));
+    folded.assert_none(|stack| stack.process() != "a-very-long-pro");
+    folded.assert_true_stacks(&known::shares());
     assert!((320..500).contains(&folded.total()), "{}", folded.total());
 }
 
@@ -66,7 +69,7 @@ fn a_cgroup_brings_those_below_it() {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
     let mount = mounts
         .lines()
-        .find(|it| it.contains(" cgroup2 "))
+        .find(|line| line.contains(" cgroup2 "))
         .expect("CANNOT RUN: no cgroup2");
     let shown = format!("/profiler-test-{}", std::process::id());
     let absolute = format!("{}{shown}", mount.split(' ').nth(1).unwrap());
@@ -82,8 +85,11 @@ fn a_cgroup_brings_those_below_it() {
             .args(["--cgroup", path])
             .launch("sh", &["-c", &script])
             .folded;
-        folded.assert_none(|it| it.process() == "stacks");
-        folded.assert_true_stacks(|it| it.process() == "shares" && it.is_rooted_at("_start"));
+        folded.assert_none(|stack| stack.process() == "stacks");
+        folded.assert_percent(90.0, |stack| stack.process() == "shares");
+        folded
+            .of_process("shares")
+            .assert_true_stacks(&known::shares());
     }
 
     // A thread that sleeps throughout never runs in its cgroup, so it is chosen another way.
@@ -93,6 +99,6 @@ fn a_cgroup_brings_those_below_it() {
         .args(["--off-cpu", "--cgroup", &shown, "-d", "500ms"])
         .finish()
         .folded;
-    folded.assert_none(|it| !["sleep", "sh"].contains(&it.process()));
-    folded.assert_percent(90.0, |it| it.has("clock_nanosleep"));
+    folded.assert_none(|stack| !["sleep", "sh"].contains(&stack.process()));
+    folded.assert_percent(90.0, |stack| stack.has("clock_nanosleep"));
 }

@@ -110,6 +110,21 @@ FRAME void thread(void) {
     pthread_join(id, NULL);
 }
 
+/* The worker is ready once the main thread waits for it, and works when it is given a line. */
+FRAME void *cued_worker(void *unused) {
+    usleep(100000);
+    ready();
+    getchar();
+    middle();
+    return NULL;
+}
+
+FRAME void thread_on_cue(void) {
+    pthread_t id;
+    pthread_create(&id, NULL, cued_worker, NULL);
+    pthread_join(id, NULL);
+}
+
 /* The kernel frees closed files later, at the end of an interrupt. */
 FRAME void interrupts(void) {
     WORK {
@@ -161,7 +176,7 @@ int main(int argc, char **argv) {
         SHAPE(chain), SHAPE(system_call), SHAPE(signal_on_own_stack),
         SHAPE(signal_on_alternate_stack), SHAPE(vdso), SHAPE(plt), SHAPE(recursion),
         SHAPE(realigned), SHAPE(thread), SHAPE(interrupts), SHAPE(sleeps), SHAPE(faults),
-        SHAPE(calls), SHAPE(many_files),
+        SHAPE(calls), SHAPE(many_files), SHAPE(thread_on_cue),
     };
     for (size_t at = 0; argc == 3 && at < sizeof shapes / sizeof *shapes; at++) {
         if (strcmp(argv[1], shapes[at].name) == 0) {

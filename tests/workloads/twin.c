@@ -28,7 +28,7 @@ FRAME static void in_child(double ms) {
 int main(int argc, char **argv) {
     run(atof(argv[1]));
     if (argc == 2) return printf("%.3f\n", cpu_ms()) < 0;
-    if (strcmp(argv[2], "fork")) return execv(argv[2], argv + 2);
+    if (strcmp(argv[2], "fork")) return execv(argv[2], argv + 2) < 0;
     if (fork() == 0) in_child(atof(argv[1]));
     wait(0);
 }

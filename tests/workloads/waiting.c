@@ -84,8 +84,9 @@ FAR void behind_its_back(void) {
     kill(getppid(), SIGSTOP);
     long start = now_us();
     naps_often();
-    printf("%ld\n", now_us() - start);
+    long middle = now_us();
     naps_once();
+    printf("%ld %ld\n", middle - start, now_us() - middle);
     kill(getppid(), SIGCONT);
 }
 

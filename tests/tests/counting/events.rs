@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use profiler_tests::{Recorder, Recording, build, profiler_path};
+use profiler_tests::{Recorder, Recording, Truth, build, profiler_path};
 
 use crate::{Launch, entry, with};
 
@@ -21,41 +21,22 @@ fn every_page_fault_is_in_the_function_that_caused_it() {
     let steps = ["faults=1", "sleeps=100", "faults=5000"];
     let faults = record("-e page-faults", &steps)
         .folded
-        .only(|it| it.has("touch_pages"));
+        .only(|stack| stack.has("touch_pages"));
     assert!(
         (5001..5010).contains(&faults.total()),
         "{}",
         faults.heaviest()
     );
-    faults.assert_percent(97.0, |it| {
-        it.is_rooted_at("_start") && it.has_run(&["main", "touch_pages"])
-    });
+    faults.assert_true_stacks(&Truth::c().work("main;touch_pages").aside("touch_pages;..."));
 }
 
 #[test]
 fn samples_times_the_period_is_the_number_of_events() {
     let recording = record("-e faults -c 50", &["faults=50000"]);
-    let faults = recording.folded.count(|it| it.has("touch_pages"));
+    let faults = recording.folded.count(|stack| stack.has("touch_pages"));
     // The period runs on each CPU, through other processes' faults too.
     assert!(faults.abs_diff(50_000) <= 1000, "{faults}");
     assert_eq!(recording.figure("/samples") * 50, recording.folded.total());
-}
-
-#[test]
-fn a_tracepoint_gives_every_occurrence() {
-    let folded = record(
-        "-e syscalls:sys_enter_getppid",
-        &["calls=1", "sleeps=100", "calls=999"],
-    )
-    .folded;
-    assert_eq!(folded.total(), 1000, "{}", folded.heaviest());
-    folded.assert_percent(97.0, |it| {
-        it.is_rooted_at("_start") && it.has_run(&["main", "make_calls"])
-    });
-
-    let recording = record("-e syscalls:sys_enter_getppid -c 10", &["calls=2000"]);
-    assert!((1900..=2000).contains(&recording.folded.total()));
-    assert_eq!(recording.figure("/samples") * 10, recording.folded.total());
 }
 
 #[test]
@@ -66,7 +47,7 @@ fn tracepoints_need_no_mount_and_leave_none() {
     command
         .args(["-m", "sh", "-c", script])
         .arg(profiler_path());
-    assert!(command.texts().0.contains("sched:sched_switch"));
+    assert!(command.texts().stdout.contains("sched:sched_switch"));
 }
 
 #[test]
@@ -110,7 +91,7 @@ fn list_shows_the_events_that_open() {
         .as_array()
         .unwrap()
         .iter()
-        .any(|it| it["name"] == "cycles")
+        .any(|event| event["name"] == "cycles")
     {
         sample.texts();
     } else {
@@ -121,7 +102,7 @@ fn list_shows_the_events_that_open() {
         );
     }
 
-    let software = with("list software").texts().0;
+    let software = with("list software").texts().stdout;
     assert!(
         software.contains("cpu-clock") && !software.contains(':'),
         "{software}"

@@ -2,10 +2,12 @@
 
 use std::process::Command;
 
-use profiler_tests::{Build, build, scratch, source};
+use profiler_tests::{Build, build};
 use serde_json::Value;
 
-use crate::{Cgroup, Launch, OWN_PID_NAMESPACE, entry, number, through, with, with_own_name};
+use crate::{
+    Cgroup, Launch, OWN_PID_NAMESPACE, Texts, entry, number, through, with, with_own_name,
+};
 
 /// How many calls were counted, and how many of them timed.
 #[track_caller]
@@ -24,7 +26,10 @@ fn why<'a>(result: &'a Value, name: &str) -> &'a str {
 /// By how many percent the times of a function, and of its tail caller, pass the program's own.
 fn excess_percent(program: &Build) -> f64 {
     let mut command = with("calls --json --function millisecond --function tail_caller");
-    let (result, printed) = command.launching(&program.path, "timed").texts();
+    let Texts {
+        stdout: result,
+        stderr: printed,
+    } = command.launching(&program.path, "timed").texts();
     let result: Value = serde_json::from_str(&result).unwrap();
     let own: u64 = printed.trim().parse().unwrap();
     let totals = ["millisecond", "tail_caller"].map(|name| {
@@ -32,7 +37,10 @@ fn excess_percent(program: &Build) -> f64 {
         let row = entry(&result["functions"], "name", name);
         let buckets = row["histogram"].as_array().unwrap();
         assert_eq!(
-            buckets.iter().map(|it| number(&it["calls"])).sum::<u64>(),
+            buckets
+                .iter()
+                .map(|bucket| number(&bucket["calls"]))
+                .sum::<u64>(),
             200
         );
         assert!(number(&buckets[0]["from_ns"]) >= 1 << 19);
@@ -52,8 +60,8 @@ fn times_a_millisecond_as_the_programs_own_clock_does() {
     // The program's clock misses a preemption that falls between a probe and its own reading.
     let mut tries = (0..4)
         .map(|_| excess_percent(&program))
-        .inspect(|it| eprintln!("{it:.2}%"));
-    assert!(tries.any(|it| it <= 3.0));
+        .inspect(|excess| eprintln!("{excess:.2}%"));
+    assert!(tries.any(|excess| excess <= 3.0));
 }
 
 #[test]
@@ -74,8 +82,8 @@ fn counts_and_times_every_shape_of_function() {
         }
         assert_eq!(calls(&result, "never_called"), [0; 2]);
         let rows = result["functions"].as_array().unwrap().iter();
-        let overloads = rows.filter(|it| it["name"] == "shapes::overloaded");
-        let mut overloads: Vec<u64> = overloads.map(|it| number(&it["calls"])).collect();
+        let overloads = rows.filter(|row| row["name"] == "shapes::overloaded");
+        let mut overloads: Vec<u64> = overloads.map(|row| number(&row["calls"])).collect();
         overloads.sort_unstable();
         assert_eq!(overloads, [50, 100]);
         if flags.is_empty() {
@@ -92,7 +100,10 @@ fn exceptions_and_longjmp_pass_through_probed_functions() {
         let mut command =
             with("calls --json --function throw* --function catcher --function jumper");
         command.envs(is_older_kernel.then_some(("PROFILER_NO_UPROBE_LINKS", "1")));
-        let (result, printed) = command.launching(&program.path, "throws").texts();
+        let Texts {
+            stdout: result,
+            stderr: printed,
+        } = command.launching(&program.path, "throws").texts();
         let result: Value = serde_json::from_str(&result).unwrap();
         assert_eq!(printed, "25\n");
         assert_eq!(calls(&result, "catcher"), [100, 100]);
@@ -105,16 +116,13 @@ fn exceptions_and_longjmp_pass_through_probed_functions() {
 
 #[test]
 fn go_runs_to_its_end_while_its_stacks_move() {
-    let folder = scratch();
-    let program = folder.path().join("called");
-    let mut go = Command::new("go");
-    go.args(["build", "-ldflags=-s", "-o"])
-        .arg(&program)
-        .arg(source("called.go"))
-        .texts();
+    let program = build("called.go", &["-ldflags=-s"]);
 
-    let (result, printed) = with("calls --json --function main.*")
-        .launching(&program, "")
+    let Texts {
+        stdout: result,
+        stderr: printed,
+    } = with("calls --json --function main.*")
+        .launching(&program.path, "")
         .texts();
     let result: Value = serde_json::from_str(&result).unwrap();
     assert_eq!(printed, "done\n");
@@ -207,7 +215,10 @@ fn probes_stay_out_of_other_processes_that_share_a_file() {
         target.pid()
     );
     let mut command = with("calls --json --function in_library");
-    let (result, said) = command
+    let Texts {
+        stdout: result,
+        stderr: said,
+    } = command
         .arg(format!("-p{}", target.pid()))
         .args(["--", "sh", "-c", &script])
         .texts();
@@ -218,8 +229,8 @@ fn probes_stay_out_of_other_processes_that_share_a_file() {
     assert!(said.contains("--children"), "{said}");
     let untouched = said
         .lines()
-        .filter(|it| it.starts_with("Anonymous:"))
-        .map(|it| it.ends_with(" 0 kB"));
+        .filter(|line| line.starts_with("Anonymous:"))
+        .map(|line| line.ends_with(" 0 kB"));
     assert_eq!(untouched.collect::<Vec<_>>(), [false, true], "{said}");
 }
 

@@ -30,11 +30,7 @@ fn with(words: &str) -> Command {
 fn through(wrapper: &str, words: &str) -> Command {
     require_root();
     let mut command = Command::new("env");
-    command.args(
-        profiler()
-            .get_envs()
-            .flat_map(|it| [OsStr::new("-u"), it.0]),
-    );
+
     command
         .args(wrapper.split_whitespace())
         .arg(profiler_path());
@@ -44,12 +40,17 @@ fn through(wrapper: &str, words: &str) -> Command {
 
 const OWN_PID_NAMESPACE: &str = "unshare -pf --mount-proc --kill-child";
 
+struct Texts {
+    stdout: String,
+    stderr: String,
+}
+
 trait Launch {
     fn launching(&mut self, program: impl AsRef<OsStr>, words: &str) -> &mut Self;
     /// Has a process that waits for a line go on, once counting has begun. Counting ends with it.
     fn releasing(&mut self, process: &Running) -> &mut Self;
-    /// It must succeed. Gives stdout and stderr.
-    fn texts(&mut self) -> (String, String);
+    /// It must succeed.
+    fn texts(&mut self) -> Texts;
     fn json(&mut self) -> Value;
     /// It must fail with this status. Gives stderr.
     fn refusal(&mut self, status: i32) -> String;
@@ -69,21 +70,21 @@ impl Launch for Command {
     }
 
     #[track_caller]
-    fn texts(&mut self) -> (String, String) {
+    fn texts(&mut self) -> Texts {
         let output = run(self);
-        let [stdout, stderr] =
-            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it).into_owned());
+        let [stdout, stderr] = [&output.stdout, &output.stderr]
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
         assert!(
             output.status.success(),
             "{self:?}: {}\n{stderr}",
             output.status
         );
-        (stdout, stderr)
+        Texts { stdout, stderr }
     }
 
     #[track_caller]
     fn json(&mut self) -> Value {
-        serde_json::from_str(&self.texts().0).expect("JSON")
+        serde_json::from_str(&self.texts().stdout).expect("JSON")
     }
 
     #[track_caller]
@@ -105,7 +106,7 @@ fn run(command: &mut Command) -> Output {
 fn entry<'a>(array: &'a Value, key: &str, name: &str) -> &'a Value {
     let found = array
         .as_array()
-        .and_then(|all| all.iter().find(|it| it[key] == name));
+        .and_then(|all| all.iter().find(|element| element[key] == name));
     found.unwrap_or_else(|| panic!("no {name} in {array:#}"))
 }
 
@@ -135,9 +136,9 @@ struct Cgroup(PathBuf);
 impl Cgroup {
     fn holding(process: &Running) -> Self {
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-        let mount = mounts.lines().find(|it| it.contains(" cgroup2 "));
+        let mount = mounts.lines().find(|line| line.contains(" cgroup2 "));
         let root = mount
-            .and_then(|it| it.split(' ').nth(1))
+            .and_then(|line| line.split(' ').nth(1))
             .expect("CANNOT RUN: no cgroup2");
         let this = Self(format!("{root}/profiler-counting-{}", process.pid()).into());
         fs::create_dir(&this.0).unwrap();

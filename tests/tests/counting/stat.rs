@@ -41,7 +41,14 @@ fn counts_a_command_and_its_children_as_perf_does() {
     let perf = perf
         .args(["stat", "-x,", "-e", "page-faults"])
         .launching(&program.path, STEPS);
-    let theirs: u64 = perf.texts().1.split(',').next().unwrap().parse().unwrap();
+    let theirs: u64 = perf
+        .texts()
+        .stderr
+        .split(',')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!(
         count(&result, "page-faults").abs_diff(theirs) <= 20,
         "{theirs}: {result:#}"
@@ -134,7 +141,7 @@ fn repeats_and_keeps_the_commands_status() {
         .map(number)
         .collect();
     assert!(
-        runs.len() == 3 && runs.iter().all(|it| (2000..2300).contains(it)),
+        runs.len() == 3 && runs.iter().all(|count| (2000..2300).contains(count)),
         "{faults}"
     );
     assert!(faults["stddev"].as_f64().unwrap() < 20.0);
@@ -163,9 +170,9 @@ fn repeats_and_keeps_the_commands_status() {
 fn a_missing_counter_has_no_value() {
     let has_cycles = with("list hardware")
         .texts()
-        .0
+        .stdout
         .lines()
-        .any(|it| it.starts_with("cycles"));
+        .any(|line| line.starts_with("cycles"));
     let result = with("stat --json").launching("true", "").json();
     let cycles = entry(&result["counters"], "event", "cycles");
     assert_eq!(
@@ -197,7 +204,7 @@ fn needs_no_root_for_a_command() {
         .launching(&program.path, "faults=3000 burn=20")
         .json();
 
-    let [faults, switches] = [0, 1].map(|it| &result["counters"][it]);
+    let [faults, switches] = [0, 1].map(|index| &result["counters"][index]);
     let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
     let paranoia: i32 = paranoia.trim().parse().unwrap();
     assert_eq!(

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, process::Command};
 use profiler_tests::build;
 use serde_json::{Value, json};
 
-use crate::{Cgroup, Launch, OWN_PID_NAMESPACE, entry, number, through, with, with_own_name};
+use crate::{
+    Cgroup, Launch, OWN_PID_NAMESPACE, Texts, entry, number, through, with, with_own_name,
+};
 
 const COUNT: &str = "calls --syscalls --json";
 const STEPS: &str = "fork calls=5000 sleeps=20";
@@ -29,10 +31,10 @@ fn agrees_with_strace_on_every_call_and_error() {
     assert_counted_the_steps(&result);
     assert!(number(&result["probe_cost"]["syscalls"]["empty_call_ns"]) > 0);
 
-    let row = |it: &Value| {
+    let row = |entry: &Value| {
         (
-            it["name"].as_str().unwrap().to_owned(),
-            [number(&it["calls"]), number(&it["errors"])],
+            entry["name"].as_str().unwrap().to_owned(),
+            [number(&entry["calls"]), number(&entry["errors"])],
         )
     };
     let mut ours: BTreeMap<_, _> = result["syscalls"]
@@ -45,19 +47,22 @@ fn agrees_with_strace_on_every_call_and_error() {
     assert_eq!(ours.remove("exit_group"), Some([2, 0]));
 
     let mut strace = Command::new("strace");
-    let (_, table) = strace
+    let Texts {
+        stdout: _,
+        stderr: table,
+    } = strace
         .args(["-fqc", "-U", "name,calls,errors"])
         .launching(&program.path, STEPS)
         .texts();
     let row = |line: &str| {
         let mut words = line.split_whitespace();
         let (name, calls) = (
-            words.next().filter(|&it| it != "total")?,
+            words.next().filter(|&word| word != "total")?,
             words.next()?.parse().ok()?,
         );
         Some((
             name.to_owned(),
-            [calls, words.next().map_or(0, |it| it.parse().unwrap())],
+            [calls, words.next().map_or(0, |word| word.parse().unwrap())],
         ))
     };
     let mut theirs: BTreeMap<_, _> = table.lines().filter_map(row).collect();
@@ -96,7 +101,10 @@ fn counts_every_kind_of_target() {
 #[test]
 fn the_table_has_errors_and_the_probes_cost() {
     let program = build("known_events.c", &[]);
-    let (text, _) = with("calls --syscalls --histogram")
+    let Texts {
+        stdout: text,
+        stderr: _,
+    } = with("calls --syscalls --histogram")
         .launching(&program.path, "calls=20000")
         .texts();
     for words in [

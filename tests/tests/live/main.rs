@@ -14,11 +14,26 @@ use std::{
 
 use profiler_tests::{Build, Running, build, require_root};
 
+/// A process, and the program that it runs, which must stay for its names.
+struct Target {
+    process: Running,
+    _program: Build,
+}
+
+impl Target {
+    fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+}
+
 /// A running process, with three quarters of its time in `hot`.
-fn pulses() -> (Running, Build) {
+fn pulses() -> Target {
     require_root();
     let build = build("pulses.c", &[]);
-    (build.start(&[]), build)
+    Target {
+        process: build.start(&[]),
+        _program: build,
+    }
 }
 
 /// Waits until `look` succeeds. Its last error says what was seen instead.
@@ -37,7 +52,7 @@ fn eventually<T>(mut look: impl FnMut() -> Result<T, String>) -> T {
 /// The names in a folder, sorted.
 fn names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).unwrap();
-    let names = entries.map(|it| it.unwrap().file_name().into_string().unwrap());
+    let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut names: Vec<String> = names.collect();
     names.sort();
     names

@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use profiler_tests::{Folded, build, profiler, profiler_path, require_root, scratch};
+use profiler_tests::{Folded, build, known, profiler, profiler_path, require_root, scratch};
 use serde_json::Value;
 
 use crate::{Started, eventually, names, pulses, text};
@@ -22,7 +22,7 @@ fn rotating(folder: &Path, flags: &str) -> Command {
 
 fn ending_in(folder: &Path, ending: &str) -> Vec<String> {
     let mut names = names(folder);
-    names.retain(|it| it.ends_with(ending));
+    names.retain(|name| name.ends_with(ending));
     names
 }
 
@@ -52,7 +52,7 @@ fn the_files_add_up_to_cpu_time_times_rate() {
         .unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));
 
-    let (files, mut total) = (ending_in(folder, ".folded"), 0);
+    let (files, mut stacks) = (ending_in(folder, ".folded"), Vec::new());
     assert!(
         files.len() >= 3 && names(folder).len() == 2 * files.len(),
         "{:?}",
@@ -65,15 +65,18 @@ fn the_files_add_up_to_cpu_time_times_rate() {
             (figure(&summary, "samples"), figure(&summary, "lost")),
             (folded.total(), 0)
         );
-        total += folded.count(|it| it.has_run(&["main", "chain", "middle"]));
+        stacks.extend(folded.0);
     }
+    let folded = Folded(stacks);
+    folded.assert_true_stacks(&known::shapes("chain"));
+    let total = folded.count(|stack| stack.has("middle"));
     println!("{total} samples of 2997, in {} files", files.len());
     assert!(total.abs_diff(2997) <= 90, "{total} samples");
 }
 
 #[test]
 fn keeps_the_newest_and_deletes_only_its_own() {
-    let (folder, (target, _build)) = (scratch(), pulses());
+    let (folder, target) = (scratch(), pulses());
     let folder = folder.path();
     let older = "20010101T000000Z.folded";
     fs::write(folder.join(older), "theirs").unwrap();
@@ -120,11 +123,11 @@ fn never_replaces_another_runs_file() {
     let folder = scratch();
     let theirs: Vec<_> = coming_times(60)
         .iter()
-        .map(|it| folder.path().join(format!("{it}.txt")))
+        .map(|time| folder.path().join(format!("{time}.txt")))
         .collect();
     theirs
         .iter()
-        .for_each(|it| fs::write(it, "theirs").unwrap());
+        .for_each(|file| fs::write(file, "theirs").unwrap());
     assert!(
         rotating(folder.path(), "-q -o %t.txt -- true")
             .status()
@@ -132,12 +135,16 @@ fn never_replaces_another_runs_file() {
             .success()
     );
     assert!(names(folder.path()).len() > theirs.len());
-    assert!(theirs.iter().all(|it| fs::read(it).unwrap() == b"theirs"));
+    assert!(
+        theirs
+            .iter()
+            .all(|file| fs::read(file).unwrap() == b"theirs")
+    );
 }
 
 #[test]
 fn a_full_disk_costs_its_periods_and_not_the_run() {
-    let (folder, (target, _build)) = (scratch(), pulses());
+    let (folder, target) = (scratch(), pulses());
     let script = r#"mkdir disk tmp && mount -t tmpfs -o size=256k none disk || exit
         cat /dev/zero > disk/filler 2> /dev/null
         : > log
@@ -164,7 +171,7 @@ fn a_full_disk_costs_its_periods_and_not_the_run() {
     );
     let left = text(&output.stdout);
     assert!(
-        !left.is_empty() && left.lines().all(|it| it.ends_with("Z.folded")),
+        !left.is_empty() && left.lines().all(|line| line.ends_with("Z.folded")),
         "{left}"
     );
     assert!(names(&folder.path().join("tmp")).is_empty());
@@ -172,12 +179,12 @@ fn a_full_disk_costs_its_periods_and_not_the_run() {
 
 #[test]
 fn a_stuck_disk_drops_periods_and_shifts_none() {
-    let (folder, (target, _build)) = (scratch(), pulses());
+    let (folder, target) = (scratch(), pulses());
     let folder = folder.path();
     // Until it has a reader, a FIFO holds its writer up as a stuck disk does.
     let fifos: Vec<String> = coming_times(120)
         .iter()
-        .map(|it| format!("{it}.txt"))
+        .map(|time| format!("{time}.txt"))
         .collect();
     assert!(
         Command::new("mkfifo")
@@ -211,19 +218,19 @@ fn a_stuck_disk_drops_periods_and_shifts_none() {
     let _readers: Vec<File> = fifos.iter().map(open).collect();
     started.stop();
     let log = fs::read_to_string(folder.join("log")).unwrap();
-    let whole_run = log.lines().rfind(|it| it.contains("whole stacks"));
+    let whole_run = log.lines().rfind(|line| line.contains("whole stacks"));
     assert!(!whole_run.unwrap().contains("none lost"), "{log}");
 
     let summaries = ending_in(folder, ".json");
     let waited: u64 = summaries[..17]
         .iter()
-        .map(|it| figure(&folder.join(it), "duration_ms"))
+        .map(|file| figure(&folder.join(file), "duration_ms"))
         .sum();
     assert!(waited.abs_diff(17_000) < 1000, "{waited} ms");
     assert!(
         summaries
             .iter()
-            .all(|it| figure(&folder.join(it), "lost") == 0)
+            .all(|file| figure(&folder.join(file), "lost") == 0)
     );
 }
 

@@ -9,16 +9,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use profiler_tests::{Build, Folded, Running, profiler, profiler_path, scratch};
+use profiler_tests::{Folded, known, profiler, profiler_path, scratch};
 
-use crate::{Started, eventually, pulses, text};
+use crate::{Started, Target, eventually, pulses, text};
 
 const PPROF: &str = "/debug/pprof/profile";
 
 struct Server {
     process: Started,
     address: String,
-    target: (Running, Build),
+    target: Target,
 }
 
 struct Reply {
@@ -34,7 +34,7 @@ impl Server {
 
     fn through(mut command: Command, flags: &[&str]) -> Self {
         let target = pulses();
-        command.args(["serve", "--listen", "0", "-p", &target.0.pid().to_string()]);
+        command.args(["serve", "--listen", "0", "-p", &target.pid().to_string()]);
         let mut process = Started(command.args(flags).stderr(Stdio::piped()).spawn().unwrap());
         let mut line = String::new();
         BufReader::new(process.0.stderr.as_mut().unwrap())
@@ -72,15 +72,14 @@ impl Server {
             let health = text(&self.get("/healthz").body);
             wanted
                 .iter()
-                .all(|it| health.contains(it))
+                .all(|part| health.contains(part))
                 .then_some(())
                 .ok_or(health)
         });
     }
 
     fn target_cpu_ms(&self) -> u64 {
-        let figures =
-            fs::read_to_string(format!("/proc/{}/schedstat", self.target.0.pid())).unwrap();
+        let figures = fs::read_to_string(format!("/proc/{}/schedstat", self.target.pid())).unwrap();
         figures.split(' ').next().unwrap().parse::<u64>().unwrap() / 1_000_000
     }
 }
@@ -93,7 +92,7 @@ fn reply(mut stream: TcpStream) -> Reply {
     stream.read_to_end(&mut bytes).unwrap();
     let end = bytes
         .windows(4)
-        .position(|it| it == b"\r\n\r\n")
+        .position(|window| window == b"\r\n\r\n")
         .expect("a reply");
     let head = text(&bytes[..end]).to_lowercase();
     Reply {
@@ -135,13 +134,16 @@ fn go_tool_pprof_works_three_at_once() {
             .expect("CANNOT RUN: go. Use `cargo xtask test`.")
     };
     let clients = [("-top", 2), ("-traces", 2), ("-tags", 2), ("-top", 301)].map(pprof);
-    let [top, traces, tags, refused] = clients.map(|it| {
-        let output = it.wait_with_output().unwrap();
+    let [top, traces, tags, refused] = clients.map(|client| {
+        let output = client.wait_with_output().unwrap();
         text(&[output.stdout, output.stderr].concat())
     });
-    let hottest = top.lines().skip_while(|it| !it.contains("flat%")).nth(1);
+    let hottest = top
+        .lines()
+        .skip_while(|line| !line.contains("flat%"))
+        .nth(1);
     assert!(
-        top.contains("Type: cpu") && hottest.is_some_and(|it| it.ends_with(" hot")),
+        top.contains("Type: cpu") && hottest.is_some_and(|row| row.ends_with(" hot")),
         "{top}"
     );
     let words = traces.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -182,7 +184,8 @@ fn overlapping_requests_each_get_their_own_window() {
                     "{} samples for {cpu} ms",
                     folded.total()
                 );
-                folded.assert_percent(60.0, |it| it.has_run(&["main", "pulse", "hot"]));
+                folded.assert_true_stacks(&known::pulses());
+                folded.assert_percent(60.0, |stack| stack.has("hot"));
             });
             thread::sleep(Duration::from_millis(700));
         }
@@ -245,14 +248,14 @@ fn a_token_is_required_once_given() {
     ];
     assert_eq!(tokens.map(status), [401, 401, 401, 401, 200]);
     assert_eq!(
-        [PPROF, "/flame.svg", "/healthz"].map(|it| server.get(it).status),
+        [PPROF, "/flame.svg", "/healthz"].map(|path| server.get(path).status),
         [401, 401, 200]
     );
 }
 
 #[test]
 fn other_addresses_need_a_token() {
-    let (folder, (target, _build)) = (scratch(), pulses());
+    let (folder, target) = (scratch(), pulses());
     fs::write(folder.path().join("token"), "sesame").unwrap();
     fs::write(folder.path().join("empty"), "\n").unwrap();
     let script = r#"ip link set lo up || exit
@@ -334,7 +337,7 @@ fn stopping_answers_the_requests_under_way() {
     server.await_requests(1);
     thread::sleep(Duration::from_secs(1));
     server.process.stop();
-    folded(&reply(client)).assert_percent(50.0, |it| it.has("hot"));
+    folded(&reply(client)).assert_true_stacks(&known::pulses());
 }
 
 #[test]
@@ -342,7 +345,7 @@ fn the_units_capabilities_are_enough_for_another_users_process() {
     let unit = include_str!("../../../packaging/profiler.service");
     let line = unit
         .lines()
-        .find_map(|it| it.strip_prefix("AmbientCapabilities="));
+        .find_map(|line| line.strip_prefix("AmbientCapabilities="));
     let held = line
         .unwrap()
         .to_lowercase()
@@ -357,10 +360,11 @@ fn the_units_capabilities_are_enough_for_another_users_process() {
         "--clear-groups",
         "--no-new-privs",
     ]);
-    command
-        .args(["bounding-set", "inh-caps", "ambient-caps"].map(|it| format!("--{it}=-all,{held}")));
+    command.args(
+        ["bounding-set", "inh-caps", "ambient-caps"].map(|set| format!("--{set}=-all,{held}")),
+    );
     command.arg(folder.path().join("profiler"));
     let folded = folded(&Server::through(command, &[]).get(&format!("{PPROF}?seconds=2")));
-    folded.assert_percent(90.0, |it| it.has_run(&["main", "pulse"]));
-    folded.assert_none(|it| it.has("[kernel]_[k]"));
+    folded.assert_true_stacks(&known::pulses());
+    folded.assert_none(|stack| stack.has("[kernel]_[k]"));
 }

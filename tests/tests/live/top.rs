@@ -59,7 +59,7 @@ impl Terminal {
     fn shows(&self, wanted: &str) -> String {
         eventually(|| {
             Some(self.screen())
-                .filter(|it| it.contains(wanted))
+                .filter(|screen| screen.contains(wanted))
                 .ok_or_else(|| self.screen())
         })
     }
@@ -111,7 +111,7 @@ fn has_ended(pid: u32) -> Result<(), String> {
 
 #[test]
 fn finds_the_hot_function_on_every_screen() {
-    let (target, _build) = pulses();
+    let target = pulses();
     let terminal = Terminal::top("", &format!("-p {}", target.pid()));
     let table = terminal.shows("Callers of hot");
     assert!(table.lines().nth(2).unwrap().ends_with(" hot"), "{table}");
@@ -123,7 +123,7 @@ fn finds_the_hot_function_on_every_screen() {
     terminal.press("s", "Saved top-");
     let saved = names(terminal.0.path())
         .into_iter()
-        .find(|it| it.ends_with(".pb.gz"));
+        .find(|file| file.ends_with(".pb.gz"));
     let report = profiler()
         .arg("report")
         .arg(terminal.0.path().join(saved.unwrap()))
@@ -152,7 +152,7 @@ fn finds_the_hot_function_on_every_screen() {
 
 #[test]
 fn every_ending_restores_the_terminal() {
-    let (target, _build) = pulses();
+    let target = pulses();
     for (ending, status) in [
         ("q", 0),
         ("C-c", 0),
@@ -174,7 +174,7 @@ fn every_ending_restores_the_terminal() {
 
 #[test]
 fn ctrl_z_gives_the_shell_its_terminal_until_fg() {
-    let (target, _build) = pulses();
+    let target = pulses();
     let terminal = Terminal(scratch());
     let shell = "env -u SUDO_UID HISTFILE= bash --norc";
     terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "30", shell]);
@@ -188,7 +188,7 @@ fn ctrl_z_gives_the_shell_its_terminal_until_fg() {
 
 #[test]
 fn ends_when_its_terminal_does() {
-    let (target, _build) = pulses();
+    let target = pulses();
     let terminal = Terminal::top("trap '' HUP;", &format!("-p {}", target.pid()));
     terminal.shows("Callers of");
     let pid = terminal.pid();
@@ -227,7 +227,7 @@ fn quitting_ends_the_command() {
 
 #[test]
 fn with_no_terminal_prints_a_table_each_interval() {
-    let (target, _build) = pulses();
+    let target = pulses();
     let mut command = profiler();
     let output = command
         .args(["top", "-d", "3s", "-p", &target.pid().to_string()])
@@ -242,9 +242,12 @@ fn with_no_terminal_prints_a_table_each_interval() {
     let first_rows = tables
         .split("Function\n")
         .skip(1)
-        .map(|it| it.lines().next().unwrap());
+        .map(|table| table.lines().next().unwrap());
     let first_rows: Vec<_> = first_rows.collect();
     // On a busy machine the first names can take an interval to come.
     assert!((2..=3).contains(&first_rows.len()), "{tables}");
-    assert!(first_rows.iter().all(|it| it.ends_with(" hot")), "{tables}");
+    assert!(
+        first_rows.iter().all(|row| row.ends_with(" hot")),
+        "{tables}"
+    );
 }

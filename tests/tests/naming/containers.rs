@@ -2,11 +2,9 @@
 
 use std::{fs, path::Path};
 
-use profiler_tests::{Build, Recorder, Running, build, profiler_path};
+use profiler_tests::{Build, Recorder, Running, build, known, profiler_path};
 
-use crate::{
-    MS, MS_TO_ATTACH, TO_ITS_END, is_named_with_inlining, jit::is_generated, sh, shell, split,
-};
+use crate::{MS, MS_TO_ATTACH, TO_ITS_END, named_with_inlining, sh, shell, split};
 
 /// A folder in which `ENTER` runs its arguments in namespaces and a root of their own.
 /// There, `/app` has the programs and `/usr/lib/debug` their debug file; here, no path leads to them.
@@ -59,7 +57,7 @@ fn attaching_from_outside() {
             &format!("exec {ENTER} /app/named {MS_TO_ATTACH}"),
         ));
         let recording = Recorder::new().attach(innermost(running.pid()), TO_ITS_END);
-        recording.folded.assert_true_stacks(is_named_with_inlining);
+        recording.folded.assert_true_stacks(&named_with_inlining());
     }
 }
 
@@ -73,8 +71,8 @@ fn a_container_that_is_gone_by_the_end() {
             &format!("{ENTER} /app/named {MS}"),
         );
         folded
-            .only(|it| it.process() == "named")
-            .assert_true_stacks(is_named_with_inlining);
+            .of_process("named")
+            .assert_true_stacks(&named_with_inlining());
     }
 }
 
@@ -85,8 +83,10 @@ fn short_processes_in_a_container() {
     let script = "sed -i '$d' inside; echo 'for i in 1 2 3 4 5 6 7 8 9 10; do for j in 1 2 3 4; do /app/named 10; done; done' >> inside";
     sh(&image.folder, script);
     let folded = launch_in(&image.folder, Recorder::new(), ENTER);
-    let folded = folded.only(|it| it.process() == "named" && !it.has_kernel_half());
-    folded.assert_true_stacks(is_named_with_inlining);
+    let truth = named_with_inlining()
+        .work_at_least(75.0)
+        .kernel_only_at_most(8.0);
+    folded.of_process("named").assert_true_stacks(&truth);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_chroot() {
         &format!("exec chroot image /app/named {MS_TO_ATTACH}"),
     ));
     let recording = Recorder::new().attach(running.pid(), TO_ITS_END);
-    recording.folded.assert_true_stacks(is_named_with_inlining);
+    recording.folded.assert_true_stacks(&named_with_inlining());
 }
 
 #[test]
@@ -107,8 +107,8 @@ fn a_perf_map_under_the_containers_own_pid_and_tmp() {
     let script = format!("{ENTER} /app/toy_jit run:{MS} map:inside");
     let folded = launch_in(&image.folder, Recorder::new(), &script);
     folded
-        .only(|it| it.process() == "toy_jit")
-        .assert_true_stacks(|it| is_generated(it, "inside"));
+        .of_process("toy_jit")
+        .assert_true_stacks(&known::toy_jit("inside_[j]"));
 }
 
 #[test]
@@ -117,11 +117,11 @@ fn a_container_nested_in_the_profilers_own() {
     let script = format!("{ENTER} /app/named {MS}; {ENTER} /app/toy_jit map:nested run:{MS}");
     let folded = launch_in(&image.folder, Recorder::in_pid_namespace(), &script);
     folded
-        .only(|it| it.process() == "named")
-        .assert_true_stacks(is_named_with_inlining);
+        .of_process("named")
+        .assert_true_stacks(&named_with_inlining());
     folded
-        .only(|it| it.process() == "toy_jit")
-        .assert_true_stacks(|it| is_generated(it, "nested"));
+        .of_process("toy_jit")
+        .assert_true_stacks(&known::toy_jit("nested_[j]"));
 }
 
 #[test]
@@ -141,5 +141,5 @@ fn the_profiler_in_a_container_that_lacks_the_targets_files() {
     hidden.arg("-").arg(profiler_path());
     let running = program.start(&[MS_TO_ATTACH]);
     let recording = Recorder::through(hidden).attach(running.pid(), TO_ITS_END);
-    recording.folded.assert_true_stacks(is_named_with_inlining);
+    recording.folded.assert_true_stacks(&named_with_inlining());
 }

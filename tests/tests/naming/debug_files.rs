@@ -10,7 +10,7 @@ use std::{
 
 use profiler_tests::{Build, Recorder, Recording, Running, build, scratch};
 
-use crate::{MS, assert_advises, is_named, is_named_with_inlining, is_unnamed, sh, shell, split};
+use crate::{MS, assert_unnamed, named, named_with_inlining, sh, shell, split};
 
 const LINK: &str = "objcopy --add-gnu-debuglink=split.dbg named";
 
@@ -31,7 +31,7 @@ fn by_build_id() {
         "mkdir -p d/.build-id/12; mv split.dbg d/.build-id/12/34abcd.debug",
     );
     let recording = record(&program, &["--debug-dir", "d"]);
-    recording.folded.assert_true_stacks(is_named_with_inlining);
+    recording.folded.assert_true_stacks(&named_with_inlining());
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn by_debug_link_and_compressed() {
         );
         record(&program, &[])
             .folded
-            .assert_true_stacks(is_named_with_inlining);
+            .assert_true_stacks(&named_with_inlining());
     }
 }
 
@@ -55,19 +55,15 @@ fn mini_debug_info() {
         &program.folder,
         "strip -g split.dbg; xz split.dbg; objcopy --add-section .gnu_debugdata=split.dbg.xz named",
     );
-    record(&program, &[]).folded.assert_true_stacks(is_named);
+    record(&program, &[]).folded.assert_true_stacks(&named());
 }
 
 #[test]
 fn the_distributions_own() {
     let recording = record(&build("named.c", &[]), &[]);
-    let start = [
-        "_start",
-        "__libc_start_main",
-        "__libc_start_call_main",
-        "main",
-    ];
-    recording.folded.assert_true_stacks(|it| it.has_run(&start));
+    let folded = &recording.folded;
+    folded.assert_true_stacks(&named());
+    folded.assert_none(|stack| stack.has_like("libc.so.6+0x*"));
 }
 
 #[test]
@@ -83,7 +79,7 @@ fn a_missing_wrong_or_broken_one_does_not_hide_the_symbol_table() {
             &program.folder,
             &format!("objcopy --only-keep-debug named split.dbg; strip -g named; {LINK}; {spoil}"),
         );
-        record(&program, &[]).folded.assert_true_stacks(is_named);
+        record(&program, &[]).folded.assert_true_stacks(&named());
     }
 }
 
@@ -110,13 +106,11 @@ fn from_debuginfod_and_then_from_its_cache() {
     let recorder = || {
         let mut command = std::process::Command::new("nsenter");
         command.arg(&network).arg(profiler_tests::profiler_path());
-        command
-            .env("XDG_CACHE_HOME", cache.path())
-            .env_remove("DEBUGINFOD_URLS");
+        command.env("XDG_CACHE_HOME", cache.path());
         Recorder::through(command)
     };
     let unasked = recorder().launch(&program.path, &[MS]);
-    unasked.folded.assert_true_stacks(is_unnamed);
+    assert_unnamed(&unasked.folded, &[]);
 
     let mut asked = recorder();
     asked.command.env(
@@ -124,13 +118,13 @@ fn from_debuginfod_and_then_from_its_cache() {
         "http://127.0.0.1:1 http://127.0.0.1:8002/",
     );
     let recording = asked.launch(&program.path, &[MS]);
-    recording.folded.assert_true_stacks(is_named_with_inlining);
+    recording.folded.assert_true_stacks(&named_with_inlining());
 
     let cached = recorder().args(["--debuginfod", "http://127.0.0.1:1"]);
     cached
         .launch(&program.path, &[MS])
         .folded
-        .assert_true_stacks(is_named_with_inlining);
+        .assert_true_stacks(&named_with_inlining());
 }
 
 /// A server on loopback that does this with each connection, once it has the request.
@@ -168,7 +162,7 @@ fn a_download_that_ends_after_the_program_is_still_used() {
         Duration::from_secs(1),
     );
     let recording = record(&program, &["--debuginfod", &url]);
-    recording.folded.assert_true_stacks(is_named_with_inlining);
+    recording.folded.assert_true_stacks(&named_with_inlining());
 }
 
 #[test]
@@ -178,8 +172,8 @@ fn a_server_that_sends_another_build_is_ignored() {
         &program,
         &["--debuginfod", &serving(&other.path, Duration::ZERO)],
     );
-    recording.folded.assert_true_stacks(is_unnamed);
-    assert_advises(&recording, "in named. It is stripped");
+    assert_unnamed(&recording.folded, &[]);
+    recording.assert_says("in named. It is stripped");
 }
 
 #[test]
@@ -187,7 +181,7 @@ fn a_silent_server_neither_hides_names_nor_holds_up_the_profile() {
     let program = build("named.c", &[]);
     let start = Instant::now();
     let recording = record(&program, &["--debuginfod", &mock(|_| ())]);
-    recording.folded.assert_true_stacks(is_named);
+    recording.folded.assert_true_stacks(&named());
     // The request itself lasts a minute.
     assert!(start.elapsed() < Duration::from_secs(20));
 }

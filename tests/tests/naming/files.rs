@@ -2,19 +2,12 @@
 
 use std::process::Command;
 
-use profiler_tests::{Recorder, Running, Stack, build, profiler_path};
+use profiler_tests::{Recorder, Running, build, known, profiler_path};
 
-use crate::{MS, MS_TO_ATTACH, TO_ITS_END, assert_advises, is_named, is_named_with_inlining, sh};
+use crate::{MS, MS_TO_ATTACH, TO_ITS_END, named, named_with_inlining, sh};
 
 /// A second program, `twin`, laid out as `named` is but for the name of its leaf.
 const TWIN: &str = "gcc -O2 -DLEAF=hidden_twin $SOURCES/named.c -o twin";
-
-#[test]
-fn a_process_that_has_exited() {
-    let program = build("named.c", &["-g"]);
-    let recording = Recorder::new().launch(&program.path, &[MS]);
-    recording.folded.assert_true_stacks(is_named_with_inlining);
-}
 
 #[test]
 fn a_program_deleted_or_replaced_before_we_attach() {
@@ -24,7 +17,7 @@ fn a_program_deleted_or_replaced_before_we_attach() {
         let running = program.start(&[MS_TO_ATTACH]);
         sh(&program.folder, change);
         let recording = Recorder::new().attach(running.pid(), TO_ITS_END);
-        recording.folded.assert_true_stacks(is_named);
+        recording.folded.assert_true_stacks(&named());
     }
 }
 
@@ -32,7 +25,7 @@ fn a_program_deleted_or_replaced_before_we_attach() {
 fn a_program_run_from_a_memfd() {
     let (launcher, program) = (build("from_memfd.c", &[]), build("named.c", &["-g"]));
     let recording = Recorder::new().launch(&launcher.path, &[program.path.to_str().unwrap(), MS]);
-    recording.folded.assert_true_stacks(is_named_with_inlining);
+    recording.folded.assert_true_stacks(&named_with_inlining());
 }
 
 #[test]
@@ -57,10 +50,9 @@ fn one_path_that_holds_two_programs_in_turn() {
             ("named", "hidden_leaf", "hidden_twin"),
             ("twin", "hidden_twin", "hidden_leaf"),
         ] {
-            let folded = folded.only(|it| it.process() == name);
-            folded.assert_none(|it| it.has(other));
-            folded
-                .assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&["outer", own]));
+            let folded = folded.of_process(name);
+            folded.assert_none(|stack| stack.has(other));
+            folded.assert_true_stacks(&known::named(own));
         }
     }
 }
@@ -79,9 +71,9 @@ fn a_program_overwritten_between_runs_too_short_to_catch() {
     let mut recorder = Recorder::new();
     recorder.command.current_dir(&program.folder);
     let folded = recorder.launch("sh", &["-ec", script]).folded;
-    assert!(folded.count(|it| it.process() == "twin") > 100);
-    folded.assert_none(|it| it.process() == "named" && it.has("hidden_twin"));
-    folded.assert_none(|it| it.process() == "twin" && it.has("hidden_leaf"));
+    assert!(folded.count(|stack| stack.process() == "twin") > 100);
+    folded.assert_none(|stack| stack.process() == "named" && stack.has("hidden_twin"));
+    folded.assert_none(|stack| stack.process() == "twin" && stack.has("hidden_leaf"));
 }
 
 #[test]
@@ -93,19 +85,18 @@ fn a_stripped_function_goes_by_its_start_and_not_by_its_neighbour() {
     );
     let leaf = format!("named+0x{}", start.trim());
     let recording = Recorder::new().launch(&program.path, &[MS]);
-    let is_true = |it: &Stack| it.is_rooted_at("_start") && it.has_run(&["main", "outer", &leaf]);
-    recording.folded.assert_true_stacks(is_true);
+    recording.folded.assert_true_stacks(&known::named(&leaf));
     recording
         .folded
-        .assert_none(|it| it.has("exported_neighbour"));
-    assert_advises(&recording, "in named. It is stripped");
+        .assert_none(|stack| stack.has("exported_neighbour"));
+    recording.assert_says("in named. It is stripped");
 }
 
 #[test]
 fn the_summary_names_the_debug_package() {
     let script = "head -c 100M /dev/zero | sha512sum";
     let recording = Recorder::new().launch("sh", &["-c", script]);
-    assert_advises(&recording, "coreutils-dbgsym");
+    recording.assert_says("coreutils-dbgsym");
 }
 
 #[test]
@@ -123,18 +114,23 @@ fn more_binaries_than_descriptors() {
     let folded = Recorder::through(limited)
         .launch("sh", &["-c", script])
         .folded;
-    let busy = folded.only(|it| {
-        it.process().starts_with("named") && it.has_user_half() && !it.has_kernel_half()
-    });
+    let copies = folded.only(|stack| stack.process().starts_with("named"));
+    // Each works for 3 ms, so starting and exiting are a large share.
+    let truth = named_with_inlining()
+        .work_at_least(50.0)
+        .truncated_at_most(3.0)
+        .kernel_only_at_most(20.0);
+    copies.assert_true_stacks(&truth);
     assert!(
-        busy.count(is_named_with_inlining) > 500,
+        copies.count(|stack| truth.is_work(stack)) > 500,
         "{}",
-        busy.heaviest()
+        copies.heaviest()
     );
-    folded.assert_none(|it| {
-        it.frames
+    folded.assert_none(|stack| {
+        stack
+            .frames
             .iter()
-            .any(|it| it.starts_with("named") && it.contains("+0x"))
+            .any(|frame| frame.starts_with("named") && frame.contains("+0x"))
     });
 }
 
@@ -154,5 +150,5 @@ fn with_only_the_capabilities_for_sampling() {
     let folded = Recorder::through(limited(&profiler_path()))
         .attach(running.pid(), TO_ITS_END)
         .folded;
-    folded.assert_true_stacks(|it| is_named_with_inlining(it) && it.has("__libc_start_main"));
+    folded.assert_true_stacks(&named_with_inlining());
 }

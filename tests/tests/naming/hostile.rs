@@ -1,10 +1,14 @@
 //! Odd names, and files that are not what they should be.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Command, thread, time::Duration};
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Command, time::Duration};
 
-use profiler_tests::{Recorder, Running, Stack, build, profiler};
+use profiler_tests::{
+    Recorder, Running, Truth, build, known, profiler, wait_for_cpu_time, wait_until_sampling,
+};
 
-use crate::{MS, TO_ITS_END, assert_advises, is_named, is_unnamed, jit::record_toy, sh, split};
+use crate::{
+    MS, TO_ITS_END, assert_unnamed, jit::record_toy, named, named_with_inlining, sh, split,
+};
 
 const ODD: &[u8] = b"a;b\xff\x1b[1m<&\n\" 7";
 
@@ -16,7 +20,7 @@ fn odd_names_give_valid_output_in_every_format() {
     let mut bytes = fs::read(&program.path).unwrap();
     let at = bytes
         .windows(14)
-        .position(|it| it == b"leaf_to_rename")
+        .position(|window| window == b"leaf_to_rename")
         .unwrap();
     bytes[at..at + 14].copy_from_slice(ODD);
     fs::write(&program.path, bytes).unwrap();
@@ -43,16 +47,11 @@ fn odd_names_give_valid_output_in_every_format() {
     let mut recorder = Recorder::new().args(["--split", "pid,thread"]);
     recorder.command.current_dir(folder);
     let recording = recorder
-        .args(names.iter().flat_map(|it| ["-o", it]))
+        .args(names.iter().flat_map(|file| ["-o", file]))
         .launch(&odd, &[MS]);
-    recording.folded.assert_true_stacks(|stack| {
-        let after_main = stack.frames.iter().skip_while(|it| *it != "main");
-        let user: Vec<_> = after_main.filter(|it| !it.ends_with("_[k]")).collect();
-        stack.frames[2] == "_start"
-            && user.len() == 3
-            && user[1].contains("+0x")
-            && user[2].contains("<&")
-    });
+    let truth = Truth::c().work("main;*<&*+0x*;*<&*").timed_in("*<&*+0x*");
+    let without_thread = recording.folded.edited(|frames| drop(frames.remove(1)));
+    without_thread.assert_true_stacks(&truth);
 
     let report = profiler()
         .args(["report", "o.pb.gz"])
@@ -63,11 +62,13 @@ fn odd_names_give_valid_output_in_every_format() {
     texts.extend(
         names[..5]
             .iter()
-            .map(|it| fs::read_to_string(folder.join(it)).unwrap()),
+            .map(|file| fs::read_to_string(folder.join(file)).unwrap()),
     );
     for text in &texts {
         assert!(
-            !text.contains(|it: char| it.is_control() && !it.is_ascii_whitespace()),
+            !text.contains(
+                |character: char| character.is_control() && !character.is_ascii_whitespace()
+            ),
             "{text}"
         );
     }
@@ -89,7 +90,7 @@ fn a_program_with_malformed_section_headers() {
     bytes[headers..].fill(0xee);
     fs::write(&program.path, bytes).unwrap();
     let recording = Recorder::new().launch(&program.path, &[MS]);
-    recording.folded.assert_true_stacks(is_unnamed);
+    assert_unnamed(&recording.folded, &[]);
 }
 
 #[test]
@@ -102,7 +103,7 @@ fn malformed_dwarf_leaves_the_symbol_table() {
     Recorder::new()
         .launch(&program.path, &[MS])
         .folded
-        .assert_true_stacks(is_named);
+        .assert_true_stacks(&named());
 }
 
 #[test]
@@ -118,14 +119,12 @@ fn a_library_truncated_or_overwritten_while_we_read_it() {
         let bystander = program.start(&["1500"]);
         let pids = format!("{},{}", victim.pid(), bystander.pid());
         let mut recorder = Recorder::new().args(["-p", &pids, "-d", TO_ITS_END]);
-        recorder.start();
-        thread::sleep(Duration::from_millis(600));
+        wait_until_sampling(recorder.start());
+        wait_for_cpu_time(victim.pid(), Duration::from_millis(200));
         sh(&program.folder, change);
         let folded = recorder.finish().folded;
-        folded
-            .only(|it| it.process() == "named")
-            .assert_true_stacks(is_named);
-        folded.assert_none(|it| it.has("hidden_fake"));
+        folded.of_process("named").assert_true_stacks(&named());
+        folded.assert_none(|stack| stack.has("hidden_fake"));
     }
 }
 
@@ -144,7 +143,7 @@ fn a_debug_link_that_leads_to_no_debug_file() {
             &format!("objcopy --add-gnu-debuglink=split.dbg named; mv split.dbg real; {trap}"),
         );
         let recording = Recorder::new().launch(&program.path, &[MS]);
-        recording.folded.assert_true_stacks(is_unnamed);
+        assert_unnamed(&recording.folded, &["-Wl,--build-id=none"]);
     }
 }
 
@@ -155,9 +154,7 @@ fn links_from_a_file_that_has_dwarf_are_not_followed_blindly() {
         objcopy --add-gnu-debuglink=fifo --add-section .gnu_debugaltlink=link named; rm fifo; mkfifo fifo";
     sh(&program.folder, script);
     let recording = Recorder::new().launch(&program.path, &[MS]);
-    recording
-        .folded
-        .assert_true_stacks(crate::is_named_with_inlining);
+    recording.folded.assert_true_stacks(&named_with_inlining());
 }
 
 #[test]
@@ -169,9 +166,9 @@ fn a_perf_map_that_is_no_perf_map() {
     ];
     for trap in traps {
         let recording = record_toy(&[trap, "run:300", "sh:rm -f $MAP.real"]);
-        let is_true =
-            |it: &Stack| it.is_rooted_at("_start") && it.has_run(&["run_generated", "[unknown]"]);
-        recording.folded.assert_true_stacks(is_true);
-        assert_advises(&recording, "perf map");
+        recording
+            .folded
+            .assert_true_stacks(&known::toy_jit("[unknown]"));
+        recording.assert_says("perf map");
     }
 }

@@ -2,15 +2,9 @@
 
 use std::{fs, process::Command};
 
-use profiler_tests::{Recorder, Recording, Running, Stack, build, scratch, source};
+use profiler_tests::{Recorder, Recording, Running, Truth, build, known, scratch, source};
 
-use crate::{MS_TO_ATTACH, TO_ITS_END, assert_advises, sh};
-
-/// The true stack of `toy_jit.c`.
-pub fn is_generated(stack: &Stack, name: &str) -> bool {
-    stack.is_rooted_at("_start")
-        && stack.has_run(&["main", "run_generated", &format!("{name}_[j]")])
-}
+use crate::{MS_TO_ATTACH, TO_ITS_END};
 
 /// Runs `toy_jit.c` through these steps, and deletes its map afterwards.
 pub fn record_toy(steps: &[&str]) -> Recording {
@@ -18,7 +12,7 @@ pub fn record_toy(steps: &[&str]) -> Recording {
     let steps = [&["sh:rm -f $MAP; echo $MAP"], steps].concat();
     let mut recording = Recorder::new().launch(&program.path, &steps);
     let _ = fs::remove_file(recording.stdout().trim());
-    recording.folded = recording.folded.only(|it| it.process() == "toy_jit");
+    recording.folded = recording.folded.of_process("toy_jit");
     recording
 }
 
@@ -29,20 +23,6 @@ impl Drop for MapOf {
     fn drop(&mut self) {
         let _ = fs::remove_file(format!("/tmp/perf-{}.map", self.0));
     }
-}
-
-#[test]
-fn a_map_that_grows_and_ends_in_half_a_line() {
-    let recording = record_toy(&[
-        "sh:echo 10 10 other > $MAP",
-        "run:300",
-        "map:late",
-        "half:unfinis",
-        "run:300",
-    ]);
-    recording
-        .folded
-        .assert_true_stacks(|it| is_generated(it, "late"));
 }
 
 #[test]
@@ -57,8 +37,8 @@ fn an_address_given_to_other_code() {
         "run:600",
     ])
     .folded;
-    folded.assert_true_stacks(|it| is_generated(it, "first") || is_generated(it, "second"));
-    let first = folded.percent(|it| is_generated(it, "first"));
+    folded.assert_true_stacks(&known::toy_jit("first_[j]|second_[j]"));
+    let first = folded.percent(|stack| stack.has("first_[j]"));
     assert!((28.0..39.0).contains(&first), "{}", folded.heaviest());
 }
 
@@ -68,8 +48,8 @@ fn the_map_of_another_process_or_user_gives_no_names() {
         let recording = record_toy(&["map:stale", spoil, "run:300"]);
         recording
             .folded
-            .assert_true_stacks(|it| it.has_run(&["run_generated", "[unknown]"]));
-        assert_advises(&recording, "another user's or an earlier process's");
+            .assert_true_stacks(&known::toy_jit("[unknown]"));
+        recording.assert_says("another user's or an earlier process's");
     }
 }
 
@@ -93,19 +73,20 @@ fn node_with_a_perf_map() {
         "--interpreted-frames-native-stack",
     ])
     .folded;
-    let calls = ["outerLoop named.js:8_[j]", "hotLeaf named.js:2_[j]"];
-    folded.assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&calls));
+    let truth = Truth::node()
+        .work("node::Start;...;outerLoop named.js:8_[j];hotLeaf named.js:2_[j]")
+        .aside("outerLoop named.js:8_[j];...");
+    folded.assert_true_stacks(&truth);
 }
 
 #[test]
 fn node_without_one() {
-    assert_advises(&node(&[]), "--perf-basic-prof");
+    node(&[]).assert_says("--perf-basic-prof");
 }
 
 /// Attaches to a JVM once it is warm, and records to its end.
 fn java(flags: &[&str]) -> Recording {
-    let folder = scratch();
-    sh(&folder, "javac -d . $SOURCES/Named.java");
+    let folder = build("Named.java", &[]).folder;
     let mut java = Command::new("java");
     java.args(["-XX:+PreserveFramePointer", "-XX:-Inline", "-Xbatch"])
         .args(flags);
@@ -120,13 +101,11 @@ fn java(flags: &[&str]) -> Recording {
 #[test]
 fn the_jvm_with_a_map_written_at_exit() {
     let folded = java(&["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]).folded;
-    let calls = ["Named.outerLoop_[j]", "Named.hotLeaf_[j]"];
-    folded.assert_true_stacks(|it| {
-        !it.is_truncated() && it.has("start_thread") && it.has_run(&calls)
-    });
+    let truth = Truth::jvm().work("JavaMain;...;Named.outerLoop_[j];Named.hotLeaf_[j]");
+    folded.assert_true_stacks(&truth);
 }
 
 #[test]
 fn the_jvm_without_one() {
-    assert_advises(&java(&[]), "-XX:+DumpPerfMapAtExit");
+    java(&[]).assert_says("-XX:+DumpPerfMapAtExit");
 }

@@ -1,76 +1,46 @@
 //! Go, C++ and Rust, and code that has no symbols of its own.
 
-use profiler_tests::{Recorder, Stack, build, scratch};
+use profiler_tests::{Recorder, Truth, build, known::VDSO_CLOCK, source};
 
-use crate::{MS_TO_ATTACH, SHARE, TO_ITS_END, sh};
+use crate::{MS_TO_ATTACH, TO_ITS_END};
 
 #[test]
 fn stripped_go() {
-    for flags in ["named.go", "-buildmode=pie named.go named_cgo.go"] {
-        let folder = scratch();
-        sh(
-            &folder,
-            &format!("cp $SOURCES/named*.go .; go build -o named -ldflags='-s -w' {flags}"),
-        );
-        let recording = Recorder::new().launch(folder.path().join("named"), &["1000"]);
-        let calls = [
-            "runtime.main",
-            "main.main",
-            "main.outer",
-            "main.middle_[i]",
-            "main.(*counter).leaf",
-        ];
-        recording
-            .folded
-            .assert_true_stacks(|it| it.is_rooted_at("runtime.goexit") && it.has_run(&calls));
-    }
-}
-
-#[test]
-fn cpp_templates_and_operators() {
-    let calls = [
-        "main",
-        "geometry::run",
-        "geometry::visit<double>",
-        "geometry::Grid<double, 3>::operator()",
-    ];
-    for flags in [&[][..], &["-g"]] {
-        let program = build("mangled.cpp", flags);
-        let recording = Recorder::new().launch(&program.path, &[]);
-        recording
-            .folded
-            .assert_true_stacks(|it| it.is_rooted_at("_start") && it.has_run(&calls));
+    let truth = Truth::go()
+        .work(
+            "runtime.goexit;runtime.main;main.main;main.outer;main.middle_[i];main.(*counter).leaf",
+        )
+        .aside("runtime.main;...")
+        .aside("main.main;strconv.*|reflect.*|runtime.*;...")
+        .aside("main.outer;main.cpuTime*;...")
+        .aside("main.(*counter).leaf;main.describeCaller;...");
+    let with_c = source("named_cgo.go");
+    for flags in [&[][..], &["-buildmode=pie", with_c.to_str().unwrap()]] {
+        let program = build("named.go", &[&["-ldflags=-s -w"], flags].concat());
+        let recording = Recorder::new().launch(&program.path, &["500"]);
+        recording.folded.assert_true_stacks(&truth);
     }
 }
 
 #[test]
 fn rust_in_both_schemes() {
-    let folder = scratch();
     // Since v0 became the default, the legacy scheme needs an unstable option.
     let legacy = "-Z unstable-options -C symbol-mangling-version=legacy";
     for (flags, generic) in [
         (legacy, "mangled::repeat"),
-        ("-C symbol-mangling-version=v0", "mangled::repeat::<[u8"),
+        ("-C symbol-mangling-version=v0", "mangled::repeat::<[u8*"),
     ] {
-        sh(
-            &folder,
-            &format!("RUSTC_BOOTSTRAP=1 rustc -O {flags} $SOURCES/mangled.rs"),
-        );
-        let recording = Recorder::new().launch(folder.path().join("mangled"), &[]);
-        let is_true = |stack: &Stack| {
-            let is_call = |frames: &[String]| {
-                frames[0] == "mangled::main"
-                    && frames[1].starts_with(generic)
-                    && frames[2].starts_with("<[u8")
-                    && frames[2].ends_with(" 2] as mangled::Work>::work")
-            };
-            stack.is_rooted_at("_start") && stack.frames.windows(3).any(is_call)
-        };
-        recording.folded.assert_true_stacks(is_true);
-        recording.folded.assert_none(|it| {
-            it.frames
+        let program = build("mangled.rs", &flags.split(' ').collect::<Vec<_>>());
+        let recording = Recorder::new().launch(&program.path, &[]);
+        let calls = format!("main;...;mangled::main;{generic};<[u8* 2] as mangled::Work>::work");
+        recording
+            .folded
+            .assert_true_stacks(&Truth::c().work(&calls));
+        recording.folded.assert_none(|stack| {
+            stack
+                .frames
                 .iter()
-                .any(|it| it.starts_with("mangled::") && it.contains("::h"))
+                .any(|frame| frame.starts_with("mangled::") && frame.contains("::h"))
         });
     }
 }
@@ -79,33 +49,30 @@ fn rust_in_both_schemes() {
 fn plt_stubs() {
     let program = build("stubs.c", &["-fno-builtin"]);
     let folded = Recorder::new().launch(&program.path, &["plt"]).folded;
-    let ends_in = |stack: &Stack, leaf| stack.has_run(&["main", "call_through_plt", leaf]);
     assert!(
-        folded.count(|it| ends_in(it, "labs@plt")) > 0,
+        folded.count(|stack| stack.has("labs@plt")) > 0,
         "{}",
         folded.heaviest()
     );
-    folded.assert_true_stacks(|it| {
-        let is_leaf = it.leaf() == "call_through_plt" || it.has_kernel_half();
-        it.is_rooted_at("_start")
-            && (is_leaf || ends_in(it, "labs@plt") || ends_in(it, "labs") || ends_in(it, "imaxabs"))
-    });
+    let truth = Truth::c()
+        .work("main;call_through_plt;labs@plt|labs|imaxabs?")
+        .timed_in("call_through_plt");
+    folded.assert_true_stacks(&truth);
 }
 
 #[test]
 fn the_vdso() {
     let program = build("stubs.c", &[]);
     let folded = Recorder::new().launch(&program.path, &["vdso"]).folded;
-    let names = ["__vdso_clock_gettime", "__kernel_clock_gettime"];
-    let inside = |it: &Stack| {
-        names
-            .iter()
-            .any(|name| it.has_run(&["read_clock", "clock_gettime", name]))
-    };
-    folded.assert_percent(20.0, inside);
-    folded.assert_percent(SHARE, |it| {
-        it.is_rooted_at("_start") && !it.frames.iter().any(|it| it.contains("+0x"))
-    });
+    let truth = Truth::c().work(&format!("main;read_clock;clock_gettime;{VDSO_CLOCK}"));
+    // The coarse clock is so quick that its callers have much of the time.
+    folded.assert_true_stacks(
+        &truth
+            .timed_in("read_clock")
+            .timed_in("main")
+            .work_at_least(20.0),
+    );
+    folded.assert_none(|stack| stack.has_like("*+0x*"));
 }
 
 fn is_bpf(frame: &str) -> bool {
@@ -117,10 +84,10 @@ fn a_bpf_program() {
     let program = build("stubs.c", &[]);
     let running = program.start(&["bpf", MS_TO_ATTACH]);
     let folded = Recorder::new().attach(running.pid(), TO_ITS_END).folded;
-    folded.assert_percent(80.0, |it| it.frames.iter().any(|it| is_bpf(it)));
-    folded.assert_true_stacks(|it| {
-        it.is_rooted_at("_start") && !it.has("[kernel]_[k]") && !it.has("[kernel]")
-    });
+    folded.assert_percent(80.0, |stack| stack.frames.iter().any(|frame| is_bpf(frame)));
+    folded.assert_true_stacks(&Truth::c().work("main;run_bpf;syscall").timed_in("main"));
+    // The kernel generates thunks for its indirect calls, and does not name them.
+    folded.assert_percent(98.0, |stack| !stack.has_like("[kernel]*"));
 }
 
 #[test]
@@ -128,6 +95,7 @@ fn a_seccomp_filter_does_not_take_a_bpf_programs_name() {
     let program = build("stubs.c", &[]);
     let running = program.start(&["seccomp", MS_TO_ATTACH]);
     let folded = Recorder::new().attach(running.pid(), TO_ITS_END).folded;
-    folded.assert_percent(50.0, |it| it.leaf().starts_with("[kernel]"));
-    folded.assert_none(|it| it.frames.iter().any(|it| is_bpf(it)));
+    folded.assert_true_stacks(&Truth::c().work("main;getppid"));
+    folded.assert_percent(50.0, |stack| stack.leaf().starts_with("[kernel]"));
+    folded.assert_none(|stack| stack.frames.iter().any(|frame| is_bpf(frame)));
 }

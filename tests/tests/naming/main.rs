@@ -7,14 +7,12 @@ mod hostile;
 mod jit;
 mod languages;
 
-use std::{path::Path, process::Command};
+use std::{collections::HashMap, path::Path, process::Command};
 
-use profiler_tests::{Build, Recording, Stack, build, source};
+use profiler_tests::{Build, Folded, Truth, build, known, source};
 
-/// The share of samples that must show the true stack, rooted and named.
-const SHARE: f64 = 97.0;
 /// The CPU time of a program that we launch.
-const MS: &str = "600";
+const MS: &str = "300";
 
 /// For a program that we attach to. Recording to its end gives samples however busy the machine.
 const MS_TO_ATTACH: &str = "1200";
@@ -46,27 +44,39 @@ fn split(flags: &[&str]) -> Build {
     program
 }
 
-/// The true stack of `named.c`, as its symbol table gives it.
-fn is_named(stack: &Stack) -> bool {
-    is_under_outer(stack, &["hidden_leaf"])
+/// `named.c`, as its symbol table gives it.
+fn named() -> Truth {
+    known::named("hidden_leaf")
 }
 
-/// The true stack of `named.c`, as its DWARF gives it.
-fn is_named_with_inlining(stack: &Stack) -> bool {
-    is_under_outer(stack, &["middle_[i]", "hidden_leaf"])
+/// `named.c`, as its DWARF gives it.
+fn named_with_inlining() -> Truth {
+    known::named("middle_[i];hidden_leaf")
 }
 
-fn is_under_outer(stack: &Stack, calls: &[&str]) -> bool {
-    stack.is_rooted_at("_start") && stack.has_run(&[&["main", "outer"], calls].concat())
-}
-
-/// A whole stack whose innermost three user frames are in `named`, and have no names.
-fn is_unnamed(stack: &Stack) -> bool {
-    let user = stack.frames.iter().rev().filter(|it| !it.ends_with("_[k]"));
-    !stack.is_truncated() && user.take(3).all(|it| it.starts_with("named+0x"))
-}
-
+/// The stacks are those of `named.c` built with `-g` and these flags, but each of its functions goes
+/// by its address.
 #[track_caller]
-fn assert_advises(recording: &Recording, advice: &str) {
-    assert!(recording.stderr.contains(advice), "{}", recording.stderr);
+fn assert_unnamed(folded: &Folded, flags: &[&str]) {
+    let symbols = sh(
+        &build("named.c", &[&["-g"], flags].concat()).folder,
+        "nm --defined-only named",
+    );
+    let by_address = |line: &str| {
+        let (address, rest) = line.trim_start_matches('0').split_once(' ')?;
+        Some((format!("named+0x{address}"), rest[2..].to_owned()))
+    };
+    let names: HashMap<String, String> = symbols.lines().filter_map(by_address).collect();
+    folded.assert_none(|stack| {
+        ["main", "outer", "hidden_leaf"]
+            .iter()
+            .any(|name| stack.has(name))
+    });
+    let restored = folded.edited(|frames| {
+        for frame in frames {
+            *frame = names.get(frame).unwrap_or(frame).clone();
+        }
+    });
+    // Stubs have no symbols.
+    restored.assert_true_stacks(&named().aside("outer;named+0x*"));
 }

@@ -7,7 +7,7 @@ use super::*;
 /// The self and total shares on the lines that have this text, added up.
 fn heat(listing: &str, text: &str) -> [f64; 2] {
     let share = |word: &str| word.strip_suffix('%')?.parse::<f64>().ok();
-    let lines = listing.lines().filter(|it| it.contains(text));
+    let lines = listing.lines().filter(|line| line.contains(text));
     lines.fold([0.0; 2], |[own, total], line| {
         match line
             .split_whitespace()
@@ -44,7 +44,7 @@ fn the_hot_line_and_its_instructions_are_found() {
         "{instructions}"
     );
     let caller = desk.profiler("annotate a.pb.gz main --asm").ok();
-    let call = caller.lines().find(|it| it.contains("<work>")).unwrap();
+    let call = caller.lines().find(|line| line.contains("<work>")).unwrap();
     assert!(
         heat(
             call,
@@ -104,7 +104,7 @@ fn another_build_is_refused_and_moved_files_can_be_named() {
     assert!(
         bare.stdout
             .lines()
-            .any(|it| it.ends_with(" 8") && heat(it, "")[0] > 60.0),
+            .any(|line| line.ends_with(" 8") && heat(line, "")[0] > 60.0),
         "{bare:?}"
     );
     assert!(
@@ -166,14 +166,20 @@ fn arm64_is_disassembled_as_objdump_does_it() {
         .ok();
     let theirs: Vec<(&str, &str)> = dump
         .lines()
-        .filter_map(|it| it.trim().split_once(":\t"))
+        .filter_map(|line| line.trim().split_once(":\t"))
         .collect();
-    let call = theirs.iter().find(|it| it.1.ends_with("<work>")).unwrap();
-    let address = u64::from_str_radix(call.0, 16).unwrap() + 3;
+    let (call_address, call) = theirs
+        .iter()
+        .find(|(_, text)| text.ends_with("<work>"))
+        .unwrap();
+    let address = u64::from_str_radix(call_address, 16).unwrap() + 3;
 
     let numbers = |fields: &[(u64, u64)]| {
         Err(message(
-            &fields.iter().map(|it| (it.0, Ok(it.1))).collect::<Vec<_>>(),
+            &fields
+                .iter()
+                .map(|&(tag, value)| (tag, Ok(value)))
+                .collect::<Vec<_>>(),
         ))
     };
     let mut fields = vec![
@@ -191,26 +197,25 @@ fn arm64_is_disassembled_as_objdump_does_it() {
         ),
         (5, numbers(&[(1, 1), (2, 4)])),
     ];
-    fields.extend(["", "samples", "count", path, "main"].map(|it| (6, Err(it.into()))));
+    fields.extend(["", "samples", "count", path, "main"].map(|text| (6, Err(text.into()))));
     fs::write(desk.path("a.pb"), message(&fields)).unwrap();
 
     let ours = squeezed(&desk.profiler("annotate a.pb main --asm").ok());
     let target = |text: &str| text.split([' ', '\t']).rev().nth(1).unwrap().to_owned();
     assert!(
         ours.contains(&format!(
-            "100.00% 9 {} bl 0x{} <work>",
-            call.0,
-            target(call.1)
+            "100.00% 9 {call_address} bl 0x{} <work>",
+            target(call)
         )),
         "{ours}"
     );
     for (address, text) in theirs
         .iter()
-        .filter(|it| it.1.starts_with("bl\t") || it.1.starts_with("adrp"))
+        .filter(|(_, text)| text.starts_with("bl\t") || text.starts_with("adrp"))
     {
         let line = ours
             .lines()
-            .find(|it| it.contains(&format!("{address} {}", &text[..2])))
+            .find(|row| row.contains(&format!("{address} {}", &text[..2])))
             .unwrap();
         assert!(
             line.contains(&format!("0x{}", target(text))),

@@ -54,7 +54,7 @@ impl Desk {
     fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(self.0.path()).unwrap();
         let mut names: Vec<String> = entries
-            .map(|it| it.unwrap().file_name().into_string().unwrap())
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
             .collect();
         names.sort();
         names
@@ -100,7 +100,7 @@ impl Desk {
     #[track_caller]
     fn record_program(&self, program: impl AsRef<OsStr>, outputs: &[&str]) {
         require_root();
-        let outputs = outputs.iter().flat_map(|it| ["-o", it]);
+        let outputs = outputs.iter().flat_map(|file| ["-o", file]);
         self.run(profiler().args(outputs).arg("--").arg(program))
             .ok();
     }
@@ -127,7 +127,7 @@ impl Run {
 fn squeezed(text: &str) -> String {
     let lines = text
         .lines()
-        .map(|it| it.split_whitespace().collect::<Vec<_>>().join(" ") + "\n");
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n");
     lines.collect()
 }
 
@@ -136,7 +136,7 @@ fn shares(table: &str) -> BTreeMap<String, [f64; 2]> {
     let row = |line: &str| {
         let mut shares = line
             .split_whitespace()
-            .filter_map(|it| it.strip_suffix('%')?.parse().ok());
+            .filter_map(|word| word.strip_suffix('%')?.parse().ok());
         let name = line.trim_end_matches(" (inline)").rsplit(' ').next()?;
         Some((name.to_owned(), [shares.next()?, shares.next_back()?]))
     };

@@ -36,7 +36,7 @@ fn a_function_has_one_row_though_only_one_file_names_its_module() {
     let table = desk.profiler("report cpu.folded cpu.pb.gz").ok();
     let rows = table
         .lines()
-        .filter(|it| it.split_whitespace().any(|word| word == "main"));
+        .filter(|line| line.split_whitespace().any(|word| word == "main"));
     assert_eq!(rows.count(), 1, "{table}");
 }
 

@@ -1,6 +1,6 @@
 //! Other tools read our files, and we read theirs, with the same figures.
 
-use profiler_tests::{Folded, source};
+use profiler_tests::Folded;
 use serde_json::Value;
 
 use super::*;
@@ -21,7 +21,7 @@ fn assert_pprof_agrees(desk: &Desk, file: &str) {
         let theirs = theirs[name.trim_end_matches("_[k]")];
         // pprof rounds small shares to two digits, and what is nearly all to 100%.
         assert!(
-            (0..2).all(|it| (ours[it] - theirs[it]).abs() < 0.06),
+            (0..2).all(|index| (ours[index] - theirs[index]).abs() < 0.06),
             "{name}: {ours:?}, {theirs:?}"
         );
     }
@@ -42,8 +42,8 @@ fn go_tool_pprof_shows_the_same_shares() {
     );
 
     desk.shell("go tool pprof -proto a.pb.gz > b.pb.gz").ok();
-    let [a, b] = ["a", "b"].map(|it| {
-        desk.profiler(&format!("report {it}.pb.gz -f folded --split thread"))
+    let [a, b] = ["a", "b"].map(|name| {
+        desk.profiler(&format!("report {name}.pb.gz -f folded --split thread"))
             .ok()
     });
     assert_eq!(a, b);
@@ -52,12 +52,9 @@ fn go_tool_pprof_shows_the_same_shares() {
 #[test]
 fn gos_own_profiles_open_with_pprofs_shares() {
     let desk = Desk::new();
-    let source = source("self_profiling.go");
-    desk.shell(&format!(
-        "go build -o app {} && ./app cpu heap",
-        source.display()
-    ))
-    .ok();
+    let program = build("self_profiling.go", &[]);
+    desk.run(Command::new(&program.path).args(["cpu", "heap"]))
+        .ok();
     assert_pprof_agrees(&desk, "cpu");
     let heap = desk.profiler("report heap");
     heap.assert_fails(0, "took inuse_space, and left alloc_objects");
@@ -82,7 +79,7 @@ fn callgrind_annotate_shows_the_same_totals() {
             "callgrind_annotate --auto=no --threshold=100 --inclusive={inclusive} a.callgrind"
         ));
         assert_eq!(run.stderr, "");
-        let line = run.stdout.lines().find(|it| it.contains(row)).unwrap();
+        let line = run.stdout.lines().find(|line| line.contains(row)).unwrap();
         line.split_whitespace()
             .next()
             .unwrap()
@@ -91,11 +88,14 @@ fn callgrind_annotate_shows_the_same_totals() {
             .unwrap()
     };
     assert_eq!(cost("no", "PROGRAM TOTALS"), folded.total());
-    assert_eq!(cost("no", ":work"), folded.count(|it| it.leaf() == "work"));
+    assert_eq!(
+        cost("no", ":work"),
+        folded.count(|stack| stack.leaf() == "work")
+    );
     for name in ["main", "descend", "ask_kernel"] {
         assert_eq!(
             cost("yes", &format!("hot_line.c:{name}")),
-            folded.count(|it| it.has(name)),
+            folded.count(|stack| stack.has(name)),
             "{name}"
         );
     }
@@ -111,7 +111,7 @@ fn the_json_viewers_get_every_sample_and_firefox_gets_its_time() {
         list.as_array()
             .unwrap()
             .iter()
-            .map(|it| it.as_f64().unwrap())
+            .map(|number| number.as_f64().unwrap())
             .sum::<f64>()
     };
     assert_eq!(
@@ -124,27 +124,34 @@ fn the_json_viewers_get_every_sample_and_firefox_gets_its_time() {
     assert_eq!(
         threads
             .iter()
-            .map(|it| sum(&it["samples"]["weight"]))
+            .map(|thread| sum(&thread["samples"]["weight"]))
             .sum::<f64>(),
         total
     );
     assert_eq!(
         threads
             .iter()
-            .map(|it| it["samples"]["length"].as_f64().unwrap())
+            .map(|thread| thread["samples"]["length"].as_f64().unwrap())
             .sum::<f64>(),
         total
     );
-    let thread = |name| threads.iter().find(|it| it["name"] == name).unwrap();
+    let thread = |name| {
+        threads
+            .iter()
+            .find(|thread| thread["name"] == name)
+            .unwrap()
+    };
     assert!(sum(&thread("hot_line")["samples"]["timeDeltas"]) > 550.0);
     let categories = thread("asker 1")["frameTable"]["category"]
         .as_array()
         .unwrap();
-    let name = |it: &Value| &firefox["meta"]["categories"][it.as_u64().unwrap() as usize]["name"];
+    let name = |category: &Value| {
+        &firefox["meta"]["categories"][category.as_u64().unwrap() as usize]["name"]
+    };
     assert!(
         ["User", "Kernel"]
             .iter()
-            .all(|wanted| categories.iter().any(|it| name(it) == wanted))
+            .all(|wanted| categories.iter().any(|category| name(category) == wanted))
     );
 }
 

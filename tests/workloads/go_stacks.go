@@ -57,7 +57,7 @@ func callC() {
 //go:noinline
 func repeat(work func(), done chan bool) {
 	var usage syscall.Rusage
-	for usage.Utime.Nano()+usage.Stime.Nano() < 1e9 {
+	for usage.Utime.Nano()+usage.Stime.Nano() < 5e8 {
 		work()
 		if syscall.Getrusage(syscall.RUSAGE_SELF, &usage) != nil {
 			break

@@ -1,0 +1,6 @@
+//! Stacks that are hard to walk.
+
+mod generated;
+mod go;
+mod native;
+mod planted;

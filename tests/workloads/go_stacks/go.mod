@@ -1,3 +1,0 @@
-module go_stacks
-
-go 1.19
