@@ -29,7 +29,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/sampler.aarch6
 const RINGS: [&str; MAX_RINGS as usize] = ["RING_0", "RING_1", "RING_2", "RING_3"];
 const CPUS_PER_RING: usize = 32;
 
-/// Changes wait while a batch is worked through, so batches are small.
+/// Sideband events wait while a batch is worked through, so batches are small.
 const BATCH_BYTES: usize = 512 << 10;
 
 /// Which halves of each stack to keep.
@@ -60,14 +60,14 @@ pub struct Sampler {
     rings: Vec<RingBuf<MapData>>,
     running: Array<MapData, u32>,
     counters: PerCpuArray<MapData, u64>,
-    pub changes: Sideband,
+    pub sideband: Sideband,
     pub waits: Option<WaitMap>,
     /// None where the kernel cannot walk stacks.
     pub tables: Option<Tables>,
 }
 
 impl Sampler {
-    /// Follows changes from now on, but takes no samples until `set_running`.
+    /// Collects sideband events from now on, but takes no samples until `set_running`.
     pub fn load(selector: &Selector, plan: &Plan) -> Result<Self> {
         let &Plan {
             halves,
@@ -111,8 +111,8 @@ impl Sampler {
             .then(|| WaitMap::attach(&mut programs, &on_switch))
             .transpose()?;
         let arrivals = host::cpu_arrivals(&cpus);
-        let changes = Sideband::open(&cpus)?;
-        let events = attach(&mut programs, plan, walks, &cpus, &changes)?;
+        let sideband = Sideband::open(&cpus)?;
+        let events = attach(&mut programs, plan, walks, &cpus, &sideband)?;
         Ok(Self {
             events,
             waits,
@@ -125,7 +125,7 @@ impl Sampler {
             tables: walks
                 .then(|| Tables::take_from(&mut programs))
                 .transpose()?,
-            changes,
+            sideband,
             programs,
             plan: plan.clone(),
             cpus,
@@ -152,7 +152,7 @@ impl Sampler {
             self.rings
                 .iter()
                 .map(AsFd::as_fd)
-                .chain(self.changes.rings()),
+                .chain(self.sideband.rings()),
         )?;
         Ok(self.wakeups.try_clone()?)
     }
@@ -164,14 +164,14 @@ impl Sampler {
         if cpus != self.cpus || arrivals != self.arrivals {
             self.cpus.clear();
             self.events.clear();
-            self.changes.reopen(&cpus)?;
-            wake_on(&self.wakeups, self.changes.rings())?;
+            self.sideband.reopen(&cpus)?;
+            wake_on(&self.wakeups, self.sideband.rings())?;
             self.events = attach(
                 &mut self.programs,
                 &self.plan,
                 self.tables.is_some(),
                 &cpus,
-                &self.changes,
+                &self.sideband,
             )?;
             self.events
                 .iter()
@@ -247,12 +247,12 @@ fn attach(
     plan: &Plan,
     walks: bool,
     cpus: &[u32],
-    changes: &Sideband,
+    sideband: &Sideband,
 ) -> Result<Vec<PerfEvent>> {
     let Some((event, rate)) = &plan.event else {
         return Ok(Vec::new());
     };
-    let events = open_events(event, *rate, plan.include_idle, cpus, changes)?;
+    let events = open_events(event, *rate, plan.include_idle, cpus, sideband)?;
     let name = if event.is_tracepoint() {
         "on_trace"
     } else {
@@ -272,7 +272,7 @@ fn open_events(
     rate: Rate,
     include_idle: bool,
     cpus: &[u32],
-    changes: &Sideband,
+    sideband: &Sideband,
 ) -> Result<Vec<PerfEvent>> {
     let mut attributes = event.attributes();
     attributes.set_disabled(1);
@@ -303,7 +303,7 @@ fn open_events(
         opened.write_to(ring)?;
         Ok(opened)
     };
-    let opened: io::Result<_> = cpus.iter().zip(changes.rings()).map(open).collect();
+    let opened: io::Result<_> = cpus.iter().zip(sideband.rings()).map(open).collect();
     opened.map_err(|error| explain(event, &error))
 }
 

@@ -6,12 +6,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use linux_perf_event_reader::{
+    BranchSampleFormat, Endianness, RawEventRecord, ReadFormat, RecordIdParseInfo, RecordParseInfo,
+    RecordType, SampleFormat,
+};
 use perf_event_open_sys::bindings as sys;
 
 use super::{Event, PerfEvent, perf::use_our_clock, perf_ring::PerfRing};
 use crate::{
     stacks::process::{SidebandEvent, SidebandKind},
-    sys::{clock::now, procfs::Mapped},
+    sys::clock::now,
 };
 
 pub struct Sideband {
@@ -80,7 +84,7 @@ impl Sideband {
         self.rings.iter().map(AsFd::as_fd)
     }
 
-    /// Gives the changes up to the time that it returns.
+    /// Gives the events up to the time that it returns.
     ///
     /// The kernel writes a record before the change can have any effect. So whatever led to a
     /// record, or to a sample, stamped before this call began is in the rings by now.
@@ -89,7 +93,7 @@ impl Sideband {
         for ring in &mut self.rings {
             let overflowed = ring.take(&mut self.bytes);
             let before = self.held.len();
-            self.held.extend(records(&self.bytes).filter_map(parse));
+            self.held.extend(events(&self.bytes));
             if overflowed {
                 // The kernel only reports a loss along with its next record, which may be never.
                 let last = self.held[before..]
@@ -102,9 +106,9 @@ impl Sideband {
                 });
             }
         }
-        for change in &mut self.held {
-            // One that was stamped before the last call, but written after, took effect after.
-            change.time = change.time.max(self.read_until + 1);
+        for event in &mut self.held {
+            // An event that was stamped before the last call but written after it took effect after it.
+            event.time = event.time.max(self.read_until + 1);
         }
         self.held.sort_by_key(|event| event.time);
         let ready = self.held.partition_point(|event| event.time <= until);
@@ -114,62 +118,40 @@ impl Sideband {
     }
 }
 
-fn records(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let size = usize::from(field::<u16>(bytes, 6)?).max(8);
-        let (record, rest) = bytes.split_at_checked(size)?;
+/// The layout that `Sideband::open` asks for: each record ends in its time, and in nothing else.
+const LAYOUT: RecordParseInfo = RecordParseInfo {
+    endian: Endianness::NATIVE,
+    sample_format: SampleFormat::TIME,
+    branch_sample_format: BranchSampleFormat::empty(),
+    read_format: ReadFormat::empty(),
+    common_data_offset_from_end: Some(8),
+    sample_regs_user: 0,
+    user_regs_count: 0,
+    sample_regs_intr: 0,
+    intr_regs_count: 0,
+    id_parse_info: RecordIdParseInfo {
+        nonsample_record_id_offset_from_end: None,
+        sample_record_id_offset_from_start: None,
+    },
+    nonsample_record_time_offset_from_end: Some(8),
+    sample_record_time_offset_from_start: Some(0),
+};
+
+fn events(mut bytes: &[u8]) -> impl Iterator<Item = SidebandEvent> {
+    let records = std::iter::from_fn(move || {
+        let (&[kind @ .., misc_0, misc_1, size_0, size_1], rest) =
+            bytes.split_first_chunk::<8>()?;
+        let size = usize::from(u16::from_ne_bytes([size_0, size_1])).checked_sub(8)?;
+        let (body, rest) = rest.split_at_checked(size)?;
         bytes = rest;
-        Some(record)
-    })
-}
-
-fn field<T: bytemuck::Pod>(record: &[u8], at: usize) -> Option<T> {
-    Some(bytemuck::pod_read_unaligned(
-        record.get(at..at + size_of::<T>())?,
-    ))
-}
-
-/// The layouts are in perf_event_open(2). Each record ends in its time.
-fn parse(record: &[u8]) -> Option<SidebandEvent> {
-    let (pid, second): (u32, u32) = (field(record, 8)?, field(record, 12)?);
-    let is_exec = u32::from(field::<u16>(record, 4)?) & sys::PERF_RECORD_MISC_COMM_EXEC != 0;
-    let kind = match field(record, 0)? {
-        sys::PERF_RECORD_THROTTLE => {
-            let time = field(record, 8)?;
-            return Some(SidebandEvent {
-                time,
-                pid: 0,
-                kind: SidebandKind::Throttled,
-            });
-        }
-        // Outside our PID namespace, or already reaped.
-        _ if pid == 0 || pid == u32::MAX => return None,
-        sys::PERF_RECORD_MMAP2 => {
-            let start: u64 = field(record, 16)?;
-            SidebandKind::Mapped(Mapped {
-                tid: second,
-                start,
-                end: start.checked_add(field(record, 24)?)?,
-                offset: field(record, 32)?,
-                major: field(record, 40)?,
-                minor: field(record, 44)?,
-                inode: field(record, 48)?,
-                generation: field(record, 56)?,
-                path: crate::sys::text::until_nul(record.get(72..)?)?.to_vec(),
-            })
-        }
-        sys::PERF_RECORD_COMM if is_exec => SidebandKind::Executed,
-        // A new thread is no change to us.
-        sys::PERF_RECORD_FORK if pid == field::<u32>(record, 16)? => {
-            SidebandKind::Forked { parent: second }
-        }
-        sys::PERF_RECORD_EXIT => SidebandKind::Exited {
-            tid: field(record, 16)?,
-        },
-        _ => return None,
-    };
-    let time = field(record, record.len() - 8)?;
-    Some(SidebandEvent { time, pid, kind })
+        // When another tool asks for build ids, the kernel sets their flag in our records too,
+        // though ours hold an inode.
+        let misc =
+            u16::from_ne_bytes([misc_0, misc_1]) & !(sys::PERF_RECORD_MISC_MMAP_BUILD_ID as u16);
+        let kind = RecordType(u32::from_ne_bytes(kind));
+        Some(RawEventRecord::new(kind, misc, body.into(), LAYOUT))
+    });
+    records.filter_map(|record| SidebandEvent::of_record(&record))
 }
 
 #[cfg(test)]
@@ -177,6 +159,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::sys::procfs::Mapped;
 
     fn record(kind: u32, misc: u32, body: &[u32], time: u64) -> Vec<u8> {
         let header = [kind, misc | (16 + 4 * body.len() as u32) << 16];
@@ -199,7 +182,12 @@ mod tests {
                 &[7, 7, 0, 0],
                 13,
             ),
-            record(sys::PERF_RECORD_MMAP2, 0, &mapping, 14),
+            record(
+                sys::PERF_RECORD_MMAP2,
+                sys::PERF_RECORD_MISC_MMAP_BUILD_ID,
+                &mapping,
+                14,
+            ),
             record(sys::PERF_RECORD_EXIT, 0, &[0, 0, 0, 0, 0, 0], 15),
             record(sys::PERF_RECORD_EXIT, 0, &[7, 6, 8, 6, 0, 0], 16),
         ]
@@ -225,9 +213,9 @@ mod tests {
             (14, SidebandKind::Mapped(mapped)),
             (16, SidebandKind::Exited { tid: 8 }),
         ];
-        let changes: Vec<SidebandEvent> = records(&stream()).filter_map(parse).collect();
+        let found: Vec<SidebandEvent> = events(&stream()).collect();
         assert_eq!(
-            changes,
+            found,
             expected.map(|(time, kind)| SidebandEvent { time, pid: 7, kind })
         );
     }
@@ -237,7 +225,7 @@ mod tests {
         #[test]
         fn survives_damage(damage in crate::testing::damage()) {
             let bytes = crate::testing::damaged(stream(), &damage);
-            prop_assert!(records(&bytes).filter_map(parse).count() <= bytes.len() / 16);
+            prop_assert!(events(&bytes).count() <= bytes.len() / 16);
         }
     }
 }
