@@ -75,6 +75,6 @@ fn count(args: &Args) -> Result<ExitCode> {
     );
     // A command that outlives -d goes on without the probes.
     drop(calls);
-    let status = watch.finish(false)?;
+    let status = super::exit::finish(watch, false)?;
     written.map(|()| status)
 }

@@ -1,8 +1,17 @@
-//! The exit status of each kind of error.
+//! Exit statuses: a launched command's, and those of our own errors.
 
 use std::{io, process::ExitCode};
 
-use crate::{output::terminal, sys::failure::Failure};
+use crate::{capture::targets::Watch, output::terminal, sys::failure::Failure};
+
+/// Waits for the launched command, if there is one, and returns the status to exit with.
+pub fn finish(watch: Watch, quiet: bool) -> anyhow::Result<ExitCode> {
+    watch.finish(|| {
+        if !quiet {
+            terminal::say("Done. Waiting for the command to finish.");
+        }
+    })
+}
 
 /// Says what went wrong, and returns the status to exit with.
 pub fn explain(error: &anyhow::Error) -> ExitCode {

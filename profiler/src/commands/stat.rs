@@ -99,6 +99,6 @@ fn stat(args: &Args) -> Result<ExitCode> {
             "The command failed in {failures} of the runs before the last. They are in the mean."
         ));
     }
-    let status = watch.finish(false)?;
+    let status = super::exit::finish(watch, false)?;
     written.map(|()| status)
 }

@@ -1,8 +1,8 @@
-//! Wires the other modules into a recording.
+//! A recording: the sampler in the kernel, joined to the pipeline by a reader thread.
 //!
-//! A reader thread drains the kernel's rings into the `Pipeline`, which finishes stacks, adds them
-//! to a `Aggregator`, and gives the kernel the tables that it lacked. Frames are named on other threads
-//! meanwhile. `Recorder::cut` takes what has gathered so far, as a `Interval`.
+//! The reader drains the kernel's rings into the `Pipeline`, which finishes stacks, counts them, and
+//! uploads the tables that the kernel lacked. Frames are named on other threads meanwhile.
+//! `Recorder::cut` takes what has gathered so far, as an `Interval`.
 
 mod reader;
 #[cfg(test)]
@@ -25,22 +25,25 @@ use crate::{
     stacks::{pipeline::Interval, symbols},
 };
 
-/// The longest that a sample waits in its ring. Changes, missing tables and a filling ring all
+/// The longest that a sample waits in its ring. Sideband events, missing tables and a filling ring all
 /// wake the reader sooner.
 const TICK: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
 };
-/// Lets a burst of those gather, so that it does not wake for each.
+/// After a wake-up the reader pauses this long, so that one round serves a whole burst.
 const REST: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub struct Settings {
     pub plan: Plan,
-    /// Keep each sample's time. Memory then grows with the length of a period.
+    /// Keep each sample's time. Memory then grows with the length of an interval.
     pub timeline: bool,
     pub symbols: symbols::Options,
 }
+
+/// Called once, on any thread, if sampling cannot go on. The recorder can still be cut.
+pub type OnFailure = Box<dyn Fn(anyhow::Error) + Send>;
 
 /// Nothing stays in the kernel once every clone is dropped.
 #[derive(Clone)]
@@ -48,8 +51,8 @@ pub struct Recorder(Arc<Mutex<Reader>>);
 
 impl Recorder {
     /// Loads the programs and follows the target's processes, but takes no samples yet.
-    pub fn new(target: &Target, settings: &Settings) -> Result<Self> {
-        let reader = Reader::new(target, settings)?;
+    pub fn new(target: &Target, settings: &Settings, on_failure: OnFailure) -> Result<Self> {
+        let reader = Reader::new(target, settings, on_failure)?;
         let wakeups = reader.wakeups()?;
         let reader = Arc::new(Mutex::new(reader));
         let shared = Arc::downgrade(&reader);
@@ -65,12 +68,12 @@ impl Recorder {
             .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
-    /// Starts or stops sampling. A period's duration is the time for which it was running.
+    /// Starts or stops sampling. An interval's duration is the time for which it was running.
     pub fn set_running(&self, running: bool) -> Result<()> {
         self.reader().set_running(running)
     }
 
-    /// How many samples the current period has.
+    /// How many samples the current interval has.
     pub fn samples(&self) -> u64 {
         self.reader().samples()
     }
@@ -80,7 +83,7 @@ impl Recorder {
         self.reader().followed()
     }
 
-    /// Ends the current period and begins the next, with no gap. Every sample is in just one.
+    /// Ends the current interval and begins the next, with no gap. Every sample is in just one.
     pub fn cut(&self) -> Result<Interval> {
         self.reader().cut()
     }

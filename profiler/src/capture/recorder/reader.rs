@@ -1,16 +1,18 @@
-//! Moving what the kernel has sent into the pipeline, and keeping the time of each period.
+//! Moving what the kernel has sent into the pipeline, and keeping the time of each interval.
 
 use std::{
+    env,
     fs::File,
     mem,
     os::fd::OwnedFd,
+    panic::{AssertUnwindSafe, catch_unwind},
     time::{Duration, SystemTime},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Settings;
+use super::{OnFailure, Settings};
 use crate::{
     capture::{
         bpf::{Plan, Rate, Sampler},
@@ -28,23 +30,31 @@ use crate::{
 /// sample that was stamped and then held up, by a hypervisor say.
 const GRACE: u64 = 250_000_000;
 
+const FAILED: &str = "sampling ended early, because of a fault in the profiler";
+
 pub struct Reader {
     sampler: Sampler,
     pipeline: Pipeline,
     batch: SampleBatch,
-    changes: Vec<SidebandEvent>,
-    /// Of the current period.
+    events: Vec<SidebandEvent>,
+    /// Describes the current interval.
     meta: Meta,
     running_since: Option<u64>,
     lost_before: Losses,
     /// When sampling last stopped.
     stopped: u64,
     cgroup: Option<File>,
+    /// When the pipeline last dropped what no sample can need.
     tidied: u64,
+    on_failure: OnFailure,
+    /// The pipeline has panicked, so it is given nothing more.
+    has_failed: bool,
+    /// `PROFILER_PANIC_AFTER` makes the reader panic at this many samples, for tests.
+    panic_after: Option<u64>,
 }
 
 impl Reader {
-    pub fn new(target: &Target, settings: &Settings) -> Result<Self> {
+    pub fn new(target: &Target, settings: &Settings, on_failure: OnFailure) -> Result<Self> {
         // Mapped files are held open. A lower limit works too, with more reopening.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(
@@ -66,7 +76,7 @@ impl Reader {
                 &measure,
             ),
             batch: SampleBatch::default(),
-            changes: Vec::new(),
+            events: Vec::new(),
             meta: Meta {
                 measure,
                 target: target.describe(),
@@ -77,6 +87,11 @@ impl Reader {
             stopped: 0,
             cgroup: target.selector.cgroup().map(File::try_clone).transpose()?,
             tidied: clock::now(),
+            on_failure,
+            has_failed: false,
+            panic_after: env::var("PROFILER_PANIC_AFTER")
+                .ok()
+                .and_then(|count| count.parse().ok()),
         })
     }
 
@@ -85,8 +100,31 @@ impl Reader {
     }
 
     /// Works through one batch, and returns whether that emptied the rings.
+    ///
+    /// A panic ends the sampling. What has been counted stays whole, since each sample is added
+    /// only once its stack is complete, so the interval can still be cut and saved.
     fn read(&mut self) -> bool {
-        // In this order, every change that led to one of the samples is read with them.
+        if self.has_failed {
+            return true;
+        }
+        catch_unwind(AssertUnwindSafe(|| self.read_batch())).unwrap_or_else(|_| {
+            self.has_failed = true;
+            if let Err(error) = self.set_running(false) {
+                log::warn!("cannot stop sampling: {error:#}");
+            }
+            (self.on_failure)(anyhow!(
+                "{FAILED}. Please report it, with the message above"
+            ));
+            true
+        })
+    }
+
+    fn read_batch(&mut self) -> bool {
+        assert!(
+            self.panic_after.is_none_or(|count| self.samples() < count),
+            "PROFILER_PANIC_AFTER is set"
+        );
+        // In this order, every sideband event that led to one of the samples is read with them.
         let emptied = self.sampler.read(&mut self.batch);
         let now = self.take_batch();
         if now > self.tidied + GRACE {
@@ -98,28 +136,26 @@ impl Reader {
             self.pipeline
                 .forget_before(read_until.saturating_sub(GRACE), tables);
             if let Err(error) = self.sampler.follow_cpus(self.running_since.is_some()) {
-                log::warn!("cannot follow a change of CPUs: {error:#}");
+                log::warn!(
+                    "sampling has stopped, since CPUs came or went and the events cannot be opened again: {error:#}"
+                );
             }
         }
         emptied
     }
 
-    /// Returns the time up to which changes have been read.
+    /// Returns the time up to which sideband events have been read.
     fn take_batch(&mut self) -> u64 {
-        self.changes.clear();
-        let now = self.sampler.changes.read(&mut self.changes);
-        self.pipeline.take(
-            &self.changes,
-            &self.batch,
-            now,
-            self.sampler.tables.as_mut(),
-        );
+        self.events.clear();
+        let now = self.sampler.sideband.read(&mut self.events);
+        self.pipeline
+            .take(&self.events, &self.batch, now, self.sampler.tables.as_mut());
         now
     }
 
     /// Reads once, and returns whether there is nothing more to do for now.
     pub fn work(&mut self) -> bool {
-        self.read() && !self.pipeline.is_busy()
+        self.read() && (self.has_failed || !self.pipeline.is_busy())
     }
 
     pub fn samples(&self) -> u64 {
@@ -131,6 +167,7 @@ impl Reader {
     }
 
     pub fn set_running(&mut self, running: bool) -> Result<()> {
+        let running = running && !self.has_failed;
         if running == self.running_since.is_some() {
             return Ok(());
         }
@@ -169,11 +206,11 @@ impl Reader {
     }
 
     pub fn cut(&mut self) -> Result<Interval> {
-        // While sampling goes on, the rings may never be empty. What is left is the next period's.
-        let running = self.running_since.is_some();
+        // While sampling goes on, the rings may never be empty. What is left is the next interval's.
         let deadline = clock::now() + GRACE;
-        while !self.read() && (!running || clock::now() < deadline) {}
+        while !self.read() && (self.running_since.is_none() || clock::now() < deadline) {}
 
+        let running = self.running_since.is_some();
         self.keep_time(running);
         let next = Meta {
             start: None,

@@ -4,7 +4,10 @@ use std::{
     fs::File,
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
     process::{Child, ExitCode},
-    sync::mpsc::{Receiver, Sender, channel},
+    sync::{
+        Arc, OnceLock,
+        mpsc::{Receiver, Sender, channel},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -31,13 +34,21 @@ pub enum Ending {
     /// Every process given with `-p` has exited.
     Targets,
     Command,
+    /// The work that was being waited on has failed. `Watch::finish` returns the error.
+    Failure,
+}
+
+struct Launched {
+    child: Child,
+    descriptor: OwnedFd,
 }
 
 pub struct Watch {
     runtime: Handle,
     sender: Sender<Ending>,
     endings: Receiver<Ending>,
-    command: Option<(Child, OwnedFd)>,
+    command: Option<Launched>,
+    failure: Arc<OnceLock<String>>,
 }
 
 impl Watch {
@@ -50,6 +61,7 @@ impl Watch {
             sender,
             endings,
             command: None,
+            failure: Arc::default(),
         };
         let signals = {
             let _inside = runtime.enter();
@@ -63,8 +75,9 @@ impl Watch {
             let living = opened.filter(|opened| !matches!(opened, Err(Errno::SRCH)));
             match living.collect() {
                 Ok(living) => watch.on_exit(living, Ending::Targets),
-                // Then only a signal or the duration ends it.
-                Err(error) => log::warn!("cannot watch for the targets' end: {error}"),
+                Err(error) => log::warn!(
+                    "cannot watch for the targets' end ({error}), so only Ctrl-C or the duration will stop this"
+                ),
             }
         }
         Ok(watch)
@@ -80,13 +93,28 @@ impl Watch {
         });
     }
 
+    /// A way for another thread to end the wait with an error.
+    pub fn on_failure(&self) -> Box<dyn Fn(anyhow::Error) + Send> {
+        let (failure, sender) = (Arc::clone(&self.failure), self.sender.clone());
+        Box::new(move |error| {
+            if failure.set(format!("{error:#}")).is_ok() {
+                let _ = sender.send(Ending::Failure);
+            }
+        })
+    }
+
+    /// Holds the first error that was given to `on_failure`.
+    pub fn failure(&self) -> Arc<OnceLock<String>> {
+        Arc::clone(&self.failure)
+    }
+
     /// Returns the command's PID.
     pub fn launch(&mut self, command: &Launch, stdout_is_ours: bool) -> Result<u32> {
         let child = command.spawn(stdout_is_ours)?;
         let pid = child.id();
         let descriptor = process_descriptor(pid).context("cannot watch the command")?;
         self.on_exit(vec![descriptor.try_clone()?], Ending::Command);
-        self.command = Some((child, descriptor));
+        self.command = Some(Launched { child, descriptor });
         Ok(pid)
     }
 
@@ -97,20 +125,29 @@ impl Watch {
             .recv_timeout(time.unwrap_or(Duration::MAX))
             .ok()?;
         // A terminal sends SIGINT to the command itself.
-        if let (Ending::Signal(signal), Some((_, command))) = (ending, &self.command)
+        if let (Ending::Signal(signal), Some(command)) = (ending, &self.command)
             && signal != Signal::INT
         {
             // It fails only if the command has ended already.
-            let _ = pidfd_send_signal(command, signal);
+            let _ = pidfd_send_signal(&command.descriptor, signal);
         }
         Some(ending)
     }
 
     /// Waits for the command, if there is one, and gives the status to exit with.
-    pub fn finish(mut self, quiet: bool) -> Result<ExitCode> {
+    /// `on_waiting` is called if the command is slow to end.
+    pub fn finish(mut self, on_waiting: impl Fn()) -> Result<ExitCode> {
+        let status = self.wait_for_command(on_waiting)?;
+        match self.failure.get() {
+            Some(failure) => Err(anyhow::anyhow!("{failure}")),
+            None => Ok(status),
+        }
+    }
+
+    fn wait_for_command(&mut self, on_waiting: impl Fn()) -> Result<ExitCode> {
         let mut said = false;
         loop {
-            let Some((child, _)) = &mut self.command else {
+            let Some(Launched { child, .. }) = &mut self.command else {
                 return Ok(ExitCode::SUCCESS);
             };
             if let Some(status) = child.try_wait()? {
@@ -122,9 +159,7 @@ impl Watch {
             } else if self.wait(Some(ECHO)).is_none() {
                 // So that whoever reads the profile need not wait too.
                 rustix::stdio::dup2_stdout(File::create("/dev/null")?)?;
-                if !quiet {
-                    crate::output::terminal::say("Done. Waiting for the command to finish.");
-                }
+                on_waiting();
                 said = true;
             }
         }

@@ -45,7 +45,11 @@ pub fn record_ourselves() -> Result<Summary> {
         timeline: false,
         symbols: symbols::Options::default(),
     };
-    let recorder = Recorder::new(&target, &settings)?;
+    let recorder = Recorder::new(
+        &target,
+        &settings,
+        Box::new(|error| log::warn!("{error:#}")),
+    )?;
     recorder.set_running(true)?;
     work((Duration::from_secs(1) * SAMPLES / rate).min(Duration::from_secs(3)));
     recorder.set_running(false)?;

@@ -100,7 +100,7 @@ fn record(args: &Args) -> Result<ExitCode> {
     };
 
     let mut watch = Watch::new(&target.selector)?;
-    let recorder = Recorder::new(&target, &settings)?;
+    let recorder = Recorder::new(&target, &settings, watch.on_failure())?;
     // A command has the terminal to itself, and rotation prints a line for each period.
     let shown = !args.quiet && target.command.is_none() && rotation.is_none();
     let progress = Progress::new(shown, args.duration);
@@ -150,7 +150,7 @@ fn record(args: &Args) -> Result<ExitCode> {
         ));
         warn_of_survivors(survivors);
     }
-    let status = watch.finish(args.quiet)?;
+    let status = super::exit::finish(watch, args.quiet)?;
     written.and(summary_written).map(|()| status)
 }
 

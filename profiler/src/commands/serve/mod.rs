@@ -13,6 +13,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -27,9 +28,16 @@ use super::{
     flags::{sampling::SamplingArgs, target::TargetArgs, view::ViewArgs},
 };
 use crate::{
-    capture::{recorder::Recorder, targets::Watch},
+    capture::{
+        recorder::Recorder,
+        targets::{Ending, Watch},
+    },
     output::terminal,
 };
+
+/// How long a server that cannot sample stays up, so that a health check can learn why. Then it
+/// exits, so that a supervisor starts another.
+const LINGER: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,8 +74,9 @@ fn serve(args: &Args) -> Result<ExitCode> {
     let server = Server::start(
         listener,
         access,
-        Recorder::new(&target, &settings)?,
+        Recorder::new(&target, &settings, watch.on_failure())?,
         options,
+        &watch,
     )?;
     if !args.quiet {
         terminal::say(&format!(
@@ -78,9 +87,13 @@ fn serve(args: &Args) -> Result<ExitCode> {
     if let Some(command) = &target.command {
         watch.launch(command, false)?;
     }
-    watch.wait(None);
+    if watch.wait(None) == Some(Ending::Failure) {
+        terminal::remark("sampling has failed, and the server is about to exit");
+        server.stop_sampling();
+        watch.wait(Some(LINGER));
+    }
     server.stop();
-    watch.finish(args.quiet)
+    super::exit::finish(watch, args.quiet)
 }
 
 /// No name but `localhost`, since what a name resolves to could change who may connect.

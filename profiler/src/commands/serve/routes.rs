@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     access::Access,
-    windows::{MAX_WINDOWS, Refusal, Windows},
+    windows::{MAX_WINDOWS, Refusal, STOPPED, Windows},
 };
 use crate::{formats::Format, profile::ViewOptions};
 
@@ -90,8 +90,8 @@ async fn admit(State(shared): With, request: Request, next: Next) -> Response {
 }
 
 async fn health(State(shared): With) -> Response {
-    if !shared.windows.is_alive() {
-        return refuse(StatusCode::SERVICE_UNAVAILABLE, "the sampler has stopped");
+    if let Some(why) = shared.windows.why_stopped() {
+        return refuse(StatusCode::SERVICE_UNAVAILABLE, &why);
     }
     let state = json!({
         "status": "ok",
@@ -145,7 +145,7 @@ async fn profile(
             return (retry, refuse(StatusCode::TOO_MANY_REQUESTS, &message)).into_response();
         }
         Err(Refusal::Stopped) => {
-            return refuse(StatusCode::SERVICE_UNAVAILABLE, "the sampler has stopped");
+            return refuse(StatusCode::SERVICE_UNAVAILABLE, STOPPED);
         }
     };
     let written = tokio::task::spawn_blocking(move || {

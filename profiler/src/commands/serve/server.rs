@@ -10,7 +10,11 @@ use anyhow::{Result, anyhow};
 use tokio::{runtime::Builder, sync::oneshot};
 
 use super::{access::Access, connections, routes, windows::Windows};
-use crate::{capture::recorder::Recorder, profile::ViewOptions, sys::text::cause};
+use crate::{
+    capture::{recorder::Recorder, targets::Watch},
+    profile::ViewOptions,
+    sys::text::cause,
+};
 
 pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).map_err(|error| {
@@ -34,8 +38,9 @@ impl Server {
         access: Access,
         recorder: Recorder,
         options: ViewOptions,
+        watch: &Watch,
     ) -> Result<Self> {
-        let windows = Windows::start(recorder)?;
+        let windows = Windows::start(recorder, watch)?;
         let router = routes::router(windows.clone(), access, options);
         let runtime = Builder::new_current_thread().enable_all().build()?;
         listener.set_nonblocking(true)?;
@@ -55,9 +60,13 @@ impl Server {
         })
     }
 
-    /// Requests under way are answered with what has been sampled so far.
-    pub fn stop(self) {
+    /// Requests under way are answered with what has been sampled so far, and later ones refused.
+    pub fn stop_sampling(&self) {
         self.windows.stop();
+    }
+
+    pub fn stop(self) {
+        self.stop_sampling();
         drop(self.stop);
         // A panic there has been reported already.
         let _ = self.thread.join();

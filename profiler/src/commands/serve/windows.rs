@@ -1,11 +1,11 @@
 //! One sampler for all requests. The recording is cut at each edge of each request's window, and a
-//! request gets the periods between its two edges. With no window open, the sampler rests.
+//! request gets the intervals between its two edges. With no window open, the sampler rests.
 //!
 //! One thread keeps the time. Another waits for names and merges, so that no edge is late.
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
         mpsc::{Receiver, RecvTimeoutError, Sender, channel},
     },
@@ -17,13 +17,13 @@ use anyhow::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::{
-    capture::recorder::Recorder,
-    output::terminal,
+    capture::{recorder::Recorder, targets::Watch},
     profile::{Profile, grouped},
     stacks::pipeline::Interval,
 };
 
 pub const MAX_WINDOWS: usize = 16;
+pub const STOPPED: &str = "the sampler has stopped";
 
 /// Held until all the work for a request is over, even if its client has gone. That bounds every
 /// queue here.
@@ -59,10 +59,11 @@ pub struct Windows {
     seats: Arc<Semaphore>,
     sampling: Arc<AtomicBool>,
     assembler: Arc<JoinHandle<()>>,
+    failure: Arc<OnceLock<String>>,
 }
 
 impl Windows {
-    pub fn start(recorder: Recorder) -> Result<Self> {
+    pub fn start(recorder: Recorder, watch: &Watch) -> Result<Self> {
         let ((orders, inbox), (steps, work)) = (channel(), channel());
         let sampling = Arc::new(AtomicBool::new(false));
         let mut clock = Clock {
@@ -72,13 +73,16 @@ impl Windows {
             open: Vec::new(),
         };
         let named = |name: &str| thread::Builder::new().name(name.into());
-        named("clock").spawn(move || explain(clock.run(&inbox)))?;
-        let assembler = named("assembler").spawn(move || explain(assemble(work)))?;
+        let (clock_failed, assembler_failed) = (watch.on_failure(), watch.on_failure());
+        named("clock").spawn(move || clock.run(&inbox).map_err(clock_failed))?;
+        let assembler =
+            named("assembler").spawn(move || assemble(work).unwrap_or_else(assembler_failed))?;
         Ok(Self {
             orders,
             seats: Arc::new(Semaphore::new(MAX_WINDOWS)),
             sampling,
             assembler: Arc::new(assembler),
+            failure: watch.failure(),
         })
     }
 
@@ -115,17 +119,13 @@ impl Windows {
         self.sampling.load(Ordering::Relaxed)
     }
 
-    /// The assembler ends when the clock does.
-    pub fn is_alive(&self) -> bool {
-        !self.assembler.is_finished()
-    }
-}
-
-/// Ends the process, so that no server is left up that cannot sample.
-fn explain(result: Result<()>) {
-    if let Err(error) = result {
-        terminal::say(&format!("profiler: sampling failed: {error:#}"));
-        std::process::exit(1);
+    /// Why no more profiles can be taken, once that is so.
+    pub fn why_stopped(&self) -> Option<String> {
+        match self.failure.get() {
+            Some(failure) => Some(format!("{STOPPED}: {failure}")),
+            // The assembler ends when the clock does.
+            None => self.assembler.is_finished().then(|| STOPPED.to_owned()),
+        }
     }
 }
 
@@ -133,14 +133,19 @@ struct Clock {
     recorder: Recorder,
     steps: Sender<Step>,
     sampling: Arc<AtomicBool>,
-    /// Each window's number and end.
-    open: Vec<(u64, Instant, Request)>,
+    open: Vec<OpenWindow>,
+}
+
+struct OpenWindow {
+    number: u64,
+    end: Instant,
+    request: Request,
 }
 
 impl Clock {
     fn run(&mut self, orders: &Receiver<Order>) -> Result<()> {
         for number in 0.. {
-            let next_end = self.open.iter().map(|window| window.1).min();
+            let next_end = self.open.iter().map(|window| window.end).min();
             let wait = next_end.map_or(Duration::MAX, |end| end - Instant::now());
             match orders.recv_timeout(wait) {
                 Ok(Order::Open(length, request)) => self.open(number, length, request)?,
@@ -157,14 +162,18 @@ impl Clock {
             true => self.set_sampling(true)?,
             false => self.cut()?,
         }
-        self.open.push((number, Instant::now() + length, request));
+        self.open.push(OpenWindow {
+            number,
+            end: Instant::now() + length,
+            request,
+        });
         self.tell(Step::Opened(number))
     }
 
     fn close(&mut self, is_over: impl Fn(Instant, &Request) -> bool) -> Result<()> {
         let over: Vec<_> = self
             .open
-            .extract_if(.., |window| is_over(window.1, &window.2))
+            .extract_if(.., |window| is_over(window.end, &window.request))
             .collect();
         if over.is_empty() {
             return Ok(());
@@ -173,8 +182,11 @@ impl Clock {
             self.set_sampling(false)?;
         }
         self.cut()?;
-        over.into_iter()
-            .try_for_each(|(number, _, request)| self.tell(Step::Closed(number, request)))
+        over.into_iter().try_for_each(
+            |OpenWindow {
+                 number, request, ..
+             }| self.tell(Step::Closed(number, request)),
+        )
     }
 
     fn set_sampling(&self, sampling: bool) -> Result<()> {

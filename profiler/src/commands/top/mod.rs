@@ -74,7 +74,7 @@ fn show(args: &Args) -> Result<ExitCode> {
     let target = args.target.target()?;
     let settings = args.sampling.settings(&target)?;
     let watch = Watch::new(&target.selector)?;
-    let recorder = Recorder::new(&target, &settings)?;
+    let recorder = Recorder::new(&target, &settings, watch.on_failure())?;
     let options = Options {
         interval: args.interval,
         window: args.window,

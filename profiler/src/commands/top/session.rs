@@ -69,7 +69,7 @@ pub fn interact(
         // The command has not been waited for, so the PID is still its own.
         let _ = kill_process(pid, Signal::TERM);
     }
-    let status = watch.finish(false)?;
+    let status = crate::commands::exit::finish(watch, false)?;
     Ok(if exit? == Exit::Dismissed {
         ExitCode::SUCCESS
     } else {
@@ -170,7 +170,7 @@ impl<'a> Session<'a> {
                 Err(_) => {}
             }
             match self.watch.wait(Some(Duration::ZERO)) {
-                Some(Ending::Signal(_)) => return Ok(Some(Exit::Ended)),
+                Some(Ending::Signal(_) | Ending::Failure) => return Ok(Some(Exit::Ended)),
                 // The screen stays, or a short command could never be looked at.
                 Some(_) => {
                     let _ = self.orders.send(Order::Finish);

@@ -59,7 +59,7 @@ pub fn print(
         printed = io::stdout().write_all(&[&table[..], b"\n"].concat());
     }
     drop(recorder);
-    let status = watch.finish(false)?;
+    let status = crate::commands::exit::finish(watch, false)?;
     match printed {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             anyhow::bail!(

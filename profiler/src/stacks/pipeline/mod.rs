@@ -1,4 +1,4 @@
-//! From the kernel's samples and changes to whole stacks in a tally. It needs no kernel itself.
+//! From the kernel's samples and sideband events to whole stacks, counted. It needs no kernel itself.
 
 mod aggregator;
 mod batch;
@@ -34,8 +34,7 @@ use crate::{
     profile::Measure,
     stacks::{
         process::{Processes, Replaced, Scope, SidebandEvent, SidebandKind},
-        symbols,
-        symbols::Symbols,
+        symbols::{self, Symbols},
         unwind::Unwinder,
     },
     sys::{clock, procfs},
@@ -57,7 +56,7 @@ pub struct Pipeline {
     waits: OpenWaits,
     symbols: Symbols,
     timeline: bool,
-    /// Samples weigh their period, which for a clock is nanoseconds.
+    /// Whether a sample weighs its event's period, which for a clock is in nanoseconds, and not 1.
     weighs_periods: bool,
     /// Reused for each sample: its user frames, then its whole stack. Both are leaf first.
     addresses: Vec<u64>,
@@ -91,7 +90,7 @@ impl Pipeline {
         }
     }
 
-    /// Ends a period, given the waits that the kernel has not reported.
+    /// Ends an interval, given the waits that the kernel has not reported.
     pub fn next_aggregator(&mut self, unreported: &[Waited]) -> Aggregator {
         let mut old = mem::replace(
             &mut self.aggregator,
@@ -112,17 +111,17 @@ impl Pipeline {
         self.uploader.is_busy()
     }
 
-    /// `changes` are all those up to `now`, and the samples are older than that.
+    /// `events` are all those up to `now`, and the samples are older than that.
     pub fn take(
         &mut self,
-        changes: &[SidebandEvent],
+        events: &[SidebandEvent],
         batch: &SampleBatch,
         now: u64,
         mut tables: Option<&mut impl KernelTables>,
     ) {
-        for change in changes {
-            self.aggregator.counts.throttled += u64::from(change.kind == SidebandKind::Throttled);
-            match self.processes.apply(change) {
+        for event in events {
+            self.aggregator.counts.throttled += u64::from(event.kind == SidebandKind::Throttled);
+            match self.processes.apply(event) {
                 Replaced::Nothing => {}
                 Replaced::CodeOf(pid) => self.uploader.refresh(pid),
                 Replaced::Everything => {
@@ -173,13 +172,16 @@ impl Pipeline {
                 end = self
                     .unwinder
                     .trim_false_callers(space, time, &mut self.addresses, end);
-                let mut placing = FrameResolver {
+                let mut resolver = FrameResolver {
                     aggregator: &mut self.aggregator,
                     unwinder: &mut self.unwinder,
                     raw,
                     stack: &mut self.stack,
                 };
-                let end = placing.add(space, &self.addresses).err().unwrap_or(end);
+                let end = resolver
+                    .resolve_frames(space, &self.addresses)
+                    .err()
+                    .unwrap_or(end);
                 if end == WalkEnd::CODE_REPLACED {
                     self.uploader.record_miss(space, sample, &[], end);
                 }

@@ -31,18 +31,18 @@ pub struct FrameResolver<'a> {
 
 impl FrameResolver<'_> {
     /// Adds `addresses` to the stack. The error is why it stopped early.
-    pub fn add(
+    pub fn resolve_frames(
         &mut self,
         space: &mut AddressSpace<ProcessState>,
         addresses: &[u64],
     ) -> Result<(), WalkEnd> {
         let mut runtime = space.extra.runtime.take();
-        let result = self.add_with(space, addresses, &mut runtime);
+        let result = self.resolve_with(space, addresses, &mut runtime);
         space.extra.runtime = runtime;
         result
     }
 
-    fn add_with(
+    fn resolve_with(
         &mut self,
         space: &AddressSpace<ProcessState>,
         addresses: &[u64],

@@ -1,4 +1,19 @@
-//! Giving the kernel what it lacked when it handed a stack over, so that it need not do so again.
+//! Uploading what the kernel lacked when it handed a stack over, so that it need not do so again.
+//!
+//! The kernel walks with tables that are always a little out of date, and that change under it. Five
+//! things keep a stale table from giving a wrong stack:
+//!
+//! - **`as_of`.** A process's regions carry the time at which they were true, and each sample repeats
+//!   it. A frame in code that was mapped later was stepped over with the wrong rule, so `resolve` cuts
+//!   the stack there.
+//! - **Generation.** Each upload of regions has a new number. It keys the per-CPU cache of rules, and a
+//!   walk that ends under another number than it began with is thrown away and handed over.
+//! - **Epoch.** Rows are only ever appended, until their map is full and all start afresh under a new
+//!   epoch. Regions of an older epoch count as absent.
+//! - **`SETTLING`.** Code that has just replaced other code is left out of the regions for a while, so
+//!   that its samples are handed over whole and not cut.
+//! - **`GRACE`**, in the reader. A replaced mapping is remembered for that long after the last sample
+//!   that could have been taken in it, so that a late sample still finds the code of its own time.
 
 use std::{mem, ops::RangeInclusive, sync::Arc};
 
@@ -32,7 +47,7 @@ pub struct UploadedState {
     wanted: Vec<u64>,
     /// The start of each mapping whose whole table has been asked for.
     wanted_whole: Vec<u64>,
-    /// When it was last given.
+    /// When the regions were last uploaded.
     at: u64,
 }
 
@@ -40,21 +55,30 @@ pub struct UploadedState {
 pub struct TableUploader {
     chunks: FxHashMap<ChunkKey, Arc<Binary>>,
     spaces: FxHashSet<u32>,
-    /// Files whose tables are to be given whole, a few chunks at a time, and the chunks to go.
-    whole: Vec<(Arc<Binary>, RangeInclusive<u64>)>,
+    /// Files whose tables are to be uploaded whole, a few chunks at a time.
+    whole: Vec<PendingFile>,
+}
+
+struct PendingFile {
+    binary: Arc<Binary>,
+    /// The chunks that are still to go.
+    numbers: RangeInclusive<u64>,
 }
 
 fn is_settled(mapping: &Mapping, now: u64) -> bool {
     !mapping.replaces || now > mapping.since + SETTLING
 }
 
-fn chunks_of(mapping: &Mapping) -> Option<(Arc<Binary>, RangeInclusive<u64>)> {
+fn chunks_of(mapping: &Mapping) -> Option<PendingFile> {
     let Backing::File { binary, bias } = &mapping.backing else {
         return None;
     };
     let [first, last] = [mapping.range.start, mapping.range.end - 1]
         .map(|address| address.wrapping_sub(*bias) >> CHUNK_BITS);
-    Some((Arc::clone(binary), first..=last))
+    Some(PendingFile {
+        binary: Arc::clone(binary),
+        numbers: first..=last,
+    })
 }
 
 impl TableUploader {
@@ -70,8 +94,8 @@ impl TableUploader {
 
     /// Notes what the kernel would have needed to walk `frames`.
     ///
-    /// If the copy of the stack was too short, so will the next be, at the next new chunk. Then it
-    /// needs the whole table of each file.
+    /// If the copy of the stack was too short, the next copy will be too, when the walk meets
+    /// its next new chunk. So the kernel then gets the whole table of each file.
     pub fn record_miss(
         &mut self,
         space: &mut AddressSpace<ProcessState>,
@@ -135,7 +159,7 @@ impl TableUploader {
         {
             self.whole.clear();
         }
-        if let Some((binary, numbers)) = self.whole.last_mut() {
+        if let Some(PendingFile { binary, numbers }) = self.whole.last_mut() {
             let key = |number: u64| ChunkKey {
                 file: binary.id().0.into(),
                 number,
@@ -145,7 +169,7 @@ impl TableUploader {
                     .take(CHUNKS_AT_A_TIME)
                     .map(|number| (key(number), Arc::clone(binary))),
             );
-            self.whole.pop_if(|(_, numbers)| numbers.is_empty());
+            self.whole.pop_if(|file| file.numbers.is_empty());
         }
         with_tables(tables, |tables| {
             for (&key, binary) in &self.chunks {
@@ -175,7 +199,9 @@ pub fn with_tables<T: KernelTables>(
     change: impl FnOnce(&mut T) -> Result<()>,
 ) {
     if let Some(Err(error)) = tables.map(change) {
-        log::warn!("cannot change the kernel's tables: {error:#}");
+        log::warn!(
+            "cannot update the kernel's unwind tables, so stacks cost more to walk: {error:#}"
+        );
     }
 }
 
