@@ -4,6 +4,7 @@ mod callgrind;
 mod firefox;
 mod folded;
 mod input;
+mod open;
 mod perf_script;
 mod pprof;
 mod safe;
@@ -15,29 +16,22 @@ mod text;
 
 use std::io::{self, Write};
 
-pub use input::{Reading, read};
+pub use input::Reading;
+pub use open::read;
 pub use safe::{printable, shortened};
 pub use svg::write_diff as write_diff_svg;
 pub use text::{Table, matching, write_diff as write_diff_text};
 
 use crate::profile::{Profile, ViewOptions};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// A flame graph (.svg)
     Svg,
-    /// Folded stacks (.folded, .collapsed)
-    #[value(alias = "collapsed")]
     Folded,
-    /// The saved form, which `report` reopens (.pb.gz, .pprof)
     Pprof,
-    /// A table of functions (.txt)
     Text,
-    /// For speedscope (.speedscope.json)
     Speedscope,
-    /// For the Firefox Profiler, with a timeline (.firefox.json, .firefox.json.gz)
     Firefox,
-    /// For KCachegrind (.callgrind, callgrind.out*)
     Callgrind,
 }
 

@@ -14,17 +14,50 @@ pub struct OutputArgs {
     output: Vec<PathBuf>,
     /// The format, whatever the name. For one output only
     #[arg(short, long, ignore_case = true)]
-    format: Option<Format>,
+    format: Option<FormatName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum FormatName {
+    /// A flame graph (.svg)
+    Svg,
+    /// Folded stacks (.folded, .collapsed)
+    #[value(alias = "collapsed")]
+    Folded,
+    /// The saved form, which `report` reopens (.pb.gz, .pprof)
+    Pprof,
+    /// A table of functions (.txt)
+    Text,
+    /// For speedscope (.speedscope.json)
+    Speedscope,
+    /// For the Firefox Profiler, with a timeline (.firefox.json, .firefox.json.gz)
+    Firefox,
+    /// For KCachegrind (.callgrind, callgrind.out*)
+    Callgrind,
+}
+
+impl From<FormatName> for Format {
+    fn from(name: FormatName) -> Self {
+        match name {
+            FormatName::Svg => Self::Svg,
+            FormatName::Folded => Self::Folded,
+            FormatName::Pprof => Self::Pprof,
+            FormatName::Text => Self::Text,
+            FormatName::Speedscope => Self::Speedscope,
+            FormatName::Firefox => Self::Firefox,
+            FormatName::Callgrind => Self::Callgrind,
+        }
+    }
 }
 
 impl OutputArgs {
     /// Checks the paths, so call it before sampling starts.
     pub fn for_recording(&self) -> Result<Outputs> {
-        Outputs::for_recording(&self.output, self.format)
+        Outputs::for_recording(&self.output, self.format.map(Format::from))
     }
 
     /// For commands that read saved profiles, and print a table unless asked for more.
     pub fn for_reading(&self) -> Result<Outputs> {
-        Outputs::new(&self.output, self.format, Format::Text)
+        Outputs::new(&self.output, self.format.map(Format::from), Format::Text)
     }
 }

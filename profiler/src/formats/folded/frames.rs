@@ -1,10 +1,9 @@
 //! From the text of a stack to its locations. Reading a large file spends its time here.
 
-use std::{hash::BuildHasher, ops::Range};
+use std::ops::Range;
 
 use anyhow::Result;
-use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashMap;
 
 use crate::{
     formats::input::limits::{Budget, check_depth},
@@ -18,29 +17,14 @@ struct Run {
     depth: usize,
 }
 
-/// A run that has been seen. It is small, and its text is in one buffer, to spare the CPU's cache.
-#[derive(Clone, Copy)]
-struct Known {
-    hash: u32,
-    start: u32,
-    end: u32,
-    location: LocationId,
-}
-
 #[derive(Default)]
 pub struct Locator {
-    known: HashTable<Known>,
-    texts: String,
+    /// The location of each run that has been seen, by its text.
+    known: FxHashMap<Box<str>, LocationId>,
     /// The last stack. In a sorted file, most of the next one is the same.
     previous: String,
     runs: Vec<Run>,
     locations: Vec<LocationId>,
-    guesses: Vec<(u32, Option<Known>)>,
-}
-
-/// The table wants its bits at both ends.
-fn widened(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Locator {
@@ -56,42 +40,17 @@ impl Locator {
         self.locations.truncate(kept);
         self.split(text)?;
 
-        // A loop for each step, so that one frame's cache misses overlap with the next's.
-        self.guesses.clear();
-        let hash = |run: &Run| FxBuildHasher.hash_one(&text.as_bytes()[run.text.clone()]) as u32;
-        self.guesses
-            .extend(self.runs[kept..].iter().map(|run| (hash(run), None)));
-        for (hash, guess) in &mut self.guesses {
-            *guess = self
-                .known
-                .find(widened(*hash), |known| known.hash == *hash)
-                .copied();
-        }
-        for (run, &(hash, guess)) in self.runs[kept..].iter().zip(&self.guesses) {
+        for run in &self.runs[kept..] {
             let run = &text[run.text.clone()];
-            let is_it = |known: &Known| {
-                self.texts.as_bytes()[known.start as usize..known.end as usize] == *run.as_bytes()
-            };
-            let known = guess
-                .filter(is_it)
-                .or_else(|| self.known.find(widened(hash), is_it).copied());
-            if let Some(known) = known {
-                self.locations.push(known.location);
-                continue;
-            }
-            // The budget keeps the buffer under 4 GiB.
-            budget.entry(run.len())?;
-            let (start, location) = (self.texts.len() as u32, location(run, profile));
-            self.texts += run;
-            let known = Known {
-                hash,
-                start,
-                end: self.texts.len() as u32,
-                location,
-            };
-            self.known
-                .insert_unique(widened(hash), known, |known| widened(known.hash));
-            self.locations.push(location);
+            self.locations.push(match self.known.get(run) {
+                Some(&known) => known,
+                None => {
+                    budget.entry(run.len())?;
+                    let new = location(run, profile);
+                    self.known.insert(run.into(), new);
+                    new
+                }
+            });
         }
         text.clone_into(&mut self.previous);
         Ok((&self.locations, self.runs.last().map_or(0, |run| run.depth)))
@@ -110,7 +69,7 @@ impl Locator {
             let end = run.text.end;
             end + 2 <= same && matches!(text.as_bytes()[end..end + 2], [b';', next] if next != b' ')
         };
-        // The last of those may go on, with more inlined calls.
+        // The last shared run is left out, since this stack may add inlined calls to it.
         self.runs
             .iter()
             .take_while(ends_alike)

@@ -1,28 +1,50 @@
 //! Reading folded stacks, as other tools write them and as people edit them.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{count, count::Count, frames::Locator};
+use super::{
+    count::{self, BadCount, Count, Scaled},
+    frames::Locator,
+};
 use crate::{
     formats::input::{
-        Lines, Loaded, READABLE, Reading, Skipped, TextLine,
+        Lines, Loaded, NOT_UTF8, READABLE, Reading, Skipped, TextLine,
         limits::{Budget, TOO_HEAVY},
     },
     profile::{Measure, Profile, StackId, Task},
 };
 
 pub fn is_stack(line: &str) -> bool {
-    split_count(line).is_some()
+    StackLine::parse(line).is_some()
 }
 
-/// The frames, the count as written, and its value.
-fn split_count(line: &str) -> Option<(&str, &str, Count)> {
-    let line = line.trim_matches(|character: char| character.is_whitespace() || character == ';');
-    let (frames, word) = line.rsplit_once(char::is_whitespace)?;
-    Some((frames.trim_end(), word, count::parse(word)?))
+struct StackLine<'a> {
+    frames: &'a str,
+    /// The count as it was written.
+    word: &'a str,
+    count: Result<Count, BadCount>,
 }
 
-pub fn read(lines: Lines, reading: Reading) -> Result<Loaded> {
+impl<'a> StackLine<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let line =
+            line.trim_matches(|character: char| character.is_whitespace() || character == ';');
+        let (frames, word) = line.rsplit_once(char::is_whitespace)?;
+        Some(Self {
+            frames: frames.trim_end(),
+            word,
+            count: Count::parse(word)?,
+        })
+    }
+}
+
+/// A first line that was read as a stack, but has the look of a title.
+struct PossibleTitle {
+    number: u64,
+    text: String,
+}
+
+pub fn read(lines: &mut Lines, reading: Reading) -> Result<Loaded> {
     ensure!(
         reading.event.is_none(),
         "folded stacks name no events. Leave out --event"
@@ -38,13 +60,12 @@ struct Reader {
     locator: Locator,
     /// The stacks, in the order of their ids, and their counts.
     stacks: Vec<StackId>,
-    counts: Vec<u128>,
-    total: u128,
+    counts: Vec<Count>,
+    total: Count,
     lines: u64,
     /// How many lines have a number before their count.
     doubled: u64,
-    /// The first line that was read as a stack, if it has the look of a title.
-    doubtful: Option<(u64, String)>,
+    possible_title: Option<PossibleTitle>,
     skipped: Skipped,
     budget: Budget,
 }
@@ -55,35 +76,48 @@ impl Reader {
         if text.is_empty() || text.starts_with('#') || text.starts_with("// ") {
             return Ok(());
         }
-        let Some((frames, word, count)) = split_count(text) else {
+        // Only a process's name, which comes first, can have been cut inside a character.
+        let functions = || text.split_once(';').map_or(text, |(_, rest)| rest);
+        ensure!(
+            line.is_utf8 || !functions().contains(char::REPLACEMENT_CHARACTER),
+            NOT_UTF8
+        );
+        let Some(StackLine {
+            frames,
+            word,
+            count,
+        }) = StackLine::parse(text)
+        else {
             self.skipped.add(line);
             return Ok(());
         };
         let may_be_title = self.lines == 0 && !frames.contains(';');
         let value = match count {
-            Count::Value(value) => value,
-            Count::Ambiguous if may_be_title && frames.contains(' ') => {
+            Ok(value) => value,
+            Err(BadCount::Ambiguous) if may_be_title && frames.contains(' ') => {
                 self.skipped.add(line);
                 return Ok(());
             }
-            Count::Negative => {
+            Err(BadCount::Negative) => {
                 bail!("the count {word} is negative. To compare profiles, use `profiler diff`")
             }
-            Count::TooLarge => {
+            Err(BadCount::TooLarge) => {
                 bail!("the count {word:.40} is more than 64 bits can hold. Scale the counts down")
             }
-            Count::Ambiguous => {
+            Err(BadCount::Ambiguous) => {
                 bail!("the count {word:.40} could be read in two ways. Write it as 1234 or 1.234")
             }
         };
         if may_be_title && frames.starts_with(char::is_uppercase) {
-            self.doubtful = Some((line.number, text.to_owned()));
+            self.possible_title = Some(PossibleTitle {
+                number: line.number,
+                text: text.to_owned(),
+            });
         }
         self.lines += 1;
         let last_word = frames.trim_end_matches(|character: char| character.is_ascii_digit());
         self.doubled += u64::from(last_word.ends_with([' ', '\t']));
-        self.total += value;
-        ensure!(self.total <= count::MOST, TOO_HEAVY);
+        self.total = self.total.checked_add(value).context(TOO_HEAVY)?;
 
         let (locations, depth) =
             self.locator
@@ -93,9 +127,10 @@ impl Reader {
             self.budget.entry(64 + 4 * depth)?;
             self.budget.watch(&self.profile)?;
             self.stacks.push(stack);
-            self.counts.push(0);
+            self.counts.push(Count::default());
         }
-        self.counts[stack.index()] += value;
+        let sum = &mut self.counts[stack.index()];
+        *sum = sum.checked_add(value).context(TOO_HEAVY)?;
         Ok(())
     }
 
@@ -115,18 +150,19 @@ impl Reader {
         if self.lines >= 3 && self.doubled == self.lines {
             remarks.push("every line has two numbers, and the first is taken as part of a name. To compare profiles, use `profiler diff`".into());
         }
-        if let Some((number, text)) = self.doubtful.take().filter(|_| self.first_stands_alone()) {
+        if let Some(PossibleTitle { number, text }) = self.possible_title.take()
+            && self.first_stands_alone()
+        {
             // `Results for 2024` is a title. `Xorg 2024` may well be a stack.
             remarks.push(if text.split_whitespace().count() > 2 {
-                self.total -= std::mem::take(&mut self.counts[0]);
+                self.counts[0] = Count::default();
                 format!("skipped what looks like a title, line {number}: {text:.60}")
             } else {
                 format!("line {number} is read as a stack: {text:.60}. If it is a title, start it with #")
             });
         }
-        let decimals = count::decimals(&self.counts, self.total);
-        let unit = 10_u128.pow(count::PLACES - decimals);
-        // Only our own files have stacks that end this way, and their counts are microseconds.
+        let Scaled { weights, decimals } = count::scale(&self.counts);
+        // Only our own files have stacks that end in a thread's state. They count microseconds.
         let waits = self
             .stacks
             .iter()
@@ -139,8 +175,7 @@ impl Reader {
         };
         let task = self.profile.task(Task::default());
         self.profile.reserve(self.stacks.len());
-        for (&stack, count) in self.stacks.iter().zip(&self.counts) {
-            let weight = ((count + unit / 2) / unit) as u64;
+        for (&stack, weight) in self.stacks.iter().zip(weights) {
             // Times and fractions are not counts of samples, and nothing else says how many there were.
             let samples = if decimals == 0 && waits == 0 {
                 weight

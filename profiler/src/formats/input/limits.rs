@@ -6,9 +6,9 @@ use crate::profile::{FrameId, Profile, grouped};
 
 const MIB: u64 = 1 << 20;
 
-/// Of a file, once unpacked.
+/// The most bytes in a file, once it is unpacked.
 pub const FILE_BYTES: u64 = 16 << 30;
-/// Of a line of text, or one record of a pprof file.
+/// The most bytes in a line of text, or in one record of a pprof file.
 pub const LINE_BYTES: usize = 16 << 20;
 /// Gzip may expand to `GZIP_FREELY` bytes, and past that to `GZIP_RATIO` times its own size.
 pub const GZIP_FREELY: u64 = 64 * MIB;
@@ -19,13 +19,13 @@ const MEMORY: u64 = 2048 * MIB;
 /// A running estimate of the memory that a file will take, read and shown.
 #[derive(Default)]
 pub struct Budget {
-    /// Beyond the profile's own.
+    /// The bytes that are needed beside the profile itself.
     spent: u64,
     samples: usize,
 }
 
 impl Budget {
-    /// For something that the reader holds, with `bytes` of its own.
+    /// Charges for an entry in one of the reader's tables, which owns `bytes` more on the heap.
     pub fn entry(&mut self, bytes: usize) -> Result<()> {
         self.spent += 64 + bytes as u64;
         check_memory(self.spent)
@@ -36,7 +36,7 @@ impl Budget {
         check_memory(self.spent + profile.footprint() as u64)
     }
 
-    /// Call after adding a sample of so many frames. A view spells out those of each new one.
+    /// Call after adding a sample. A new one is charged for its frames, which a view will copy.
     pub fn sample(&mut self, profile: &Profile, frames: usize) -> Result<()> {
         check_depth(frames)?;
         let samples = profile.samples().len();

@@ -1,4 +1,4 @@
-//! Lines of text, whatever their ends and their stray bytes.
+//! Lines of text, whatever their ends, and a count of those that were skipped.
 
 use std::{
     borrow::Cow,
@@ -10,7 +10,12 @@ use anyhow::{Context, Result, ensure};
 use super::{bytes::Source, limits::LINE_BYTES};
 use crate::{formats::shortened, profile::grouped};
 
-pub struct Lines<'a>(BufReader<Source<'a>>);
+pub struct Lines<'a> {
+    source: BufReader<Source<'a>>,
+    /// The last line ended in CR, so an LF that follows belongs to it.
+    after_return: bool,
+    first_not_utf8: Option<u64>,
+}
 
 #[derive(Clone, Copy)]
 pub struct TextLine<'a> {
@@ -19,31 +24,45 @@ pub struct TextLine<'a> {
     pub number: u64,
     /// False for a last line with no line end.
     pub ended: bool,
+    /// If false, `text` has U+FFFD in place of the bytes that were not.
+    pub is_utf8: bool,
 }
 
 impl<'a> Lines<'a> {
-    pub(super) fn new(source: Source<'a>) -> Self {
-        Self(BufReader::with_capacity(1 << 17, source))
+    pub fn new(source: Source<'a>) -> Self {
+        Self {
+            source: BufReader::with_capacity(1 << 17, source),
+            after_return: false,
+            first_not_utf8: None,
+        }
     }
 
     /// An error from `take` is given the number of its line.
-    pub fn each(mut self, mut take: impl FnMut(TextLine) -> Result<()>) -> Result<()> {
-        let (mut line, mut after_return) = (Vec::new(), false);
+    pub fn each(&mut self, mut take: impl FnMut(TextLine) -> Result<()>) -> Result<()> {
+        let mut line = Vec::new();
         for number in 1.. {
             let place = || format!("line {number}");
-            let ended = self
-                .next(&mut line, &mut after_return)
-                .with_context(place)?;
+            let ended = self.next(&mut line).with_context(place)?;
             if !ended && line.is_empty() {
                 break;
             }
-            let text = decoded(&line);
-            // Files that were joined have a byte order mark each.
-            let text = text.trim_start_matches('\u{feff}');
+            // Checking alone is several times faster than the lossy conversion.
+            let text =
+                str::from_utf8(&line).map_or_else(|_| String::from_utf8_lossy(&line), Cow::from);
+            let is_utf8 = matches!(text, Cow::Borrowed(_));
+            if !is_utf8 {
+                self.first_not_utf8.get_or_insert(number);
+            }
+            ensure!(
+                !text.starts_with('\u{feff}'),
+                "line {number}: a byte order mark is inside the file, as when files are joined. \
+                 Give the files one by one"
+            );
             take(TextLine {
-                text,
+                text: &text,
                 number,
                 ended,
+                is_utf8,
             })
             .with_context(place)?;
             if !ended {
@@ -53,13 +72,22 @@ impl<'a> Lines<'a> {
         Ok(())
     }
 
+    /// Tells of bytes that were not UTF-8. The kernel cuts a thread's name at 15 bytes, even in
+    /// the middle of a character, so a sound file may have some.
+    pub fn remark(&self) -> Option<String> {
+        let number = self.first_not_utf8?;
+        Some(format!(
+            "bytes that are not UTF-8 are shown as \u{fffd}; the first are in line {number}"
+        ))
+    }
+
     /// Reads up to LF, CRLF or CR, and says whether there was one.
-    fn next(&mut self, line: &mut Vec<u8>, after_return: &mut bool) -> Result<bool> {
+    fn next(&mut self, line: &mut Vec<u8>) -> Result<bool> {
         line.clear();
         loop {
-            let bytes = self.0.fill_buf()?;
-            if std::mem::take(after_return) && bytes.first() == Some(&b'\n') {
-                self.0.consume(1);
+            let bytes = self.source.fill_buf()?;
+            if std::mem::take(&mut self.after_return) && bytes.first() == Some(&b'\n') {
+                self.source.consume(1);
                 continue;
             }
             let (length, end) = (bytes.len(), memchr::memchr2(b'\n', b'\r', bytes));
@@ -69,27 +97,13 @@ impl<'a> Lines<'a> {
                 line.len() <= LINE_BYTES,
                 "the line is longer than the limit of {most} MiB"
             );
-            *after_return = end.is_some_and(|end| bytes[end] == b'\r');
-            self.0.consume(end.map_or(length, |end| end + 1));
+            self.after_return = end.is_some_and(|end| bytes[end] == b'\r');
+            self.source.consume(end.map_or(length, |end| end + 1));
             if end.is_some() || length == 0 {
                 return Ok(end.is_some());
             }
         }
     }
-}
-
-/// Bytes that are not UTF-8 are taken as Latin-1, which they mostly are, and which keeps different
-/// names different.
-fn decoded(bytes: &[u8]) -> Cow<'_, str> {
-    if let Ok(text) = str::from_utf8(bytes) {
-        return text.into();
-    }
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        text += chunk.valid();
-        text.extend(chunk.invalid().iter().map(|&byte| char::from(byte)));
-    }
-    text.into()
 }
 
 /// The lines that a reader could make nothing of.
@@ -102,14 +116,19 @@ pub struct Skipped {
 
 impl Skipped {
     pub fn add(&mut self, line: TextLine) {
-        if self.count == 0 {
-            self.first = format!("line {}: {}", line.number, shortened(line.text.trim(), 60));
-        }
-        self.count += 1;
+        self.add_ended(line.text, line.number);
         self.last_is_unended = !line.ended;
     }
 
-    /// `wanted` is what the lines are not.
+    /// Adds a line that is known to have had a line end.
+    pub fn add_ended(&mut self, text: &str, number: u64) {
+        if self.count == 0 {
+            self.first = format!("line {number}: {}", shortened(text.trim(), 60));
+        }
+        self.count += 1;
+    }
+
+    /// Tells how many lines were skipped. `wanted` describes a good line, as in "a stack".
     pub fn remark(&self, wanted: &str) -> Option<String> {
         let (count, first) = (grouped(self.count), &self.first);
         let cut = if self.last_is_unended {

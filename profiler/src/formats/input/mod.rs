@@ -1,20 +1,18 @@
-//! Opening a file that someone brings: unpacking it, telling its format, and bounding its cost.
+//! What the readers of all formats share: a file's bytes and lines, and the limits on its cost.
 
-mod bytes;
+pub mod bytes;
 pub mod limits;
 mod lines;
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
-
-use anyhow::{Context, Result, anyhow, bail};
 pub use lines::{Lines, Skipped, TextLine};
 
-use super::{folded, perf_script, pprof};
 use crate::profile::Profile;
+
+pub const READABLE: &str = "Give a pprof file, folded stacks, or the text of `perf script`. \
+    Text must be UTF-8, or UTF-16 with a byte order mark";
+
+pub const NOT_UTF8: &str = "the line is not UTF-8, so the file is binary or in another encoding. \
+    Text must be UTF-8, or UTF-16 with a byte order mark";
 
 /// What to take from a file.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,101 +27,4 @@ pub struct Loaded {
     pub profile: Profile,
     /// What was skipped or chosen, for stderr.
     pub remarks: Vec<String>,
-}
-
-/// `-` is stdin. Errors and remarks start with the file's name.
-pub fn read(path: &Path, reading: Reading) -> Result<Loaded> {
-    let is_stdin = path.as_os_str() == "-";
-    let name = if is_stdin {
-        "stdin".into()
-    } else {
-        path.display().to_string()
-    };
-    let loaded = match is_stdin {
-        true => read_from(io::stdin().lock(), &name, reading),
-        false => File::open(path)
-            .map_err(Into::into)
-            .and_then(|file| read_from(file, &name, reading)),
-    };
-    let plain = |error: anyhow::Error| {
-        anyhow!(super::printable(&crate::sys::text::cause(&error)).into_owned())
-    };
-    let mut loaded = loaded.map_err(plain).context(name.clone())?;
-    for remark in &mut loaded.remarks {
-        *remark = format!("{name}: {remark}");
-    }
-    Ok(loaded)
-}
-
-pub fn read_from(source: impl Read, name: &str, reading: Reading) -> Result<Loaded> {
-    let (head, source) = bytes::unpacked(source)?;
-    if head.is_empty() {
-        // Also what we write for a recording with no samples, but more often a command that failed.
-        bail!("the file is empty: it has no samples. Check the command that made it");
-    }
-    if pprof::is_start(&head) {
-        return pprof::read(source, reading);
-    }
-    refuse_known_strangers(&head, name)?;
-    let (head, source) = bytes::as_utf8(&head, source)?;
-    let is_binary = |byte: &&u8| matches!(**byte, 0..=8 | 14..=26 | 28..=31);
-    if head.iter().filter(is_binary).count() > head.len() / 16 + 1 {
-        bail!("the file is binary, but not pprof. {READABLE}");
-    }
-    let head = String::from_utf8_lossy(&head);
-    refuse_known_strangers(
-        head.trim_start_matches('\u{feff}').trim_start().as_bytes(),
-        name,
-    )?;
-
-    let first_lines = head
-        .split(['\n', '\r'])
-        .filter(|line| !line.starts_with('#'));
-    let (mut stacks, mut of_perf) = (0, 0);
-    for line in first_lines.filter(|line| !line.trim().is_empty()).take(200) {
-        match folded::is_stack(line) {
-            true => stacks += 1,
-            false => of_perf += usize::from(perf_script::is_line(line)),
-        }
-    }
-    match of_perf > 0 && of_perf >= stacks {
-        true => perf_script::read(Lines::new(source), reading),
-        false => folded::read(Lines::new(source), reading),
-    }
-}
-
-pub const READABLE: &str = "Give a pprof file, folded stacks, or the text of `perf script`";
-
-fn refuse_known_strangers(head: &[u8], name: &str) -> Result<()> {
-    let starts = |magics: &[&[u8]]| magics.iter().any(|magic| head.starts_with(magic));
-    let drawn = |what| {
-        format!("this is {what}, which cannot be read back. Record with `-o profile.pb.gz` as well")
-    };
-    let packed = |tool| format!("the file is packed with {tool}, and only gzip is read. Unpack it");
-    let json_key = head.strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
-    bail!(if starts(&[b"PERFILE2", b"2ELIFREP"]) {
-        format!("this is perf's own format. Convert it: perf script -i {name} | profiler report -")
-    } else if starts(&[b"<?xml", b"<svg", b"<!DOCTYPE svg"]) {
-        drawn("an SVG picture")
-    } else if starts(&[b"<!DOCTYPE html", b"<!doctype html", b"<html"]) {
-        format!("this is a web page. {READABLE}")
-    } else if json_key.is_some_and(|key| key.starts_with(b"\"")) {
-        drawn("JSON")
-    } else if starts(&[b"# callgrind format"]) {
-        drawn("a callgrind file")
-    } else if starts(&[b"\x7fELF"]) {
-        format!(
-            "this is a program, not a profile. Record it: sudo profiler -o profile.pb.gz -- {name}"
-        )
-    } else if starts(&[b"\x28\xb5\x2f\xfd"]) {
-        packed("zstd")
-    } else if starts(&[b"\xfd7zXZ"]) {
-        packed("xz")
-    } else if starts(&[b"BZh"]) && head.get(4..10) == Some(b"1AY&SY") {
-        packed("bzip2")
-    } else if starts(&[b"PK\x03\x04"]) {
-        packed("zip")
-    } else {
-        return Ok(());
-    })
 }

@@ -5,14 +5,14 @@
 
 mod syntax;
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 use syntax::{Heading, StackLine};
 
 use super::input::{
-    Lines, Loaded, Reading, Skipped, TextLine,
+    Lines, Loaded, NOT_UTF8, Reading, Skipped, TextLine,
     limits::{Budget, TOO_HEAVY, check_depth},
 };
 use crate::profile::{
@@ -29,7 +29,7 @@ pub fn is_line(line: &str) -> bool {
         || StackLine::parse_indented(line).is_some()
 }
 
-pub fn read(lines: Lines, reading: Reading) -> Result<Loaded> {
+pub fn read(lines: &mut Lines, reading: Reading) -> Result<Loaded> {
     let mut reader = Reader {
         chosen: reading.event.map(syntax::event_name),
         wants_timeline: reading.timeline,
@@ -56,6 +56,19 @@ struct Frame {
     inlined: bool,
 }
 
+/// The extremes of the samples' periods.
+#[derive(Clone, Copy)]
+struct Periods {
+    least: u64,
+    most: u64,
+}
+
+/// A line that is kept until the next one shows whether it is a heading.
+struct BareLine {
+    text: String,
+    number: u64,
+}
+
 #[derive(Default)]
 struct Reader {
     profile: Profile,
@@ -67,12 +80,11 @@ struct Reader {
     in_sample: bool,
     /// None while the frames are those of another event.
     sample: Option<Sample>,
-    /// The least and the greatest.
-    periods: Option<(u64, u64)>,
-    /// Of the first sample, and of the latest.
-    times: Option<(u64, u64)>,
+    periods: Option<Periods>,
+    /// From the time of the first sample to that of the latest, in nanoseconds.
+    times: Option<Range<u64>>,
     /// A line that is a heading only if frames follow it: `-F comm,tid` leaves little to know it by.
-    bare: Option<(String, u64)>,
+    bare: Option<BareLine>,
     skipped: Skipped,
     budget: Budget,
 }
@@ -83,18 +95,18 @@ impl Reader {
         if text == "#" || text.starts_with("# ") {
             return Ok(());
         }
-        let heading = Heading::parse(text).filter(|_| !text.starts_with('\t'));
-        let heading = heading
-            .filter(|heading| heading.is_certain() || !self.in_sample || !text.starts_with(' '));
-        let frame = StackLine::parse_indented(text).filter(|_| heading.is_none());
-        if let Some((bare, number)) = self.bare.take() {
+        let heading = Heading::parse(text).filter(|heading| {
+            let may_be_frame = self.in_sample && text.starts_with(' ');
+            !text.starts_with('\t') && (heading.is_certain() || !may_be_frame)
+        });
+        let frame = match heading {
+            Some(_) => None,
+            None => StackLine::parse_indented(text),
+        };
+        if let Some(bare) = self.bare.take() {
             match frame {
-                Some(_) => self.start_sample(&Heading::bare(&bare))?,
-                None => self.skipped.add(TextLine {
-                    text: &bare,
-                    number,
-                    ended: true,
-                }),
+                Some(_) => self.start_sample(&Heading::bare(&bare.text))?,
+                None => self.skipped.add_ended(&bare.text, bare.number),
             }
         }
         if let Some(heading) = heading {
@@ -108,10 +120,15 @@ impl Reader {
             self.frame(&frame)?;
         } else if self.in_sample && text.starts_with(' ') {
             self.source_line(text.trim_start())?;
+        } else if !line.is_utf8 && Heading::bare(text).tid == 0 {
+            bail!(NOT_UTF8);
         } else if text.starts_with('\t') || !line.ended {
             self.skipped.add(line);
         } else {
-            self.bare = Some((text.to_owned(), line.number));
+            self.bare = Some(BareLine {
+                text: text.to_owned(),
+                number: line.number,
+            });
         }
         Ok(())
     }
@@ -131,13 +148,17 @@ impl Reader {
             return Ok(());
         }
         if let Some(period) = heading.period {
-            let (least, most) = self.periods.unwrap_or((period, period));
-            self.periods = Some((least.min(period), most.max(period)));
+            let periods = self.periods.get_or_insert(Periods {
+                least: period,
+                most: period,
+            });
+            periods.least = periods.least.min(period);
+            periods.most = periods.most.max(period);
         }
         let nanoseconds = heading.nanoseconds.map(|now| {
-            let (first, latest) = self.times.get_or_insert((now, now));
-            *latest = now.max(*latest);
-            now.saturating_sub(*first)
+            let times = self.times.get_or_insert(now..now);
+            times.end = times.end.max(now);
+            now.saturating_sub(times.start)
         });
         let task = self.profile.task(Task {
             pid: heading.pid,
@@ -226,7 +247,9 @@ impl Reader {
             TOO_HEAVY
         );
         self.profile.add(sample.task, stack, 1, sample.weight);
-        if let Some(time) = sample.nanoseconds.filter(|_| self.wants_timeline) {
+        if self.wants_timeline
+            && let Some(time) = sample.nanoseconds
+        {
             self.profile
                 .add_to_timeline(time, sample.task, stack, sample.weight);
         }
@@ -234,12 +257,8 @@ impl Reader {
     }
 
     fn finish(mut self) -> Result<Loaded> {
-        if let Some((text, number)) = &self.bare {
-            self.skipped.add(TextLine {
-                text,
-                number: *number,
-                ended: true,
-            });
+        if let Some(bare) = &self.bare {
+            self.skipped.add_ended(&bare.text, bare.number);
         }
         let name = self.chosen.unwrap_or_default();
         let taken = self.events.shift_remove(&name);
@@ -273,14 +292,15 @@ impl Reader {
         }
         match self.periods {
             None => {}
-            Some((period @ 1.., same)) if is_clock && period == same => {
-                match Measure::at_period(period) {
-                    Some(measure) => profile.reweigh(measure, |weight| weight.div_ceil(period)),
-                    None => profile.meta.measure = Measure::cpu_nanoseconds(),
-                }
-            }
+            Some(Periods {
+                least: period @ 1..,
+                most,
+            }) if is_clock && period == most => match Measure::at_period(period) {
+                Some(measure) => profile.reweigh(measure, |weight| weight.div_ceil(period)),
+                None => profile.meta.measure = Measure::cpu_nanoseconds(),
+            },
             Some(_) if is_clock => profile.meta.measure = Measure::cpu_nanoseconds(),
-            Some((least, most)) => {
+            Some(Periods { least, most }) => {
                 let name = if name.is_empty() {
                     "events".into()
                 } else {
@@ -290,8 +310,8 @@ impl Reader {
                 profile.meta.measure = Measure::Events { name, period };
             }
         }
-        let (first, latest) = self.times.unwrap_or_default();
-        profile.meta.duration = Duration::from_nanos(latest - first);
+        let times = self.times.unwrap_or_default();
+        profile.meta.duration = Duration::from_nanos(times.end - times.start);
         Ok(Loaded { profile, remarks })
     }
 }

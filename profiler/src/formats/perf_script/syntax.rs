@@ -5,7 +5,7 @@ use crate::profile::Kind;
 /// `NAME [PID/]TID [CPU] TIME: PERIOD EVENT: REST`
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Heading<'a> {
-    /// The thread's, which may hold spaces, digits and colons.
+    /// The thread's name, which may hold spaces, digits and colons.
     pub name: &'a str,
     pub pid: u32,
     pub tid: u32,
@@ -84,9 +84,9 @@ impl<'a> Heading<'a> {
         // A period is set in ten columns, which tells it from a thread's ID.
         let (others, word) = last_word(before);
         let is_wide = before.trim_end().len() - others.trim_end().len() > 10;
-        let period = word.parse().ok().filter(|_| is_wide);
+        let period = if is_wide { word.parse().ok() } else { None };
         let heading = Self::bare(if period.is_some() { others } else { before });
-        // Without these it is as likely a title, such as `Host: db1`.
+        // A line with no period and no thread ID is as likely a title, such as `Host: db1`.
         let rest = rest.trim();
         let is_likely = period.is_some() || heading.tid != 0;
         is_likely.then_some(Self {
@@ -107,7 +107,7 @@ impl<'a> Heading<'a> {
         self.nanoseconds.is_some() || self.frame().is_some()
     }
 
-    /// The part before the time.
+    /// Parses the part of a heading that comes before the time.
     pub fn bare(mut text: &'a str) -> Self {
         let (before, word) = last_word(text);
         let cpu = word
@@ -128,7 +128,8 @@ impl<'a> Heading<'a> {
     }
 }
 
-/// Without what tells only how it was sampled: `cpu_core/cycles/` and `cycles:ppp` are `cycles`.
+/// An event's name, less the parts that tell only how it was sampled:
+/// `cpu_core/cycles/` and `cycles:ppp` are `cycles`.
 pub fn event_name(event: &str) -> String {
     let hybrid = ["cpu_core/", "cpu_atom/"]
         .iter()
@@ -157,7 +158,7 @@ pub struct StackLine<'a> {
 
 impl<'a> StackLine<'a> {
     pub fn parse_indented(line: &'a str) -> Option<Self> {
-        Self::parse(line).filter(|_| line.starts_with([' ', '\t']))
+        Self::parse(line.strip_prefix([' ', '\t'])?)
     }
 
     pub fn parse(line: &'a str) -> Option<Self> {
@@ -188,7 +189,7 @@ impl<'a> StackLine<'a> {
     }
 }
 
-/// Both halves may hold brackets: `f(int) (/tmp/a (deleted))`.
+/// Splits `SYMBOL (MODULE)`. Both halves may hold brackets: `f(int) (/tmp/a (deleted))`.
 fn split_module(text: &str) -> (&str, &str) {
     let mut depth = 0;
     for (at, byte) in text.bytes().enumerate().rev() {

@@ -81,7 +81,6 @@ fn a_saved_profile_that_is_cut_short_is_refused() {
 fn gzip_changes_nothing() {
     let text = "a;b 1\nc;d 2\n";
     assert_eq!(refolded(gzipped(text.as_bytes())), text);
-    assert_eq!(refolded(gzipped(&gzipped(text.as_bytes()))), text);
     assert_eq!(
         refolded([gzipped(b"a;b 1\n"), gzipped(b"c;d 2\n")].concat()),
         text
@@ -102,7 +101,9 @@ fn other_files_are_named_for_what_they_are() {
         ),
         (b"\x7fELF\x02\x01\x01\0".into(), "a program"),
         (b"\x28\xb5\x2f\xfd\0\0".into(), "zstd"),
-        (vec![0; 4096], "binary"),
+        (vec![0; 4096], "no stacks"),
+        (b"\x89PNG\r\n\x1a\n 1\n".into(), "binary"),
+        (gzipped(&gzipped(b"a;b 1\n")), "gzipped twice"),
         (own(Format::Svg), "SVG"),
         (own(Format::Speedscope), "JSON"),
         (own(Format::Callgrind), "callgrind"),

@@ -17,7 +17,6 @@ fn other_spellings_give_the_clean_result() {
         CLEAN.replace('\n', "\n\n  \t\n").into(),
         CLEAN.replace('\n', " \t\n").into(),
         CLEAN.replace('\n', ";\n").into(),
-        CLEAN.replace('\n', "\n\u{feff}").into(),
         CLEAN.replace('\n', ".00\n").into(),
         CLEAN.replace(';', " ; ").into(),
         CLEAN
@@ -32,10 +31,8 @@ fn other_spellings_give_the_clean_result() {
         format!("# made; by hand 5\n// so 1\n{CLEAN}#end").into(),
         format!("Stacks of app, 01.02.2024\n\n{CLEAN}\u{1a}").into(),
         format!("Profile of run 3\n=====\n{CLEAN}").into(),
-        CLEAN.chars().map(|character| character as u8).collect(),
         utf16(&with_mark, u16::to_le_bytes),
         utf16(&with_mark, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
         with_mark.into(),
     ];
     for bytes in spellings {
@@ -46,6 +43,37 @@ fn other_spellings_give_the_clean_result() {
             String::from_utf8_lossy(&bytes)
         );
     }
+}
+
+#[test]
+fn text_that_cannot_be_decoded_is_refused_with_the_cause() {
+    let latin1 = CLEAN.chars().map(|character| character as u8).collect();
+    let ascii = CLEAN.replace('é', "e");
+    let joined = format!("\u{feff}{CLEAN}").repeat(2).into_bytes();
+    for (bytes, cause) in [
+        (latin1, "line 1: the line is not UTF-8"),
+        (
+            utf16(&ascii, u16::to_le_bytes),
+            "UTF-16 with a byte order mark",
+        ),
+        (
+            utf16(ascii.trim_end(), u16::to_be_bytes),
+            "UTF-16 with a byte order mark",
+        ),
+        (joined, "line 4: a byte order mark is inside the file"),
+    ] {
+        assert!(refusal(&bytes).contains(cause), "{}", refusal(&bytes));
+    }
+}
+
+#[test]
+fn a_process_name_that_was_cut_inside_a_character_is_read_with_a_remark() {
+    let loaded = load(b"a;f 1\ncaf\xc3;f 2\n").unwrap();
+    assert_eq!(
+        text(&loaded.profile, Format::Folded),
+        "a;f 1\ncaf\u{fffd};f 2\n"
+    );
+    assert!(loaded.remarks[0].ends_with("the first are in line 2"));
 }
 
 #[test]
@@ -96,6 +124,8 @@ fn counts_keep_their_proportions() {
         refolded("a 0.30000000000000004\nb 1000.1\n"),
         "a 0.3\nb 1000.1\n"
     );
+    assert_eq!(refolded("a 0.1\n".repeat(100_001)), "a 10000.1\n");
+    assert_eq!(refolded("a 9007199254740993.0\n"), "a 9007199254740993\n");
     assert_eq!(refolded("a 1e-05\nb .5\n"), "a 0.00001\nb 0.5\n");
 }
 

@@ -10,10 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use proptest::{collection::vec, prelude::*, test_runner::TestRunner};
 
-use super::{
-    Format, Reading,
-    input::{Loaded, read_from},
-};
+use super::{Format, Reading, input::Loaded, open::read_from};
 use crate::{
     profile::{Kind, Line, Measure, Meta, Profile, Task, ViewOptions},
     testing::seeded,

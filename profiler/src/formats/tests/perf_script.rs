@@ -1,7 +1,6 @@
 //! The text of `perf script`, with each choice of fields.
 
 use super::*;
-use crate::formats::input::read_from;
 
 pub const SCRIPT: &str = "\
 # ========
@@ -61,6 +60,13 @@ fn it_says_which_event_it_took_and_can_take_another() {
             .to_string()
             .contains("has cpu-clock (2), page-faults (1)")
     );
+}
+
+#[test]
+fn a_name_that_the_kernel_cut_inside_a_character_is_read_with_a_remark() {
+    let loaded = load(b"caf\xc3 1 1.000000: 5 cycles: 1000 f (/a)\n").unwrap();
+    assert_eq!(text(&loaded.profile, Format::Folded), "caf\u{fffd};f 5\n");
+    assert!(loaded.remarks[0].contains("not UTF-8"));
 }
 
 #[test]

@@ -2,10 +2,13 @@
 
 use std::io::{self, Write};
 
+use unicode_width::UnicodeWidthStr;
+
 use crate::{formats::printable, profile::grouped};
 
 /// Figures, set to the right, and then names, set to the left. An empty column is left out.
 pub struct Table {
+    /// How many of the columns hold figures.
     figures: usize,
     /// The headings are first.
     rows: Vec<Vec<String>>,
@@ -41,12 +44,12 @@ impl Table {
         self.rows.push(figures.into_iter().chain(names).collect());
     }
 
-    /// Starts with a blank line.
+    /// Writes a blank line, and then the table.
     pub fn write(&self, to: &mut dyn Write) -> io::Result<()> {
         let width = |column: usize| {
-            let widths = self.rows.iter().map(|row| row[column].chars().count());
+            let widths = self.rows.iter().map(|row| row[column].width());
             let used = widths.clone().skip(1).any(|width| width > 0);
-            widths.max().filter(|_| used)
+            if used { widths.max() } else { None }
         };
         let widths: Vec<Option<usize>> = (0..self.rows[0].len()).map(width).collect();
         if self.rows.len() == 1 {
@@ -57,7 +60,7 @@ impl Table {
             let cell = |(column, cell): (usize, &String)| {
                 let padding = match column + 1 == row.len() {
                     true => widths[column].map(|_| String::new())?,
-                    false => " ".repeat(widths[column]? - cell.chars().count()),
+                    false => " ".repeat(widths[column]? - cell.width()),
                 };
                 Some(if column < self.figures {
                     padding + cell
@@ -72,5 +75,22 @@ impl Table {
             0 => Ok(()),
             more => writeln!(to, "... and {} more", grouped(more as u64)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_and_combining_characters_line_up() {
+        let mut table = Table::new(&[], &["Name", "File"]);
+        for name in ["日本語", "e\u{301}"] {
+            table.row([], [name.to_owned(), "a".to_owned()]);
+        }
+        let mut text = Vec::new();
+        table.write(&mut text).unwrap();
+        let expected = "\nName    File\n日本語  a\ne\u{301}       a\n";
+        assert_eq!(String::from_utf8(text).unwrap(), expected);
     }
 }
