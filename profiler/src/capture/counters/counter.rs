@@ -36,11 +36,15 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// Each name may end in `:u` or `:k`, or be a pattern of tracepoints. None gives the usual set.
+    /// Each name may end in `:u` or `:k`, or be a pattern of tracepoints. No names give the usual set.
     pub fn parse(names: &[String]) -> Result<Vec<Self>> {
-        let usual = USUAL.into_iter().filter(|_| names.is_empty());
+        let usual: &[&str] = if names.is_empty() { &USUAL } else { &[] };
         let mut all = Vec::new();
-        for name in names.iter().map(|name| name.trim()).chain(usual) {
+        for name in names
+            .iter()
+            .map(|name| name.trim())
+            .chain(usual.iter().copied())
+        {
             let (name, mode) = match name.rsplit_once(':') {
                 Some((name, "u")) => (name, Mode::User),
                 Some((name, "k")) => (name, Mode::Kernel),
@@ -73,7 +77,7 @@ impl Wanted {
         self.event.is_tracepoint() || scheduling.contains(&&*self.event.name)
     }
 
-    /// Such a counter reads as three words, which make a `Reading`.
+    /// The attributes of a counter that reads as three words, which make a `Reading`.
     pub fn attributes(&self) -> sys::perf_event_attr {
         let mut attributes = self.event.attributes();
         attributes.read_format =
@@ -108,7 +112,7 @@ fn expand(name: &str) -> Result<Vec<Event>> {
 pub enum Missing {
     Unsupported,
     NotPermitted,
-    /// It was enabled, but other counters had the hardware all the time.
+    /// The counter was enabled, but other counters had the hardware all the time.
     NotCounted,
 }
 
@@ -138,7 +142,7 @@ impl Missing {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
-    /// Scaled up to the whole time.
+    /// The count, scaled up to the whole time.
     pub value: f64,
     /// The part of the time for which it had the hardware, from 0 to 1.
     pub counted: f64,
@@ -157,7 +161,7 @@ impl Reading {
 }
 
 pub struct Count {
-    /// As it was opened, which may be for user mode only.
+    /// The event as it was opened, which may be for user mode only.
     pub of: Wanted,
     pub reading: Result<Reading, Missing>,
 }

@@ -8,13 +8,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::{
-    Run, Wanted,
+    CpuTimes, Run, Wanted,
     counter::{Count, Missing, Mode, Reading},
 };
 use crate::capture::bpf::PerfEvent;
 
+pub struct Opened {
+    /// The event as it was opened, which may be for user mode only.
+    wanted: Wanted,
+    pub counter: Result<PerfEvent, Missing>,
+}
+
 pub struct Inherited {
-    counters: Vec<(Wanted, Result<PerfEvent, Missing>)>,
+    counters: Vec<Opened>,
     began: Instant,
 }
 
@@ -31,7 +37,7 @@ impl Inherited {
     pub fn read(&self, pid: u32) -> Result<Run> {
         let elapsed = self.began.elapsed();
         let mut counts = Vec::new();
-        for (wanted, counter) in &self.counters {
+        for Opened { wanted, counter } in &self.counters {
             let mut words = [0u64; 3];
             if let Ok(counter) = counter {
                 rustix::io::read(counter, bytemuck::bytes_of_mut(&mut words))
@@ -51,35 +57,42 @@ impl Inherited {
     }
 }
 
-/// `kernel.perf_event_paranoid` may allow only user mode.
-pub fn open_as_allowed(wanted: &Wanted) -> Result<(Wanted, Result<PerfEvent, Missing>)> {
+/// Opens a counter, for user mode alone if `kernel.perf_event_paranoid` allows no more.
+pub fn open_as_allowed(wanted: &Wanted) -> Result<Opened> {
     let mut attributes = wanted.attributes();
     attributes.set_disabled(1);
     attributes.set_inherit(1);
     attributes.set_enable_on_exec(1);
+    let as_wanted = |counter| Opened {
+        wanted: wanted.clone(),
+        counter,
+    };
     let missing = match PerfEvent::open(attributes, Some(0), None) {
-        Ok(counter) => return Ok((wanted.clone(), Ok(counter))),
+        Ok(counter) => return Ok(as_wanted(Ok(counter))),
         Err(error) => Missing::from_error(error, wanted)?,
     };
     if missing != Missing::NotPermitted
         || wanted.mode != Mode::Any
         || wanted.happens_in_the_kernel()
     {
-        return Ok((wanted.clone(), Err(missing)));
+        return Ok(as_wanted(Err(missing)));
     }
     let in_user_mode = Wanted {
         mode: Mode::User,
         ..wanted.clone()
     };
     Ok(match open_as_allowed(&in_user_mode)? {
-        (_, Err(missing)) => (wanted.clone(), Err(missing)),
+        Opened {
+            counter: Err(missing),
+            ..
+        } => as_wanted(Err(missing)),
         opened => opened,
     })
 }
 
 /// The user and system time of a child and of those it waited for. It is left to be reaped.
 #[expect(unsafe_code, reason = "only the raw system call gives both")]
-fn times_if_ended(pid: u32) -> Option<[Duration; 2]> {
+fn times_if_ended(pid: u32) -> Option<CpuTimes> {
     let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: zero is valid for both structures, which the call fills.
     let (result, ended, usage) = unsafe {
@@ -96,5 +109,8 @@ fn times_if_ended(pid: u32) -> Option<[Duration; 2]> {
         (result, info.si_pid() != 0, usage)
     };
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    (result == 0 && ended).then(|| [usage.ru_utime, usage.ru_stime].map(time))
+    (result == 0 && ended).then(|| CpuTimes {
+        user: time(usage.ru_utime),
+        system: time(usage.ru_stime),
+    })
 }

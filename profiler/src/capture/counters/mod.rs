@@ -3,29 +3,35 @@
 
 mod counter;
 mod inherited;
-pub mod list;
 mod names;
 mod per_cpu;
-pub mod report;
 mod tracepoints;
 mod wildcard;
 
 use std::time::Duration;
 
-use self::counter::Count;
+#[cfg(test)]
+pub use self::counter::Reading;
 pub use self::{
-    counter::Wanted,
-    inherited::Inherited,
-    names::{find, nearest},
+    counter::{Count, Missing, Mode, Wanted},
+    inherited::{Inherited, open_as_allowed},
+    names::{find, generic, nearest},
     per_cpu::PerCpu,
+    tracepoints::Tracepoints,
     wildcard::Wildcard,
 };
 
 /// One measurement.
 pub struct Run {
-    elapsed: Duration,
-    /// User time, then system time.
-    times: Option<[Duration; 2]>,
-    /// One for each event that was wanted.
-    counts: Vec<Count>,
+    pub elapsed: Duration,
+    /// None while a launched command is still running.
+    pub times: Option<CpuTimes>,
+    /// A count for each event that was wanted.
+    pub counts: Vec<Count>,
+}
+
+#[derive(Clone, Copy)]
+pub struct CpuTimes {
+    pub user: Duration,
+    pub system: Duration,
 }

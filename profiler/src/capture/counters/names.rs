@@ -133,11 +133,13 @@ fn built_in(name: &str) -> Option<Event> {
     let named = generic().into_iter().find(has_the_name);
     named.map(|generic| generic.event).or_else(|| {
         let digits = name.strip_prefix("r0x").or(name.strip_prefix('r'))?;
-        let is_hex = digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        if !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return None;
+        }
         Some(Event {
             name: name.to_owned(),
             kind: sys::PERF_TYPE_RAW,
-            config: u64::from_str_radix(digits, 16).ok().filter(|_| is_hex)?,
+            config: u64::from_str_radix(digits, 16).ok()?,
         })
     })
 }

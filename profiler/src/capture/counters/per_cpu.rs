@@ -19,7 +19,7 @@ use profiler_common::config::FIRST_PID_NAMESPACE;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
-    Run, Wanted,
+    CpuTimes, Run, Wanted,
     counter::{Count, Missing, Reading},
 };
 use crate::{
@@ -35,21 +35,28 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/stat.x86_64.o"
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/stat.aarch64.o");
 
-/// As many as the program has maps for.
+/// The eBPF program has maps for this many counters.
 const MAX_COUNTERS: usize = 16;
 /// The slot of the time on the CPU, user time and system time. The counters' slots follow it.
 const TIMES: usize = 0;
 
+struct Slot {
+    wanted: Wanted,
+    /// Where the event is in `totals`.
+    index: Result<usize, Missing>,
+}
+
 pub struct PerCpu {
-    slots: Vec<(Wanted, Result<usize, Missing>)>,
+    slots: Vec<Slot>,
     programs: Programs,
-    /// By slot less one, then by CPU.
+    /// The open counters of each slot after `TIMES`, one for each CPU.
     counters: Vec<Vec<PerfEvent>>,
     totals: PerCpuArray<MapData, [u64; 3]>,
     cpus: Vec<u32>,
     /// The program gets no times with its values, so they are scaled by those of all the CPUs.
     values_only: bool,
-    began: (Instant, Vec<[u64; 3]>),
+    began: Instant,
+    totals_at_start: Vec<[u64; 3]>,
 }
 
 impl PerCpu {
@@ -84,7 +91,10 @@ impl PerCpu {
                     Ok(counters.len())
                 }
             };
-            slots.push((wanted.clone(), slot));
+            slots.push(Slot {
+                wanted: wanted.clone(),
+                index: slot,
+            });
         }
         // Debian's 6.12.122 refuses the helper that gives the times.
         let whole = load(selector, &counters, &cpus, false);
@@ -97,26 +107,28 @@ impl PerCpu {
             counters,
             cpus,
             values_only,
-            began: (Instant::now(), Vec::new()),
+            began: Instant::now(),
+            totals_at_start: Vec::new(),
         })
     }
 
     pub fn start(&mut self) -> Result<()> {
-        self.began = (Instant::now(), self.totals()?);
+        self.began = Instant::now();
+        self.totals_at_start = self.totals()?;
         Ok(())
     }
 
     /// What has happened since `start`.
     pub fn read(&mut self) -> Result<Run> {
         let totals = self.totals()?;
-        let elapsed = self.began.0.elapsed();
+        let elapsed = self.began.elapsed();
         let change = |slot: usize| {
-            [0, 1, 2].map(|word| totals[slot][word].wrapping_sub(self.began.1[slot][word]))
+            [0, 1, 2].map(|word| totals[slot][word].wrapping_sub(self.totals_at_start[slot][word]))
         };
         let [on_cpu, user, system] = change(TIMES);
-        let count = |(wanted, slot): &(Wanted, Result<usize, Missing>)| Count {
+        let count = |Slot { wanted, index }: &Slot| Count {
             of: wanted.clone(),
-            reading: slot.and_then(|slot| {
+            reading: index.and_then(|slot| {
                 Reading::new(if slot == TIMES {
                     [on_cpu, 0, 0]
                 } else {
@@ -128,12 +140,15 @@ impl PerCpu {
         let system = u128::from(on_cpu) * u128::from(system) / u128::from(user + system).max(1);
         Ok(Run {
             elapsed,
-            times: Some([on_cpu - system as u64, system as u64].map(Duration::from_nanos)),
+            times: Some(CpuTimes {
+                user: Duration::from_nanos(on_cpu - system as u64),
+                system: Duration::from_nanos(system as u64),
+            }),
             counts: self.slots.iter().map(count).collect(),
         })
     }
 
-    /// By slot, including the stretches that are running now.
+    /// Each slot's total, including the stretches that are running now.
     fn totals(&mut self) -> Result<Vec<[u64; 3]>> {
         let program: &mut RawTracePoint = self.programs.program("on_change")?.try_into()?;
         for &cpu in &self.cpus {

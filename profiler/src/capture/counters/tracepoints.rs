@@ -34,7 +34,7 @@ impl Tracepoints {
         })
     }
 
-    /// Each as `group:name`, sorted.
+    /// Every tracepoint's name, as `group:name`, sorted.
     pub fn names(&self) -> Vec<String> {
         let list = fs::read_to_string(descriptor_path(&self.0).join("available_events"));
         let mut names: Vec<String> = list.unwrap_or_default().lines().map(String::from).collect();
@@ -43,9 +43,10 @@ impl Tracepoints {
     }
 
     pub fn find(&self, name: &str) -> Option<Event> {
-        let (group, event) = name
-            .split_once(':')
-            .filter(|_| !name.contains(['/', '.']))?;
+        if name.contains(['/', '.']) {
+            return None;
+        }
+        let (group, event) = name.split_once(':')?;
         let path = descriptor_path(&self.0).join(format!("events/{group}/{event}/id"));
         Some(Event {
             name: name.to_owned(),

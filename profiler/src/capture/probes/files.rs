@@ -22,7 +22,7 @@ use crate::{
 
 pub struct File {
     pub binary: Arc<Binary>,
-    /// Not a library.
+    /// Whether the file is an executable, as opposed to a library.
     pub is_program: bool,
     /// The targets that map it now.
     pub pids: Vec<u32>,
@@ -35,10 +35,19 @@ impl File {
         !self.pids.is_empty() && self.pids.iter().all(has_main_thread)
     }
 
-    fn inode(&self) -> Option<(u64, u64)> {
+    fn inode(&self) -> Option<Inode> {
         let status = self.binary.file()?.metadata().ok()?;
-        Some((status.dev(), status.ino()))
+        Some(Inode {
+            device: status.dev(),
+            number: status.ino(),
+        })
     }
+}
+
+#[derive(PartialEq, Eq)]
+struct Inode {
+    device: u64,
+    number: u64,
 }
 
 pub struct Files {
@@ -171,7 +180,7 @@ impl Files {
                 .binary
                 .file()
                 .and_then(|opened| descriptor_path(&opened).read_link().ok());
-            Some((file.inode()?.1, real?.file_name()?.as_bytes().to_vec()))
+            Some((file.inode()?.number, real?.file_name()?.as_bytes().to_vec()))
         };
         let identities: Vec<_> = indices.iter().map(identity).collect();
         let mut counts = vec![0; indices.len()];

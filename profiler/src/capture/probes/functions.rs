@@ -10,6 +10,7 @@ use super::{
     files::Files,
     libraries::is_native,
     symbols::{Kind, Symbol, Symbols, file_offset},
+    uprobes::Probe,
 };
 use crate::{
     capture::counters::{Wildcard, nearest},
@@ -19,7 +20,7 @@ use crate::{
     sys::failure::Failure,
 };
 
-/// Each has a tally on every CPU.
+/// Each function takes a `CallStats` on every CPU, which limits their number.
 const MAX_FUNCTIONS: usize = 20_000;
 
 /// `[FILE:]PATTERN`
@@ -64,10 +65,10 @@ pub struct Function {
     pub symbol: String,
     pub address: u64,
     pub binary: Arc<Binary>,
-    /// Its index in `Files`.
+    /// The index of the function's file in `Files`.
     pub file: usize,
     pub is_go: bool,
-    /// Or why it cannot be counted.
+    /// Where the probes go, or why the function cannot be counted.
     pub plan: Result<Plan, &'static str>,
 }
 
@@ -110,8 +111,8 @@ impl Function {
         }
     }
 
-    /// File offsets, each with its cookie.
-    pub fn probes(&self, tally: u32) -> Vec<(u64, u64)> {
+    /// The function's probes, which count its calls in `slot`.
+    pub fn probes(&self, slot: u32) -> Vec<Probe> {
         let Ok(plan) = &self.plan else {
             return Vec::new();
         };
@@ -122,13 +123,18 @@ impl Function {
         *probes.entry(plan.entry).or_default() |= cookie::ENTERS
             | flag(plan.returns.is_ok(), cookie::TIMED)
             | flag(plan.loops, cookie::LOOPS);
-        let common = u64::from(tally) | flag(self.is_go, cookie::GO);
-        let probe = |(address, flags)| Some((file_offset(&self.binary, address)?, common | flags));
+        let common = u64::from(slot) | flag(self.is_go, cookie::GO);
+        let probe = |(address, flags)| {
+            Some(Probe {
+                offset: file_offset(&self.binary, address)?,
+                cookie: common | flags,
+            })
+        };
         probes.into_iter().filter_map(probe).collect()
     }
 }
 
-/// In the order of their files. Every pattern must match.
+/// The functions that match, in the order of their files. Every pattern must match.
 pub fn select(patterns: &[Pattern], files: &mut Files) -> Result<Vec<Function>> {
     let mut read: BTreeMap<usize, Symbols> = BTreeMap::new();
     // By file and address, the symbols that match.

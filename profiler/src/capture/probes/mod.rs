@@ -5,27 +5,24 @@ mod cost;
 mod files;
 mod functions;
 mod libraries;
-mod report;
-mod row;
+mod maps;
 mod symbols;
-mod tallies;
 mod uprobes;
 
-use std::{ops::Range, time::Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail};
-use profiler_common::calls::{SYSCALLS, state};
+use profiler_common::calls::{CallStats, SYSCALLS, state};
 
-pub use self::functions::Pattern;
-use self::{
+pub use self::{
     cost::Cost,
-    files::Files,
-    functions::Function,
-    report::{Report, Section},
-    row::Row,
-    tallies::Tallies,
-    uprobes::Uprobes,
+    functions::{Function, Pattern},
+    maps::ErrorCount,
 };
+use self::{files::Files, maps::CallMaps, uprobes::Uprobes};
 use crate::{
     capture::{
         bpf::{Programs, host},
@@ -49,13 +46,37 @@ pub struct Settings {
     pub children: bool,
 }
 
-/// Its probes are removed when it is dropped, or when the process dies.
+/// What was counted between `start` and `stop`.
+pub struct Counted<'a> {
+    pub elapsed: Duration,
+    pub functions: Vec<CountedFunction<'a>>,
+    /// The system calls that were made at least once.
+    pub syscalls: Vec<CountedSyscall>,
+    pub function_cost: Option<Cost>,
+    /// None if system calls were not counted.
+    pub syscall_cost: Option<Cost>,
+}
+
+pub struct CountedFunction<'a> {
+    pub function: &'a Function,
+    pub stats: CallStats,
+}
+
+pub struct CountedSyscall {
+    /// The call's number, plus `SYSCALLS` for that of a 32-bit program.
+    pub slot: u32,
+    pub stats: CallStats,
+    pub errors: Vec<ErrorCount>,
+}
+
+/// The probes in place. They are removed when this is dropped, or when the process dies.
 pub struct Calls {
     uprobes: Option<Uprobes>,
     programs: Programs,
-    tallies: Tallies,
+    maps: CallMaps,
     functions: Vec<Function>,
-    /// The system calls have the tallies before the functions'. The last is for measuring costs.
+    /// The slot of the first function's `CallStats`. System calls have the slots before it, and the
+    /// slot after the last function's is for measuring costs.
     first_function: u32,
     function_cost: Option<Cost>,
     syscall_cost: Option<Cost>,
@@ -103,7 +124,7 @@ impl Calls {
         let uprobes = files.is_some().then(|| Uprobes::new(OBJECT, &mut programs));
         let mut calls = Self {
             uprobes: uprobes.transpose()?,
-            tallies: Tallies::take_from(&mut programs)?,
+            maps: CallMaps::take_from(&mut programs)?,
             programs,
             functions,
             first_function,
@@ -128,19 +149,19 @@ impl Calls {
         Ok(calls)
     }
 
-    /// `bare` is the time of the call with no probe, and `tally` is where it is counted.
-    fn measure(&mut self, call: fn(), bare: u64, tally: u32) -> Result<Cost> {
-        self.tallies
+    /// `bare` is the time of the call with no probe, and `slot` is where it is counted.
+    fn measure(&mut self, call: fn(), bare: u64, slot: u32) -> Result<Cost> {
+        self.maps
             .set_state(state::ONLY + u64::from(std::process::id()))?;
         let probed = cost::time_of(call);
-        self.tallies.take(tally)?;
+        self.maps.take(slot)?;
         // A few calls, which are unlikely to be preempted, many times over.
         let mut least = u64::MAX;
         for _ in 0..8 {
             (0..16).for_each(|_| std::hint::black_box(call)());
-            least = least.min(self.tallies.take(tally)?.nanoseconds / 16);
+            least = least.min(self.maps.take(slot)?.nanoseconds / 16);
         }
-        self.tallies.set_state(state::STOPPED)?;
+        self.maps.set_state(state::STOPPED)?;
         Ok(Cost {
             per_call_ns: probed.saturating_sub(bare),
             empty_call_ns: least,
@@ -148,7 +169,7 @@ impl Calls {
     }
 
     fn measure_functions(&mut self) -> Result<Cost> {
-        let (own, tally) = (
+        let (own, slot) = (
             cost::own_function()?,
             self.first_function + self.functions.len() as u32,
         );
@@ -157,10 +178,10 @@ impl Calls {
         uprobes.place(
             &mut self.programs,
             &own.binary,
-            &own.probes(tally),
+            &own.probes(slot),
             &[std::process::id()],
         )?;
-        self.measure(cost::empty_function, bare, tally)
+        self.measure(cost::empty_function, bare, slot)
     }
 
     fn attach_to_syscalls(&mut self) -> Result<()> {
@@ -172,7 +193,7 @@ impl Calls {
         self.syscall_cost =
             Some(self.measure(cost::empty_system_call, bare, libc::SYS_getppid as u32)?);
         // Measuring made other calls too.
-        (0..SYSCALLS).try_for_each(|number| self.tallies.take(number).map(drop))
+        (0..SYSCALLS).try_for_each(|number| self.maps.take(number).map(drop))
     }
 
     fn attach_to_functions(&mut self, files: &Files, may_confine: bool) -> Result<()> {
@@ -209,12 +230,16 @@ impl Calls {
         Ok(())
     }
 
-    /// Functions of one file. If the kernel refuses an instruction, halving finds whose it is.
+    /// Probes functions that are all in one file. If the kernel refuses an instruction, halving finds its
+    /// function.
     fn place(&mut self, functions: Range<usize>, pids: &[u32]) -> Result<()> {
         let probes =
             |index: usize| self.functions[index].probes(self.first_function + index as u32);
         let probes: Vec<_> = functions.clone().flat_map(probes).collect();
-        let Some(uprobes) = self.uprobes.as_mut().filter(|_| !probes.is_empty()) else {
+        if probes.is_empty() {
+            return Ok(());
+        }
+        let Some(uprobes) = &mut self.uprobes else {
             return Ok(());
         };
         let first = &mut self.functions[functions.start];
@@ -236,34 +261,38 @@ impl Calls {
     /// For a command, counting starts when it calls exec.
     pub fn start(&mut self, selector: &Selector) -> Result<()> {
         self.began = Instant::now();
-        self.tallies.set_state(match selector {
+        self.maps.set_state(match selector {
             Selector::Launched => state::UNTIL_EXEC,
             _ => state::RUNNING,
         })
     }
 
-    pub fn stop(&mut self, target: String) -> Result<Report> {
-        self.tallies.set_state(state::STOPPED)?;
+    pub fn stop(&mut self) -> Result<Counted<'_>> {
+        self.maps.set_state(state::STOPPED)?;
         let elapsed = self.began.elapsed();
-        let errors = self.tallies.errors()?;
+        let mut errors = self.maps.errors()?;
         let (mut syscalls, mut functions) = (Vec::new(), Vec::new());
-        for index in 0..self.first_function {
-            let tally = self.tallies.take(index)?;
-            if tally.calls > 0 {
-                syscalls.push(Row::of_syscall(index, tally, &errors));
+        for slot in 0..self.first_function {
+            let stats = self.maps.take(slot)?;
+            if stats.calls > 0 {
+                let errors = errors.remove(&slot).unwrap_or_default();
+                syscalls.push(CountedSyscall {
+                    slot,
+                    stats,
+                    errors,
+                });
             }
         }
-        for (index, function) in (self.first_function..).zip(&self.functions) {
-            functions.push(Row::of_function(function, self.tallies.take(index)?));
+        for (slot, function) in (self.first_function..).zip(&self.functions) {
+            let stats = self.maps.take(slot)?;
+            functions.push(CountedFunction { function, stats });
         }
-        Ok(Report {
-            target,
+        Ok(Counted {
             elapsed,
-            warnings: self.warnings.clone(),
-            functions: (!functions.is_empty()).then(|| Section::new(functions, self.function_cost)),
-            syscalls: self
-                .syscall_cost
-                .map(|cost| Section::new(syscalls, Some(cost))),
+            functions,
+            syscalls,
+            function_cost: self.function_cost,
+            syscall_cost: self.syscall_cost,
         })
     }
 }

@@ -18,7 +18,7 @@ const MAX_NAME_BYTES: usize = 512 << 20;
 
 pub struct Symbol {
     pub addresses: Range<u64>,
-    /// As the file has it.
+    /// The name as the file has it, not demangled.
     pub raw: String,
     pub kind: Kind,
 }
@@ -49,7 +49,7 @@ impl Symbol {
 
 pub struct Symbols {
     pub binary: Arc<Binary>,
-    /// By address. An address may have several.
+    /// The symbols, sorted by address. An address may have several.
     pub all: Vec<Symbol>,
     /// Whether it has local functions too, and not just the exported ones.
     pub is_full: bool,
@@ -113,7 +113,7 @@ impl Symbols {
         }
     }
 
-    /// Only the unwind data, which is quicker.
+    /// Reads the functions' extents from the unwind data, and no symbols, which is quicker.
     pub fn without_names(binary: &Arc<Binary>) -> Self {
         Self {
             binary: Arc::clone(binary),
@@ -124,7 +124,7 @@ impl Symbols {
     }
 }
 
-/// Of an address in code.
+/// Where an address in code is in the file.
 pub fn file_offset(binary: &Binary, address: u64) -> Option<u64> {
     let mut segments = binary
         .segments()
@@ -132,11 +132,10 @@ pub fn file_offset(binary: &Binary, address: u64) -> Option<u64> {
         .filter(|segment| segment.executable);
     segments.find_map(|segment| {
         let into = address.checked_sub(segment.address.0)?;
-        segment
-            .offset
-            .0
-            .checked_add(into)
-            .filter(|_| into < segment.file_size)
+        if into >= segment.file_size {
+            return None;
+        }
+        segment.offset.0.checked_add(into)
     })
 }
 

@@ -36,6 +36,13 @@ const FEW_WITHOUT_LINKS: usize = 30;
 const MAX_WITHOUT_LINKS: usize = 500;
 const MAX_CLOSING_THREADS: usize = 16;
 
+pub struct Probe {
+    /// Where the instruction is in its file.
+    pub offset: u64,
+    /// What the eBPF program is told: see `profiler_common::calls::cookie`.
+    pub cookie: u64,
+}
+
 pub struct Uprobes {
     /// The program, loaded for links of many probes, if the kernel has those.
     for_links: Option<OwnedFd>,
@@ -75,13 +82,11 @@ impl Uprobes {
         &mut self,
         programs: &mut Programs,
         binary: &Binary,
-        probes: &[(u64, u64)],
+        probes: &[Probe],
         pids: &[u32],
     ) -> Result<()> {
-        let file = binary
-            .file()
-            .filter(|_| binary.is_intact())
-            .context("the file has changed")?;
+        let file = binary.file().context("the file has changed")?;
+        ensure!(binary.is_intact(), "the file has changed");
         let path = descriptor_path(&file);
         let mut placed: Vec<Box<dyn Send>> = Vec::new();
         for pid in pids
@@ -95,7 +100,7 @@ impl Uprobes {
                 placed.push(Box::new(syscall::link_uprobes(
                     program.as_fd(),
                     &path,
-                    probes.iter().copied(),
+                    probes.iter().map(|probe| (probe.offset, probe.cookie)),
                     pid,
                 )?));
                 continue;
@@ -104,7 +109,7 @@ impl Uprobes {
             let scope = pid
                 .and_then(NonZeroU32::new)
                 .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-            for &(offset, cookie) in probes {
+            for &Probe { offset, cookie } in probes {
                 let point = UProbeAttachPoint {
                     location: offset.into(),
                     cookie: Some(cookie),

@@ -34,7 +34,9 @@ pub fn write(subject: &Subject, to: &mut dyn Write, remarks: &mut Vec<String>) -
     for ((module, address), heat) in
         subject.heat(true, |location, _| (location.module, location.address))
     {
-        if let Some(module) = module.filter(|_| address != 0) {
+        if address != 0
+            && let Some(module) = module
+        {
             modules.entry(module).or_default().push((address, heat));
         }
     }

@@ -40,7 +40,7 @@ pub fn decode(binary: &Binary, range: Range<u64>) -> Result<Vec<Instruction>> {
     Ok(instructions)
 }
 
-/// In the syntax that objdump and perf use.
+/// Decodes x86 code, in the syntax that objdump and perf use.
 fn x86(bits: u32, bytes: &[u8], start: u64) -> Vec<Instruction> {
     let mut formatter = GasFormatter::new();
     let options = formatter.options_mut();

@@ -148,15 +148,19 @@ impl<'a> Subject<'a> {
             let is_here = location.kind != Kind::Marker
                 && Role::of(location.kind, false) == self.frame.role
                 && file_name(profile.path_of(location)) == self.frame.module;
-            let lines = location.lines.iter().zip(1..).filter(|_| is_here);
-            let its = lines.filter(|(line, _)| profile.text_of(line.function) == self.frame.name);
+            if !is_here {
+                return Vec::new();
+            }
+            let lines = location.lines.iter().zip(1..);
+            let of_subject =
+                lines.filter(|(line, _)| profile.text_of(line.function) == self.frame.name);
             let place = |(&ids, count)| {
                 (
                     key(location, ids),
                     own_includes_inlined || count == location.lines.len(),
                 )
             };
-            its.map(place).collect()
+            of_subject.map(place).collect()
         };
         let places: Vec<_> = profile.locations().map(places).collect();
         let mut heats: BTreeMap<K, Heat> = BTreeMap::new();

@@ -1,13 +1,15 @@
-//! What every screen has: the title, the keys, and text that fits its place.
+//! What every screen has: the title, the keys and the help.
 
-use ratatui::{buffer::Buffer, layout::Rect, style::Style, text::Span};
+use ratatui::{buffer::Buffer, layout::Rect, style::Style};
+use unicode_width::UnicodeWidthStr;
 
 use super::{
     lists,
     scene::Scene,
     state::{Screen, State},
+    text::{fitted, put, row},
 };
-use crate::{formats::printable, profile::time};
+use crate::profile::time;
 
 const HELP: [(&str, &str); 17] = [
     ("arrows", "move; so do h j k l"),
@@ -28,34 +30,6 @@ const HELP: [(&str, &str); 17] = [
     ("Total", "in the function and all that it calls"),
     ("Part", "of the selected function's total"),
 ];
-
-/// Line `y` of `area`, which is empty if there is no such line.
-pub fn row(area: Rect, y: u16) -> Rect {
-    Rect::new(area.x, area.y.saturating_add(y), area.width, 1).intersection(area)
-}
-
-/// Fills a line with `style`, and with as much of `text` as fits. Names come from the target, so
-/// this is the only way that text reaches the screen.
-pub fn put(buffer: &mut Buffer, line: Rect, text: &str, style: Style) {
-    if !line.is_empty() {
-        buffer.set_style(line, style);
-        buffer.set_stringn(line.x, line.y, printable(text), line.width.into(), style);
-    }
-}
-
-/// At most `width` columns, ending in `..` if any were cut.
-pub fn fitted(text: &str, width: u16) -> String {
-    let (text, width) = (printable(text), usize::from(width));
-    if Span::raw(&*text).width() <= width {
-        return text.into_owned();
-    }
-    let mut used = 2;
-    let kept = text.chars().take_while(|character| {
-        used += Span::raw(&*character.encode_utf8(&mut [0; 4])).width();
-        used <= width
-    });
-    kept.chain("..".chars().take(width)).collect()
-}
 
 pub fn screen(buffer: &mut Buffer, scene: &Scene, state: &mut State) {
     let whole = buffer.area;
@@ -127,13 +101,13 @@ fn why_empty(scene: &Scene, state: &State) -> &'static str {
     }
 }
 
-/// What is shown. The target's name is what gives way, and warnings come before it all.
+/// Draws the top line, which says what is shown. The target's name is what gives way, and warnings come before it all.
 fn title(buffer: &mut Buffer, line: Rect, scene: &Scene, state: &State) {
     let (profile, target) = (scene.profile, &scene.profile.meta.target);
     let mut flags: Vec<String> = Vec::new();
     flags.extend(state.ended.then(|| "ENDED".into()));
     flags.extend(state.paused.then(|| "PAUSED".into()));
-    flags.extend((!state.search.0.is_empty()).then(|| format!("/{}", state.search.0)));
+    flags.extend((!state.search.text.is_empty()).then(|| format!("/{}", state.search.text)));
     flags.extend(profile.notes.iter().cloned());
     let flags: String = flags.iter().map(|flag| format!("[{flag}] ")).collect();
 
@@ -141,7 +115,7 @@ fn title(buffer: &mut Buffer, line: Rect, scene: &Scene, state: &State) {
     let length = format!(", {}, ", time(profile.meta.duration.as_nanos() as f64));
     let figures = described.rfind(&length).map_or("", |at| &described[at..]);
     let figures = figures.split("; ").next().unwrap_or(figures);
-    let taken = flags.chars().count() + figures.chars().count();
+    let taken = flags.width() + figures.width();
     let room = usize::from(line.width).saturating_sub(taken).max(16);
     let target = fitted(scene.options.title.as_ref().unwrap_or(target), room as u16);
     put(
@@ -157,7 +131,7 @@ fn footer(state: &State, width: u16) -> String {
     if let Some(message) = &state.message {
         return fitted(message, width);
     }
-    let search = format!("Search: {}_", state.search.0);
+    let search = format!("Search: {}_", state.search.text);
     let pause = if state.paused { "p resume" } else { "p pause" };
     let sort = if state.by_total { "t self" } else { "t total" };
     let (first, rest): (&[&str], &[&str]) = match state.screen {
@@ -180,7 +154,7 @@ fn footer(state: &State, width: u16) -> String {
             USUAL,
             &["Enter follow", "Esc back", "f flame", pause, "s save"],
         ),
-        Screen::Flame if !state.search.0.is_empty() => (
+        Screen::Flame if !state.search.text.is_empty() => (
             USUAL,
             &[
                 "n next",
@@ -206,7 +180,7 @@ fn footer(state: &State, width: u16) -> String {
     };
     let mut text = first.join("  ");
     for key in rest {
-        if text.chars().count() + 2 + key.len() > width.into() {
+        if text.width() + 2 + key.len() > width.into() {
             break;
         }
         text = format!("{text}  {key}");

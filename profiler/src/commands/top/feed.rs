@@ -30,7 +30,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// It always holds the newest period, however short `length` is.
+    /// The window always holds the newest interval, however short `length` is.
     pub fn new(length: Duration) -> Self {
         let slices = VecDeque::new();
         Self { length, slices }

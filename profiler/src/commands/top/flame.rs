@@ -8,8 +8,8 @@ use ratatui::{
 };
 
 use super::{
-    draw::{fitted, put},
     scene::{Mark, Picture, Scene, Search},
+    text::{fitted, put},
 };
 use crate::profile::{DisplayFrame, Role};
 
@@ -21,7 +21,7 @@ pub struct Flame {
     selected: Vec<Mark>,
     /// The box that fills the width.
     zoom: Vec<Mark>,
-    /// As last drawn: the first visible depth, and the width.
+    /// The first visible depth and the width, when the graph was last drawn.
     scroll: usize,
     pub width: u16,
 }
@@ -104,22 +104,33 @@ impl Picture<'_> {
     }
 }
 
+/// The position of a box in the layout.
+struct Cursor {
+    depth: usize,
+    /// Which of the boxes at that depth, from the left.
+    place: usize,
+}
+
 impl Flame {
-    /// The selected box's depth and place in it. If it has gone, the nearest that was under it.
-    fn cursor(&self, picture: &Picture, levels: &[Vec<Brick>]) -> (usize, usize) {
+    /// Where the selected box is or, if it has gone, the nearest of its callers.
+    fn cursor(&self, picture: &Picture, levels: &[Vec<Brick>]) -> Cursor {
         let path = picture.follow(&self.selected).into_iter().zip(levels);
         let places =
             path.map_while(|(node, level)| level.iter().position(|brick| brick.node == node));
-        places.enumerate().last().unwrap_or_default()
+        let (depth, place) = places.enumerate().last().unwrap_or_default();
+        Cursor { depth, place }
     }
 
     /// Selects the widest box of a function.
     pub fn reveal(&mut self, function: Option<Mark>, scene: &Scene) {
         let picture = scene.picture();
         let name = function.as_ref().map(|function| function.frame().name);
-        let is_it = |&node: &usize| picture.frame(node).map(|frame| &frame.name) == name.as_ref();
+        let has_the_name =
+            |&node: &usize| picture.frame(node).map(|frame| &frame.name) == name.as_ref();
         self.select(
-            (0..picture.tree.nodes.len()).find(is_it).unwrap_or(0),
+            (0..picture.tree.nodes.len())
+                .find(has_the_name)
+                .unwrap_or(0),
             picture,
         );
     }
@@ -128,11 +139,8 @@ impl Flame {
     pub fn find(&mut self, search: &Search, next: bool, scene: &Scene) {
         let picture = scene.picture();
         let count = picture.tree.nodes.len();
-        let from = picture
-            .follow(&self.selected)
-            .pop()
-            .filter(|_| next)
-            .unwrap_or(0);
+        let selected = picture.follow(&self.selected).pop().unwrap_or(0);
+        let from = if next { selected } else { 0 };
         let mut nodes = (from + 1..count).chain(0..=from);
         if let Some(node) =
             nodes.find(|&node| picture.frame(node).is_some_and(|frame| search.finds(frame)))
@@ -166,7 +174,7 @@ impl Flame {
     pub fn go(&mut self, code: KeyCode, down: Option<isize>, scene: &Scene) {
         let picture = scene.picture();
         let levels = picture.lay_out(&self.zoom, self.width);
-        let (depth, place) = self.cursor(picture, &levels);
+        let Cursor { depth, place } = self.cursor(picture, &levels);
         let place = match code {
             KeyCode::Left => place.saturating_sub(1),
             KeyCode::Right => (place + 1).min(levels[depth].len() - 1),
@@ -199,7 +207,7 @@ impl Flame {
     ) -> String {
         let (picture, height) = (scene.picture(), usize::from(area.height).max(1));
         let levels = picture.lay_out(&self.zoom, area.width);
-        let (depth, place) = self.cursor(picture, &levels);
+        let Cursor { depth, place } = self.cursor(picture, &levels);
         let selected = levels[depth][place].node;
         // A few rows beyond the selection stay in sight, to show where it can go.
         let margin = (height / 4).min(3);
@@ -255,7 +263,7 @@ impl Flame {
             scene.profile.meta.measure.quantity(node.weight),
             scene.share(node.own)
         )];
-        if !search.0.is_empty() {
+        if !search.text.is_empty() {
             let rows = picture.view.rows.iter();
             let rows = rows.filter(|row| {
                 picture

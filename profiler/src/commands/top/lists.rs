@@ -2,19 +2,20 @@
 
 use ratatui::{
     buffer::Buffer,
-    layout::{Constraint, Layout, Rect},
+    layout::{Constraint, Layout, Rect, Size},
     style::{Color, Style},
 };
+use unicode_width::UnicodeWidthStr;
 
 use super::{
-    draw::{fitted, put, row},
     scene::{Call, Mark, Scene},
-    state::State,
+    state::{State, Table},
+    text::{fitted, put, row},
 };
 use crate::profile::{Direction, DisplayFrame, GroupBy, Role, percent};
 
 /// With fewer rows or columns than these, the table has the screen to itself.
-const ROOM_FOR_CALLS: (u16, u16) = (18, 60);
+const ROOM_FOR_CALLS: Size = Size::new(60, 18);
 const ROOM_FOR_FIGURES: u16 = 100;
 const ROOM_FOR_MODULES: u16 = 60;
 
@@ -55,16 +56,18 @@ fn columns(
         }
     }
     if modules > 0 {
-        text += &format!(" {:1$} ", fitted(module, modules), usize::from(modules));
+        let module = fitted(module, modules);
+        let padding = usize::from(modules).saturating_sub(module.width());
+        text += &format!(" {module}{:padding$} ", "");
     }
-    let left = width.saturating_sub(text.chars().count() as u16 + 1);
+    let left = width.saturating_sub(text.width() as u16 + 1);
     format!("{text} {}", fitted(name, left))
 }
 
 pub fn table(buffer: &mut Buffer, mut area: Rect, scene: &Scene, state: &mut State) {
-    let (rows, cursor) = state.rows(scene);
-    if area.height >= ROOM_FOR_CALLS.0
-        && area.width >= ROOM_FOR_CALLS.1
+    let Table { rows, cursor } = state.table(scene);
+    if area.height >= ROOM_FOR_CALLS.height
+        && area.width >= ROOM_FOR_CALLS.width
         && state.has_calls()
         && let Some(sum) = rows.get(cursor)
     {

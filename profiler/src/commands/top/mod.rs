@@ -17,6 +17,7 @@ mod tables;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::{process::ExitCode, time::Duration};
 

@@ -13,7 +13,7 @@ use rustix::{
 
 /// Plain text, the cursor shown, and the main screen.
 const LEAVE: &[u8] = b"\x1b[0m\x1b[?25h\x1b[?1049l";
-/// Those that end a process, less the ones that `Watch` turns into an orderly end.
+/// The signals that end a process, less those that `Watch` turns into an orderly end.
 const FATAL: [i32; 10] = [
     libc::SIGQUIT,
     libc::SIGABRT,
@@ -50,7 +50,7 @@ pub fn arm(original: &Termios) {
     TAKEN.store(true, Ordering::SeqCst);
 }
 
-/// It makes only system calls. They fail only if there is no terminal left to restore.
+/// Restores the terminal, with system calls alone. They fail only if the terminal has gone.
 pub extern "C" fn restore() {
     if let (true, Some(original)) = (TAKEN.swap(false, Ordering::SeqCst), ORIGINAL.get()) {
         let _ = rustix::io::write(stdout(), LEAVE);

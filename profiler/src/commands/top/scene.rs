@@ -16,18 +16,25 @@ const DETAIL: Detail = Detail {
 
 /// A frame, remembered from one update to the next, when its id and its row will be others.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mark(String, Role, String);
+pub struct Mark {
+    name: String,
+    role: Role,
+    module: String,
+}
 
 impl Mark {
     pub fn of(frame: &DisplayFrame) -> Self {
-        Self(frame.name.to_string(), frame.role, frame.module.to_owned())
+        Self {
+            name: frame.name.to_string(),
+            role: frame.role,
+            module: frame.module.to_owned(),
+        }
     }
 
     pub fn frame(&self) -> DisplayFrame<'_> {
-        let module = &self.2;
         DisplayFrame {
-            module,
-            ..DisplayFrame::new(self.0.as_str(), self.1)
+            module: &self.module,
+            ..DisplayFrame::new(self.name.as_str(), self.role)
         }
     }
 
@@ -38,16 +45,18 @@ impl Mark {
 
 /// Text to look for in names and modules, whatever its case.
 #[derive(Default)]
-pub struct Search(pub String);
+pub struct Search {
+    pub text: String,
+}
 
 impl Search {
     /// Empty text finds nothing.
     pub fn finds(&self, frame: &DisplayFrame) -> bool {
-        !self.0.is_empty()
+        !self.text.is_empty()
             && frame
                 .place()
                 .to_lowercase()
-                .contains(&self.0.to_lowercase())
+                .contains(&self.text.to_lowercase())
     }
 }
 
@@ -93,7 +102,7 @@ impl<'a> Scene<'a> {
     /// The table's rows, heaviest first.
     pub fn rows(&self, by_total: bool, search: &Search) -> Vec<Sum> {
         let mut rows = self.sums.clone();
-        rows.retain(|sum| search.0.is_empty() || search.finds(self.view.frame(sum.frame)));
+        rows.retain(|sum| search.text.is_empty() || search.finds(self.view.frame(sum.frame)));
         if by_total {
             rows.sort_by_key(|sum| Reverse(sum.total.weight));
         }

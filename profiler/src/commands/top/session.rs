@@ -44,7 +44,7 @@ enum News {
 
 #[derive(PartialEq)]
 enum Exit {
-    /// By a key, while the target was still running.
+    /// The user quit with a key, while the target was still running.
     Dismissed,
     Ended,
 }

@@ -51,15 +51,27 @@ pub struct State {
     pub typing: bool,
     /// Shown until the next key.
     pub message: Option<String>,
-    /// With none, or while it has no samples, the cursor is on the first row.
+    /// The row with the cursor. With none, or while it has no samples, that is the first row.
     selected: Option<Mark>,
     /// The functions that were followed to reach the calls on the screen, which are the last one's.
     pub trail: Vec<Mark>,
-    call: Option<(Direction, Mark)>,
+    call: Option<ChosenCall>,
     pub flame: Flame,
     /// The table's first visible row, and how many are visible, as last drawn.
     pub scroll: usize,
     pub page: usize,
+}
+
+/// The caller or callee that has the cursor.
+struct ChosenCall {
+    direction: Direction,
+    mark: Mark,
+}
+
+pub struct Table {
+    pub rows: Vec<Sum>,
+    /// Which row has the cursor.
+    pub cursor: usize,
 }
 
 impl State {
@@ -70,21 +82,23 @@ impl State {
         }
     }
 
-    /// The table's rows, and which has the cursor.
-    pub fn rows(&self, scene: &Scene) -> (Vec<Sum>, usize) {
+    pub fn table(&self, scene: &Scene) -> Table {
         let rows = scene.rows(self.by_total, &self.search);
         let cursor = self
             .selected
             .as_ref()
             .and_then(|mark| scene.find(&rows, mark));
-        (rows, cursor.unwrap_or(0))
+        Table {
+            rows,
+            cursor: cursor.unwrap_or(0),
+        }
     }
 
     /// Which of `calls` has the cursor.
     pub fn call_cursor(&self, scene: &Scene, calls: &[Call]) -> usize {
         let is_chosen = |call: &Call| {
             let chosen = self.call.as_ref();
-            chosen.is_some_and(|(direction, mark)| {
+            chosen.is_some_and(|ChosenCall { direction, mark }| {
                 *direction == call.direction && mark.is(scene.view.frame(call.frame))
             })
         };
@@ -97,8 +111,8 @@ impl State {
             match key.code {
                 KeyCode::Char('z') => return Some(Action::Suspend),
                 KeyCode::Char('l') => return Some(Action::Redraw),
-                KeyCode::Char('u') => self.search.0.clear(),
-                KeyCode::Char('h') if self.typing => drop(self.search.0.pop()),
+                KeyCode::Char('u') => self.search.text.clear(),
+                KeyCode::Char('h') if self.typing => drop(self.search.text.pop()),
                 _ => {}
             }
             return None;
@@ -154,8 +168,10 @@ impl State {
 
     fn type_in(&mut self, code: KeyCode) {
         match code {
-            KeyCode::Char(it) if self.search.0.len() < LONGEST_SEARCH => self.search.0.push(it),
-            KeyCode::Backspace => drop(self.search.0.pop()),
+            KeyCode::Char(typed) if self.search.text.len() < LONGEST_SEARCH => {
+                self.search.text.push(typed)
+            }
+            KeyCode::Backspace => drop(self.search.text.pop()),
             KeyCode::Enter | KeyCode::Down | KeyCode::Up => self.typing = false,
             KeyCode::Esc => (self.typing, self.search) = (false, Search::default()),
             _ => {}
@@ -190,7 +206,7 @@ impl State {
         if self.screen == Screen::Calls {
             return self.trail.last().cloned();
         }
-        let (rows, cursor) = self.rows(scene);
+        let Table { rows, cursor } = self.table(scene);
         rows.get(cursor).map(|sum| scene.mark(sum.frame))
     }
 
@@ -213,7 +229,7 @@ impl State {
                 }
             }
             Screen::Flame if self.flame.zoom_out() => {}
-            _ if !self.search.0.is_empty() => self.search.0.clear(),
+            _ if !self.search.text.is_empty() => self.search.text.clear(),
             Screen::Flame => self.screen = Screen::Table,
             Screen::Table => self.selected = None,
         }
@@ -235,7 +251,7 @@ impl State {
                 }
             }
             _ => {
-                let (rows, cursor) = self.rows(scene);
+                let Table { rows, cursor } = self.table(scene);
                 if let Some(to) = self.moved(code, cursor, rows.len()) {
                     self.selected = Some(scene.mark(rows[to].frame));
                 }
@@ -264,7 +280,10 @@ impl State {
             }
             _ => {
                 if let Some(to) = self.moved(code, cursor, calls.len()) {
-                    self.call = Some((calls[to].direction, scene.mark(calls[to].frame)));
+                    self.call = Some(ChosenCall {
+                        direction: calls[to].direction,
+                        mark: scene.mark(calls[to].frame),
+                    });
                 }
             }
         }

@@ -38,7 +38,7 @@ pub fn wants_colour() -> bool {
 
 /// The terminal is given back when this is dropped.
 pub struct Terminal {
-    /// Its own clean-up panics if the terminal has hung up, and `restore` does the same work.
+    /// Never dropped: ratatui's clean-up panics after a hang-up, and `restore` does the same work.
     screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     /// Keys are read for as long as this lives.
     _listening: Arc<()>,

@@ -53,8 +53,15 @@ macro_rules! either {
     };
 }
 
-/// Each function's start and the offset of its FDE, in address order.
-type Index = Vec<(u64, usize)>;
+/// A function's start, and the offset of its FDE in the section.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct IndexEntry {
+    start: u64,
+    offset: usize,
+}
+
+/// A section's functions, in address order.
+type Index = Vec<IndexEntry>;
 
 impl<'a> Frames<'a> {
     fn eh(bytes: &'a [u8], address: u64) -> Self {
@@ -127,7 +134,7 @@ impl<'a> Frames<'a> {
                     && let Ok(fde) = partial.parse(|section, _, at| self.cie(section, at))
                     && fde.initial_address() != 0
                 {
-                    index.push((fde.initial_address(), fde.offset()));
+                    index.push(IndexEntry { start: fde.initial_address(), offset: fde.offset() });
                 }
             }
         });
@@ -135,10 +142,10 @@ impl<'a> Frames<'a> {
         index
     }
 
-    /// `entry` is an index, which gives `None` past its end.
+    /// Visits the FDEs in the range. `entry` looks into an index, and gives `None` past its end.
     fn search(
         &self,
-        entry: impl Fn(usize) -> Option<(u64, usize)>,
+        entry: impl Fn(usize) -> Option<IndexEntry>,
         search: &mut Search,
         visit: &mut dyn FnMut(&Frames<'a>, &Fde<'a>),
     ) {
@@ -147,13 +154,13 @@ impl<'a> Frames<'a> {
         while after - first > 1 {
             let middle = first.midpoint(after);
             match entry(middle) {
-                Some((start, _)) if start <= range.start => first = middle,
+                Some(found) if found.start <= range.start => first = middle,
                 _ => after = middle,
             }
         }
-        for (_, offset) in (first..)
+        for IndexEntry { offset, .. } in (first..)
             .map_while(entry)
-            .take_while(|&(start, _)| start < range.end)
+            .take_while(|found| found.start < range.end)
         {
             let fde = self.fde(offset);
             let cost = 16
@@ -184,7 +191,7 @@ impl<'a> Frames<'a> {
 /// What has had to be worked out to search one file.
 #[derive(Default)]
 pub struct Cfi {
-    /// For a file that has no index of its own.
+    /// An index of `.eh_frame`, made for a file that has none of its own.
     eh_index: Option<Index>,
     debug: Option<(Vec<u8>, Index)>,
 }
@@ -270,10 +277,10 @@ fn search_by_header(binary: &Binary, search: &mut Search, visit: Visit) -> Optio
     let count = table.iter(&bases).size_hint().0;
     let entry = |at: usize| {
         let (start, fde) = (at < count).then(|| table.iter(&bases).nth(at).ok())???;
-        Some((
-            start.direct().ok()?,
-            fde.direct().ok()?.wrapping_sub(address) as usize,
-        ))
+        Some(IndexEntry {
+            start: start.direct().ok()?,
+            offset: fde.direct().ok()?.wrapping_sub(address) as usize,
+        })
     };
     entry(0)?;
     Frames::eh(binary.bytes_at(ElfAddress(address))?, address).search(entry, search, visit);
@@ -300,7 +307,13 @@ mod tests {
 
     #[test]
     fn a_long_cie_is_not_parsed_for_its_fdes() {
-        assert_eq!(Frames::debug(&section(1)).scan(), [(0x1000, 14)]);
+        assert_eq!(
+            Frames::debug(&section(1)).scan(),
+            [IndexEntry {
+                start: 0x1000,
+                offset: 14
+            }]
+        );
         assert_eq!(Frames::debug(&section(1000)).scan(), []);
         assert!(Frames::debug(&section(1000)).fde(1013).is_none());
     }

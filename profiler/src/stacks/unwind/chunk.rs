@@ -51,7 +51,7 @@ impl Rules {
         self.all.len() == MAX_RULES as usize
     }
 
-    /// With no room for a rule, its code is left to the precise walk.
+    /// A rule's number. If the table has no room for it, its code is left to the precise walk.
     fn number(&mut self, rule: Rule) -> u16 {
         if let Some(&number) = self.numbers.get(&rule) {
             return number;
@@ -111,7 +111,7 @@ impl Canvas<'_> {
         }
     }
 
-    /// Each stretch with one number.
+    /// The stretches of addresses that have one rule, each with the number of that rule.
     fn runs(&self, within: &Range<u64>) -> impl Iterator<Item = (Range<u64>, u16)> {
         let span = (within.start - self.start) as usize..(within.end - self.start) as usize;
         let mut at = within.start;

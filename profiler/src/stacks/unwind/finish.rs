@@ -67,10 +67,11 @@ impl Unwinder {
 
             // Only the compact step knows what to do when `lr` marks the stack pointer as a guess.
             let is_exact = cursor.is_interrupted() || cursor.lr == 0;
-            let precisely = registers
-                .as_mut()
-                .zip(file)
-                .filter(|_| rule.kind != Kind::ROOT && is_exact);
+            let precisely = if rule.kind != Kind::ROOT && is_exact {
+                registers.as_mut().zip(file)
+            } else {
+                None
+            };
             let stepped = precisely.and_then(|(registers, (binary, address))| {
                 let cfi = &mut self.files.get(binary).cfi;
                 cfi.with_fde_at(binary, address, &mut budget, |section, fde| {

@@ -1,4 +1,4 @@
-//! Checks on walks through generated code, which follow frame pointers on trust.
+//! Checks on walks through JIT code, which follow frame pointers on trust.
 //!
 //! Code that keeps none may still leave an outer function's in the register. The walk then goes on
 //! from there to a true root, with frames missing and nothing to show for it.
@@ -51,7 +51,7 @@ fn flag_was_given(pid: u32) -> bool {
 
 impl Unwinder {
     /// Whether the call that ends at this address goes to a compiled function that sets up a frame
-    /// pointer. If generated code seems to return there, the frame was really that function's.
+    /// pointer. If JIT code seems to return there, the frame was really that function's.
     pub fn calls_framed_function(&mut self, binary: &Arc<Binary>, last_byte: ElfAddress) -> bool {
         /// Compilers set the frame pointer within this many bytes of a function's start.
         const PROLOGUE: u64 = 32;

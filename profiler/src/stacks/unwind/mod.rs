@@ -49,7 +49,7 @@ struct File {
     binary: Weak<Binary>,
     cfi: Cfi,
     chunks: FxHashMap<u64, Box<[Row]>>,
-    /// In all its chunks.
+    /// How many rows the file's chunks have in all.
     rows: usize,
 }
 

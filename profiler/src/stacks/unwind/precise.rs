@@ -20,7 +20,7 @@ const COUNT: usize = Registers::BY_DWARF_NUMBER.len();
 /// Expressions can loop.
 const MAX_OPERATIONS: u32 = 200;
 
-/// By DWARF number: those whose value in this frame is known.
+/// The registers whose values in this frame are known, by DWARF number.
 #[derive(Clone, Copy)]
 pub struct AllRegisters([Option<u64>; COUNT]);
 

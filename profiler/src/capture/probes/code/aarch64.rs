@@ -3,7 +3,10 @@
 use super::{Flow, Instruction};
 
 pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
-    let word = u32::from_le_bytes(*bytes.first_chunk().filter(|_| address.is_multiple_of(4))?);
+    if !address.is_multiple_of(4) {
+        return None;
+    }
+    let word = u32::from_le_bytes(*bytes.first_chunk()?);
     let is = |mask: u32, value: u32| word & mask == value;
     // A signed number of instructions, in `width` bits from bit `lowest`.
     let target = |lowest: u32, width: u32| {

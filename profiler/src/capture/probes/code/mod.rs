@@ -25,7 +25,7 @@ const LONGEST_PROLOGUE: usize = 32;
 /// A file's code, by ELF address.
 pub trait Code {
     fn machine(&self) -> u16;
-    /// From this address on.
+    /// The code from this address on.
     fn bytes(&self, address: u64) -> &[u8];
     /// The function around this address, if a symbol gives its size.
     fn bounds(&self, address: u64) -> Option<Range<u64>>;
@@ -148,7 +148,7 @@ struct Walk<'a> {
     own: Option<Range<u64>>,
     seen: BTreeMap<u64, Instruction>,
     pending: Vec<u64>,
-    /// By start: whether the function decodes cleanly from end to end.
+    /// Whether a function decodes cleanly from end to end, by the function's start.
     swept: BTreeMap<u64, bool>,
     /// Where the jumps in the function itself go.
     own_targets: BTreeSet<u64>,

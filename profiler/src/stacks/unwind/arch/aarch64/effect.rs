@@ -57,7 +57,7 @@ impl Flow {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Kept {
     in_register: bool,
-    /// From the CFA, or zero.
+    /// The saved copy's offset from the CFA, or zero if there is none.
     slot: i32,
 }
 
@@ -70,8 +70,14 @@ pub struct Frame {
     fp: Option<i32>,
     caller_fp: Kept,
     return_address: Kept,
-    /// A register and the constant just moved into it, which may be the size of a large frame.
-    constant: Option<(u32, i32)>,
+    constant: Option<Constant>,
+}
+
+/// A constant that was just moved into a register. It may be the size of a large frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Constant {
+    register: u32,
+    value: i32,
 }
 
 const UNTOUCHED: Kept = Kept {
@@ -104,8 +110,8 @@ impl Frame {
 
     /// What holds on both of two paths that agree.
     pub fn shared_with(self, other: Self) -> Self {
-        let sp = self.sp.filter(|_| self.sp == other.sp);
-        let fp = self.fp.filter(|_| self.fp == other.fp);
+        let sp = if self.sp == other.sp { self.sp } else { None };
+        let fp = if self.fp == other.fp { self.fp } else { None };
         Self { sp, fp, ..self }
     }
 
@@ -150,7 +156,9 @@ impl Frame {
         if register == FP {
             self.fp = None;
         }
-        self.constant = self.constant.filter(|&(holder, _)| holder != register);
+        self.constant = self
+            .constant
+            .filter(|constant| constant.register != register);
     }
 
     /// `to = from + amount`
@@ -177,15 +185,19 @@ impl Frame {
                 self.overwrite(to);
                 // Compilers keep x12 and its neighbours for this.
                 if (9..18).contains(&to) {
-                    self.constant = Some((to, bits(word, 5, 16) as i32));
+                    self.constant = Some(Constant {
+                        register: to,
+                        value: bits(word, 5, 16) as i32,
+                    });
                 }
             }
             // add and sub, of a whole register, to the stack pointer.
             top @ (0x8b | 0xcb) if word & 0x00e0_ffff == 0x0020_63ff => {
                 let known = self
                     .constant
-                    .filter(|&(holder, _)| holder == bits(word, 16, 5));
-                let amount = known.map(|(_, value)| if top == 0x8b { value } else { -value });
+                    .filter(|constant| constant.register == bits(word, 16, 5));
+                let amount =
+                    known.map(|Constant { value, .. }| if top == 0x8b { value } else { -value });
                 self.sp = self.sp.zip(amount).map(|(sp, amount)| sp - amount);
             }
             // Only these can write to the stack pointer too: `and` with a constant, and `add` and
@@ -206,7 +218,7 @@ impl Frame {
         let first = transfer
             .offset
             .and_then(|offset| offset.checked_sub(self.depth(transfer.base)?));
-        let first = first.filter(|_| transfer.is_whole);
+        let first = if transfer.is_whole { first } else { None };
         for (register, past) in transfer.registers.into_iter().zip([0, 8]) {
             let slot = first.map(|first| first.saturating_add(past));
             match register {
@@ -247,12 +259,12 @@ impl Frame {
 /// A load or a store, of one register or a pair.
 struct Transfer {
     is_load: bool,
-    /// Those that are general registers.
+    /// The registers that are loaded or stored, if they are general ones.
     registers: [Option<u32>; 2],
-    /// Of all their 64 bits.
+    /// Whether all 64 bits of each register are moved.
     is_whole: bool,
     base: u32,
-    /// From the base, unless a register gives it.
+    /// The offset from the base register. None if another register gives it.
     offset: Option<i32>,
     /// What is added to the base.
     write_back: i32,
@@ -277,13 +289,14 @@ impl Transfer {
         let general = |low| (!is_vector).then(|| bits(word, low, 5));
         Some(Self {
             is_load: bits(word, 22, if is_pair { 1 } else { 2 }) != 0,
-            registers: [general(0), general(10).filter(|_| is_pair)],
+            registers: [general(0), if is_pair { general(10) } else { None }],
             is_whole: size == if is_pair { 2 } else { 3 },
             base: bits(word, 5, 5),
             offset: if indexing == AFTER { Some(0) } else { amount },
-            write_back: amount
-                .filter(|_| matches!(indexing, AFTER | BEFORE))
-                .unwrap_or(0),
+            write_back: match indexing {
+                AFTER | BEFORE => amount.unwrap_or(0),
+                _ => 0,
+            },
         })
     }
 }

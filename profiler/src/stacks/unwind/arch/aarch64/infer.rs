@@ -140,7 +140,11 @@ impl Code {
         let mut start = Start::AfterBreak;
         for index in 0..self.words.len() {
             if self.frames[index].is_none() {
-                let as_case = at_last_switch.filter(|_| start == Start::AfterBreak);
+                let as_case = if start == Start::AfterBreak {
+                    at_last_switch
+                } else {
+                    None
+                };
                 if !as_case.is_some_and(|frame| self.follow(index, frame, Start::Case)) {
                     self.follow(index, Frame::ENTRY, start);
                 }
@@ -226,11 +230,11 @@ impl Code {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Start {
     Called,
-    /// As a function, where the instruction before does not lead to it.
+    /// A function's start, at a place that the instruction before does not lead to.
     AfterBreak,
-    /// As a function, though the word before does lead to it. That may be data.
+    /// A function's start, though the word before leads there. That word may be data.
     Anywhere,
-    /// As a case of the last switch.
+    /// A case of the last switch.
     Case,
 }
 
@@ -239,9 +243,9 @@ struct Trial {
     frames: FxHashMap<usize, Frame>,
     after_calls: Vec<(usize, Frame)>,
     returns: bool,
-    /// With the return address saved.
+    /// Whether the code makes a call with its return address saved.
     calls: bool,
-    /// It reaches code whose frame is known.
+    /// Whether the trial reaches code whose frame is known.
     joins: bool,
     switches_with_no_frame: bool,
 }

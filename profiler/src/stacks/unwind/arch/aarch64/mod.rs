@@ -33,8 +33,8 @@ pub fn go_rule(size: i32) -> Rule {
     }
 }
 
-/// Of code that has a frame: how many bytes it takes to set the frame pointer, and how many at the
-/// end come after restoring it.
+/// Takes a stretch of Go code that has a frame. Returns how many bytes at its start run before the
+/// frame pointer is set, and how many at its end run after it is restored.
 pub fn go_unlinked(code: &[u8]) -> [usize; 2] {
     // stur x29, [sp, -8]; sub x29, sp, 8
     let sets = instructions(code).take(2).eq([0xf81f_83fd, 0xd100_23fd]);
@@ -104,9 +104,10 @@ pub const CALL_SIZE: u64 = 4;
 /// Where `code`, which is at `address`, goes if it is a direct call.
 pub fn direct_callee(code: &[u8], address: u64) -> Option<u64> {
     let bl = i32::from_le_bytes(*code.first_chunk()?);
-    address
-        .checked_add_signed((bl << 6 >> 4).into())
-        .filter(|_| bl as u32 >> 26 == 0b10_0101)
+    if bl as u32 >> 26 != 0b10_0101 {
+        return None;
+    }
+    address.checked_add_signed((bl << 6 >> 4).into())
 }
 
 /// `mov x8, NUMBER; svc 0`, for `clone` and `clone3`.

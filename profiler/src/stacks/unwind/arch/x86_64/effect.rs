@@ -128,12 +128,12 @@ fn by_sp(cfa: i32, fp: i32) -> Option<Rule> {
         .then(|| framed(Kind::SP, cfa, fp))
 }
 
-/// With one more word on the stack, which holds `rbp`.
+/// The rule with one more word on the stack, which holds `rbp`.
 fn pushed_fp(Rule { cfa, fp, .. }: Rule) -> Option<Rule> {
     by_sp(cfa + 8, if fp == 0 { -cfa - 8 } else { fp })
 }
 
-/// With one word less on the stack, which held `rbp`.
+/// The rule with one word less on the stack, which held `rbp`.
 fn popped_fp(Rule { cfa, fp, .. }: Rule) -> Option<Rule> {
     by_sp(cfa - 8, if fp == -cfa { 0 } else { fp })
 }

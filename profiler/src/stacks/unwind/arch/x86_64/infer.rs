@@ -27,7 +27,7 @@ enum Flow {
     Return,
     /// A jump through a register or a table: a switch, or a tail call.
     Dispatch,
-    /// It does not go on to the next instruction.
+    /// Control does not go on to the next instruction.
     Stop,
 }
 
@@ -37,7 +37,7 @@ struct Step {
     flow: Flow,
     /// The step that it may jump to.
     target: Option<usize>,
-    /// It is called.
+    /// Whether some call leads to this instruction.
     is_entry: bool,
     rule: Option<Rule>,
 }
@@ -222,7 +222,10 @@ fn spread_forward(steps: &mut [Step], from: usize, rule: Rule) -> Vec<usize> {
     while let Some((index, rule)) = work.pop() {
         // After a change of stack, say, not even the frame pointer can be trusted.
         let after = steps[index].effect.forward(rule).unwrap_or(Rule::MISSING);
-        let next = falls_to(steps, index).filter(|_| steps[index].flow != Flow::Call);
+        let next = match steps[index].flow {
+            Flow::Call => None,
+            _ => falls_to(steps, index),
+        };
         for next in [next, steps[index].target].into_iter().flatten() {
             if steps[next].rule.is_none() {
                 steps[next].rule = Some(after);

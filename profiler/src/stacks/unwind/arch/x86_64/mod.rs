@@ -40,8 +40,8 @@ pub fn go_rule(size: i32) -> Rule {
     )
 }
 
-/// Of code that has a frame: how many bytes it takes to set the frame pointer, and how many at the
-/// end come after restoring it.
+/// Takes a stretch of Go code that has a frame. Returns how many bytes at its start run before the
+/// frame pointer is set, and how many at its end run after it is restored.
 pub fn go_unlinked(code: &[u8]) -> [usize; 2] {
     let head = match code {
         // mov rbp, rsp

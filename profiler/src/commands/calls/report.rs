@@ -9,11 +9,9 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{
-    cost::Cost,
-    row::{Row, What},
-};
+use super::row::{Bucket, Callee, Row};
 use crate::{
+    capture::probes::{Cost, Counted},
     formats::{Table, printable},
     profile::{file_name, grouped, percent, time},
 };
@@ -24,21 +22,36 @@ const MAX_NAMED_IN_A_NOTE: usize = 5;
 const LONGEST_BAR: u64 = 40;
 
 pub struct Report {
-    pub target: String,
-    pub elapsed: Duration,
-    /// For JSON. A person has seen them already.
-    pub warnings: Vec<String>,
-    pub functions: Option<Section>,
-    pub syscalls: Option<Section>,
+    target: String,
+    elapsed: Duration,
+    /// The warnings go only into JSON: a person saw them before the counting began.
+    warnings: Vec<String>,
+    functions: Option<Section>,
+    syscalls: Option<Section>,
 }
 
-pub struct Section {
-    /// The most time first.
+struct Section {
+    /// The rows, sorted with the most time first.
     rows: Vec<Row>,
     cost: Option<Cost>,
 }
 
 impl Report {
+    pub fn new(target: String, warnings: Vec<String>, counted: Counted) -> Self {
+        let functions: Vec<Row> = counted.functions.iter().map(Row::of_function).collect();
+        let syscalls = counted.syscalls.iter().map(Row::of_syscall).collect();
+        Self {
+            target,
+            elapsed: counted.elapsed,
+            warnings,
+            functions: (!functions.is_empty())
+                .then(|| Section::new(functions, counted.function_cost)),
+            syscalls: counted
+                .syscall_cost
+                .map(|cost| Section::new(syscalls, Some(cost))),
+        }
+    }
+
     pub fn json(&self) -> Value {
         let mut json =
             json!({ "target": self.target, "elapsed_ns": self.elapsed.as_nanos() as u64 });
@@ -69,8 +82,8 @@ impl Report {
 }
 
 impl Section {
-    pub fn new(mut rows: Vec<Row>, cost: Option<Cost>) -> Self {
-        rows.sort_by_key(|row| Reverse((row.tally.nanoseconds, row.tally.calls)));
+    fn new(mut rows: Vec<Row>, cost: Option<Cost>) -> Self {
+        rows.sort_by_key(|row| Reverse((row.stats.nanoseconds, row.stats.calls)));
         Self { rows, cost }
     }
 
@@ -82,7 +95,7 @@ impl Section {
     ) -> io::Result<()> {
         let counted = self.rows.iter().filter(|row| row.is_counted());
         let (shown, uncalled): (Vec<&Row>, Vec<&Row>) =
-            counted.partition(|row| row.tally.calls > 0 || self.rows.len() <= FEW);
+            counted.partition(|row| row.stats.calls > 0 || self.rows.len() <= FEW);
         table(&shown, headings).write(to)?;
         if !uncalled.is_empty() {
             writeln!(
@@ -104,7 +117,7 @@ impl Section {
         };
         let [per_call, empty] =
             [cost.per_call_ns, cost.empty_call_ns].map(|nanoseconds| time(nanoseconds as f64));
-        let calls: u64 = shown.iter().map(|row| row.tally.calls).sum();
+        let calls: u64 = shown.iter().map(|row| row.stats.calls).sum();
         let in_all = time(calls as f64 * cost.per_call_ns as f64);
         writeln!(
             to,
@@ -127,8 +140,8 @@ impl Section {
                 true => format!(
                     "{} ({} of {})",
                     row.name,
-                    grouped(row.tally.calls - row.timed()),
-                    grouped(row.tally.calls)
+                    grouped(row.stats.calls - row.timed()),
+                    grouped(row.stats.calls)
                 ),
                 false => row.name.clone(),
             };
@@ -161,31 +174,31 @@ fn table(rows: &[&Row], headings: [&str; 2]) -> Table {
         .for_each(|row| *namesakes.entry(&row.name).or_default() += 1);
     let mut table = Table::new(&["Calls", "Errors", "Total", "Mean", "Longest"], &headings);
     for row in rows {
-        let (failed, mut remark) = match &row.what {
+        let (failed, mut remark) = match &row.callee {
             // Overloads, instances of a generic function, and copies that the compiler made.
-            What::Function { file, address, .. } if namesakes[&*row.name] > 1 => {
+            Callee::Function { file, address, .. } if namesakes[&*row.name] > 1 => {
                 (0, format!("{}+{address:#x}", file_name(file)))
             }
-            What::Function { file, .. } => (0, file_name(file).to_owned()),
-            What::Syscall(errors) => {
+            Callee::Function { file, .. } => (0, file_name(file).to_owned()),
+            Callee::Syscall(errors) => {
                 let commonest = errors
                     .iter()
                     .take(3)
-                    .map(|(name, count)| format!("{name} {}", grouped(*count)));
+                    .map(|error| format!("{} {}", error.name, grouped(error.count)));
                 (
-                    errors.iter().map(|(_, count)| count).sum(),
+                    errors.iter().map(|error| error.count).sum(),
                     commonest.collect::<Vec<_>>().join(", "),
                 )
             }
         };
-        if (1..row.tally.calls).contains(&row.timed()) {
+        if (1..row.stats.calls).contains(&row.timed()) {
             remark += &format!(" ({} timed)", grouped(row.timed()));
         }
         let remark = remark.trim_start().to_owned();
         let times = [
-            row.tally.nanoseconds,
+            row.stats.nanoseconds,
             row.mean().unwrap_or(0),
-            row.tally.longest,
+            row.stats.longest,
         ];
         let times = times.map(|nanoseconds| {
             if row.timed() > 0 {
@@ -200,7 +213,7 @@ fn table(rows: &[&Row], headings: [&str; 2]) -> Table {
             String::new()
         };
         table.row(
-            [grouped(row.tally.calls), failed].into_iter().chain(times),
+            [grouped(row.stats.calls), failed].into_iter().chain(times),
             [row.name.clone(), remark],
         );
     }
@@ -209,12 +222,16 @@ fn table(rows: &[&Row], headings: [&str; 2]) -> Table {
 
 fn write_histogram(row: &Row, to: &mut dyn Write) -> io::Result<()> {
     let histogram = row.histogram();
-    let most = histogram.iter().map(|&(_, count)| count).max().unwrap_or(1);
+    let most = histogram
+        .iter()
+        .map(|bucket| bucket.calls)
+        .max()
+        .unwrap_or(1);
     let mut table = Table::new(&["At least", "Calls", "Share"], &[&printable(&row.name)]);
-    for (from, calls) in histogram {
+    for Bucket { from_ns, calls } in histogram {
         let share = format!("{:.1}%", percent(calls, row.timed()));
         let bar = "#".repeat((calls * LONGEST_BAR).div_ceil(most) as usize);
-        table.row([time(from as f64), grouped(calls), share], [bar]);
+        table.row([time(from_ns as f64), grouped(calls), share], [bar]);
     }
     table.write(to)
 }

@@ -1,14 +1,14 @@
 //! What `stat` prints: means over the runs, their spread, and the figures derived from them.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
-use super::{
-    Run, Wanted,
-    counter::{Missing, Mode},
-};
 use crate::{
+    capture::counters::{CpuTimes, Missing, Mode, Run, Wanted},
     formats::{Table, printable},
     profile::grouped,
 };
@@ -29,10 +29,12 @@ impl Series {
     }
 
     fn spread(&self) -> String {
-        let deviation = self.deviation().filter(|_| self.mean() > 0.0);
-        deviation.map_or_else(String::new, |deviation| {
-            format!("±{:.1}%", 100.0 * deviation / self.mean())
-        })
+        match self.deviation() {
+            Some(deviation) if self.mean() > 0.0 => {
+                format!("±{:.1}%", 100.0 * deviation / self.mean())
+            }
+            _ => String::new(),
+        }
     }
 
     fn json(&self) -> Value {
@@ -52,10 +54,17 @@ struct Line<'a> {
     counted: f64,
 }
 
+/// A figure that makes sense of a counter, such as instructions per cycle.
+struct Derived {
+    value: f64,
+    unit: String,
+}
+
 pub struct Report<'a> {
     target: String,
     elapsed: Series,
-    times: Option<[Series; 2]>,
+    user: Option<Series>,
+    system: Option<Series>,
     lines: Vec<Line<'a>>,
 }
 
@@ -73,10 +82,10 @@ impl<'a> Report<'a> {
                     .fold(1.0, |least, reading| reading.counted.min(least)),
             }
         };
-        let time = |index: usize| {
+        let time = |part: fn(CpuTimes) -> Duration| {
             let times = runs
                 .iter()
-                .map(|run| Some(run.times?[index].as_nanos() as f64));
+                .map(|run| Some(part(run.times?).as_nanos() as f64));
             times.collect::<Option<_>>().map(Series)
         };
         Self {
@@ -86,7 +95,8 @@ impl<'a> Report<'a> {
                     .map(|run| run.elapsed.as_nanos() as f64)
                     .collect(),
             ),
-            times: time(0).zip(time(1)).map(Into::into),
+            user: time(|times| times.user),
+            system: time(|times| times.system),
             lines: (0..runs[0].counts.len()).map(line).collect(),
         }
     }
@@ -97,22 +107,28 @@ impl<'a> Report<'a> {
         Some(line.series.as_ref().ok()?.mean()).filter(|&mean| mean > 0.0)
     }
 
-    /// A figure that makes sense of a counter, and its unit.
-    fn derived(&self, line: &Line) -> Option<(f64, String)> {
+    fn derived(&self, line: &Line) -> Option<Derived> {
         let (value, name) = (line.series.as_ref().ok()?.mean(), &*line.of.event.name);
         let per = |other: &str, scale: f64, unit: String| {
             let other =
                 self.mean_of(|wanted| wanted.event.name == other && wanted.mode == line.of.mode)?;
-            Some((scale * value / other, unit))
+            Some(Derived {
+                value: scale * value / other,
+                unit,
+            })
         };
         let part_of = |other: &str| per(other, 100.0, format!("% of {other}"));
         let special = match name {
-            _ if line.of.event.is_clock() => {
-                Some((value / self.elapsed.mean(), "CPUs used".into()))
-            }
+            _ if line.of.event.is_clock() => Some(Derived {
+                value: value / self.elapsed.mean(),
+                unit: "CPUs used".into(),
+            }),
             "cycles" if line.of.mode == Mode::Any => {
                 let on_cpu = self.mean_of(|wanted| wanted.event.is_clock());
-                on_cpu.map(|nanoseconds| (value / nanoseconds, "GHz".into()))
+                on_cpu.map(|nanoseconds| Derived {
+                    value: value / nanoseconds,
+                    unit: "GHz".into(),
+                })
             }
             "instructions" => per("cycles", 1.0, "per cycle".into()),
             "branch-misses" => part_of("branches"),
@@ -125,7 +141,12 @@ impl<'a> Report<'a> {
                 ))
             }),
         };
-        special.or_else(|| Some((1e9 * value / self.elapsed.mean(), "per second".into())))
+        special.or_else(|| {
+            Some(Derived {
+                value: 1e9 * value / self.elapsed.mean(),
+                unit: "per second".into(),
+            })
+        })
     }
 
     pub fn write_text(&self, to: &mut dyn Write) -> io::Result<()> {
@@ -138,27 +159,32 @@ impl<'a> Report<'a> {
         let mut row =
             |series: Result<&Series, &str>, is_time: bool, name: String, remark: String| {
                 let figures = match series {
-                    Ok(it) if is_time => [milliseconds(it.mean()), it.spread()],
-                    Ok(it) => [grouped(it.mean().round() as u64), it.spread()],
+                    Ok(series) if is_time => [milliseconds(series.mean()), series.spread()],
+                    Ok(series) => [grouped(series.mean().round() as u64), series.spread()],
                     Err(why) => [why.to_owned(), String::new()],
                 };
                 table.row(figures, [name, remark]);
             };
         row(Ok(&self.elapsed), true, "elapsed".into(), String::new());
-        for (index, name) in ["user", "system"].into_iter().enumerate() {
-            let series = self.times.as_ref().map(|times| &times[index]);
-            row(series.ok_or("not known"), true, name.into(), String::new());
+        for (name, series) in [("user", &self.user), ("system", &self.system)] {
+            row(
+                series.as_ref().ok_or("not known"),
+                true,
+                name.into(),
+                String::new(),
+            );
         }
         for line in &self.lines {
-            let mut remark = self
-                .derived(line)
-                .map_or_else(String::new, |(value, unit)| match &*unit {
+            let mut remark = self.derived(line).map_or_else(
+                String::new,
+                |Derived { value, unit }| match &*unit {
                     "per second" if value >= 100.0 || value == 0.0 => {
                         format!("{} {unit}", grouped(value.round() as u64))
                     }
                     _ if unit.starts_with('%') => format!("{value:.2}{unit}"),
                     _ => format!("{value:.2} {unit}"),
-                });
+                },
+            );
             if line.counted < 1.0 {
                 remark += &format!(
                     " (scaled from {:.0}% of the time)",
@@ -184,7 +210,7 @@ impl<'a> Report<'a> {
         };
         let notes = [
             (
-                self.times.is_none(),
+                self.user.is_none(),
                 "User and system time are known only once the command has ended.",
             ),
             (
@@ -223,7 +249,7 @@ impl<'a> Report<'a> {
                 .into();
             counter["counted"] = line.series.is_ok().then_some(line.counted).into();
             counter["derived"] = derived
-                .map(|(value, unit)| json!({ "value": value, "unit": unit }))
+                .map(|Derived { value, unit }| json!({ "value": value, "unit": unit }))
                 .into();
             counter
         };
@@ -231,8 +257,8 @@ impl<'a> Report<'a> {
             "target": self.target,
             "runs": self.elapsed.0.len(),
             "elapsed_ns": self.elapsed.json(),
-            "user_ns": self.times.as_ref().map(|times| times[0].json()),
-            "system_ns": self.times.as_ref().map(|times| times[1].json()),
+            "user_ns": self.user.as_ref().map(Series::json),
+            "system_ns": self.system.as_ref().map(Series::json),
             "counters": self.lines.iter().map(counter).collect::<Value>(),
         })
     }
@@ -245,10 +271,8 @@ fn milliseconds(nanoseconds: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::capture::counters::counter::{Count, Reading};
+    use crate::capture::counters::{Count, Reading};
 
     fn run(seconds: u64, counts: &[(&str, [u64; 3])]) -> Run {
         let count = |&(name, words): &(&str, [u64; 3])| Count {

@@ -1,15 +1,11 @@
-//! The events that open on this machine.
+//! What `list` shows: the events that match and that open here, with notes on the rest.
 
 use anyhow::Result;
 use perf_event_open_sys::bindings as sys;
 use serde::Serialize;
 
-use super::{
-    Wanted, Wildcard,
-    counter::{Missing, Mode},
-    inherited::open_as_allowed,
-    names::generic,
-    tracepoints::Tracepoints,
+use crate::capture::counters::{
+    Missing, Mode, Tracepoints, Wanted, Wildcard, generic, open_as_allowed,
 };
 
 const KINDS: [&str; 4] = ["software", "hardware", "cache", "tracepoint"];
@@ -59,7 +55,7 @@ pub fn list(filter: Option<&str>) -> Result<Listing> {
         };
         let (event, mode) = (known.event, Mode::Any);
         if is_wanted(&listed) {
-            match open_as_allowed(&Wanted { event, mode })?.1 {
+            match open_as_allowed(&Wanted { event, mode })?.counter {
                 Ok(_) => listing.events.push(listed),
                 Err(why) => missing.push(why),
             }

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use profiler_common::calls::{BUCKETS, CallStats, ErrorKey, SYSCALLS};
+use profiler_common::calls::{BUCKETS, CallStats, SYSCALLS};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 #[cfg(target_arch = "aarch64")]
 use syscalls::arm::Sysno as Sysno32;
@@ -10,32 +11,44 @@ use syscalls::arm::Sysno as Sysno32;
 use syscalls::x86::Sysno as Sysno32;
 use syscalls::{Errno, Sysno};
 
-use super::functions::Function;
+use crate::capture::probes::{CountedFunction, CountedSyscall, ErrorCount};
 
 pub struct Row {
     pub name: String,
-    pub tally: CallStats,
-    pub what: What,
+    pub stats: CallStats,
+    pub callee: Callee,
     /// Why some or all of its calls have no time, or why it was not counted.
     pub why: Option<&'static str>,
 }
 
-pub enum What {
+pub enum Callee {
     Function {
         file: String,
         symbol: String,
         address: u64,
         is_counted: bool,
     },
-    /// Its errors by name, the commonest first.
-    Syscall(Vec<(String, u64)>),
+    /// A system call, with its errors, the commonest first.
+    Syscall(Vec<NamedError>),
+}
+
+pub struct NamedError {
+    pub name: String,
+    pub count: u64,
+}
+
+/// One bar of a histogram of times.
+#[derive(Serialize)]
+pub struct Bucket {
+    pub from_ns: u64,
+    pub calls: u64,
 }
 
 impl Row {
-    pub fn of_function(function: &Function, tally: CallStats) -> Self {
+    pub fn of_function(&CountedFunction { function, stats }: &CountedFunction) -> Self {
         let why = match &function.plan {
             Err(why) => Some(*why),
-            Ok(_) if timed(&tally) >= tally.calls => None,
+            Ok(_) if timed(&stats) >= stats.calls => None,
             Ok(plan) => Some(match plan.returns {
                 Err(why) => why,
                 Ok(_) if plan.may_escape => {
@@ -47,8 +60,8 @@ impl Row {
         };
         Self {
             name: function.name.clone(),
-            tally,
-            what: What::Function {
+            stats,
+            callee: Callee::Function {
                 file: function.binary.path().to_owned(),
                 symbol: function.symbol.clone(),
                 address: function.address,
@@ -58,49 +71,44 @@ impl Row {
         }
     }
 
-    pub fn of_syscall(index: u32, tally: CallStats, errors: &[(ErrorKey, u64)]) -> Self {
-        let named = |&(key, count): &(ErrorKey, u64)| {
-            let name = Errno::new(key.errno as i32).name();
-            (
-                name.map_or_else(|| format!("errno_{}", key.errno), String::from),
-                count,
-            )
+    pub fn of_syscall(syscall: &CountedSyscall) -> Self {
+        let named = |&ErrorCount { errno, count }: &ErrorCount| {
+            let name = Errno::new(errno as i32).name();
+            let name = name.map_or_else(|| format!("errno_{errno}"), String::from);
+            NamedError { name, count }
         };
-        let mut errors: Vec<_> = errors
-            .iter()
-            .filter(|(key, _)| key.tally == index)
-            .map(named)
-            .collect();
-        errors.sort_by_key(|(name, count)| (Reverse(*count), name.clone()));
+        let mut errors: Vec<_> = syscall.errors.iter().map(named).collect();
+        errors.sort_by_key(|error| (Reverse(error.count), error.name.clone()));
+        let stats = syscall.stats;
         Self {
-            name: syscall_name(index),
-            tally,
-            what: What::Syscall(errors),
-            why: (timed(&tally) < tally.calls).then_some("did not return while counting"),
+            name: syscall_name(syscall.slot),
+            stats,
+            callee: Callee::Syscall(errors),
+            why: (timed(&stats) < stats.calls).then_some("did not return while counting"),
         }
     }
 
     pub fn timed(&self) -> u64 {
-        timed(&self.tally)
+        timed(&self.stats)
     }
 
     pub fn mean(&self) -> Option<u64> {
-        self.tally.nanoseconds.checked_div(self.timed())
+        self.stats.nanoseconds.checked_div(self.timed())
     }
 
     pub fn is_counted(&self) -> bool {
         !matches!(
-            self.what,
-            What::Function {
+            self.callee,
+            Callee::Function {
                 is_counted: false,
                 ..
             }
         )
     }
 
-    /// From the first bucket in use to the last: the least time in each, and its count.
-    pub fn histogram(&self) -> Vec<(u64, u64)> {
-        let buckets = &self.tally.buckets;
+    /// The buckets from the first that is in use to the last.
+    pub fn histogram(&self) -> Vec<Bucket> {
+        let buckets = &self.stats.buckets;
         let first = buckets
             .iter()
             .position(|&count| count > 0)
@@ -110,25 +118,27 @@ impl Row {
             .rposition(|&count| count > 0)
             .map_or(0, |last| last + 1);
         (first..end)
-            .map(|bucket| ((1 << bucket) & !1, buckets[bucket]))
+            .map(|bucket| Bucket {
+                from_ns: (1 << bucket) & !1,
+                calls: buckets[bucket],
+            })
             .collect()
     }
 
     pub fn json(&self) -> Value {
         let if_timed = |value: u64| (self.timed() > 0).then_some(value);
-        let bucket = |(from, calls): (u64, u64)| json!({ "from_ns": from, "calls": calls });
         let mut row = json!({
             "name": self.name,
-            "calls": self.is_counted().then_some(self.tally.calls),
+            "calls": self.is_counted().then_some(self.stats.calls),
             "timed": self.timed(),
-            "total_ns": if_timed(self.tally.nanoseconds),
+            "total_ns": if_timed(self.stats.nanoseconds),
             "mean_ns": self.mean(),
-            "longest_ns": if_timed(self.tally.longest),
-            "histogram": self.histogram().into_iter().map(bucket).collect::<Value>(),
+            "longest_ns": if_timed(self.stats.longest),
+            "histogram": self.histogram(),
             "why": self.why,
         });
-        match &self.what {
-            What::Function {
+        match &self.callee {
+            Callee::Function {
                 file,
                 symbol,
                 address,
@@ -138,11 +148,11 @@ impl Row {
                 row["symbol"] = json!(symbol);
                 row["address"] = json!(address);
             }
-            What::Syscall(errors) => {
+            Callee::Syscall(errors) => {
                 let by_name = errors
                     .iter()
-                    .map(|(name, count)| (name.clone(), json!(count)));
-                row["errors"] = errors.iter().map(|(_, count)| count).sum::<u64>().into();
+                    .map(|error| (error.name.clone(), json!(error.count)));
+                row["errors"] = errors.iter().map(|error| error.count).sum::<u64>().into();
                 row["errors_by_name"] = by_name.collect::<Map<_, _>>().into();
             }
         }
@@ -150,13 +160,13 @@ impl Row {
     }
 }
 
-fn timed(tally: &CallStats) -> u64 {
-    tally.buckets.iter().sum()
+fn timed(stats: &CallStats) -> u64 {
+    stats.buckets.iter().sum()
 }
 
-fn syscall_name(index: u32) -> String {
-    let number = (index % SYSCALLS) as usize;
-    let (name, suffix) = match index < SYSCALLS {
+fn syscall_name(slot: u32) -> String {
+    let number = (slot % SYSCALLS) as usize;
+    let (name, suffix) = match slot < SYSCALLS {
         true => (Sysno::new(number).map(|call| call.name()), ""),
         false => (Sysno32::new(number).map(|call| call.name()), " (32-bit)"),
     };

@@ -1,14 +1,17 @@
 //! `stat`: elapsed, user and system time, and counters.
 
+mod report;
+
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use self::report::Report;
 use super::{exit::explain_beside_command, flags::counting::CountingArgs};
 use crate::{
     capture::{
-        counters::{Inherited, PerCpu, Run, Wanted, report::Report},
+        counters::{Inherited, PerCpu, Run, Wanted},
         targets::{Ending, Selector, Watch},
     },
     output::terminal,

@@ -1,10 +1,14 @@
 //! `calls`: exact counts and times of calls, to functions and to the kernel.
 
+mod report;
+mod row;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgGroup;
 
+use self::report::Report;
 use super::{exit::explain_beside_command, flags::counting::CountingArgs};
 use crate::{
     capture::{
@@ -67,7 +71,7 @@ fn count(args: &Args) -> Result<ExitCode> {
     calls.start(&target.selector)?;
     counting.launch(&target, &mut watch, &result)?;
     counting.wait(&mut watch);
-    let report = calls.stop(described)?;
+    let report = Report::new(described, calls.warnings.clone(), calls.stop()?);
     let written = counting.write(
         &result,
         || report.json(),

@@ -1,13 +1,13 @@
 //! `list`: the events that this machine has.
 
+mod listing;
+
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use crate::{
-    capture::counters::list::list,
-    output::{Destination, terminal},
-};
+use self::listing::list;
+use crate::output::{Destination, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
