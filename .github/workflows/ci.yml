@@ -33,7 +33,7 @@ jobs:
           cargo xtask build-ebpf
           git diff --exit-code --stat
       - name: Lints, tests and guests
-        run: cargo xtask test
+        run: .ci/run
       - name: Packages
         run: cargo xtask dist
       - uses: actions/upload-artifact@v4

@@ -36,3 +36,13 @@ pub fn damaged(mut bytes: Vec<u8>, damage: &Damage) -> Vec<u8> {
     bytes.truncate(damage.1.map_or(usize::MAX, |cut| cut.index(bytes.len())));
     bytes
 }
+
+/// Without the checks, a property or mutation test would miss arithmetic that wraps.
+#[test]
+fn tests_are_built_with_overflow_checks() {
+    let sum = std::panic::catch_unwind(|| std::hint::black_box(u8::MAX) + 1);
+    assert!(
+        sum.is_err(),
+        "overflow checks are off. Use `cargo xtask test unit`"
+    );
+}

@@ -7,31 +7,44 @@ use crate::{
     arch::Arch,
     cargo,
     dist::notices,
-    ebpf, setup,
+    ebpf, layers, setup,
     shell::{Run, command, work_dir},
 };
 
 /// Runs them all, whichever fail, so that one run shows every fault.
 pub fn all() -> Result<()> {
-    setup::rust_components()?;
-    let results = [
+    joined([
+        style(),
         other_languages(),
-        command("cargo").args(["fmt", "--all", "--check"]).run(),
         notices::text(Arch::host()?).map(drop),
         ebpf::clippy(),
-        clippy(&["--workspace", "--exclude=profiler-ebpf", "--all-targets"]),
-        // No part of `--all-targets`, since cargo is told not to run it.
-        clippy(&["--package=profiler-tests", "--test=guest"]),
-    ];
+    ])
+}
+
+/// The lints of the Rust that runs in user space, which take seconds after a small edit.
+pub fn style() -> Result<()> {
+    setup::rust_components()?;
+    joined([
+        command("cargo").args(["fmt", "--all", "--check"]).run(),
+        layers::check(),
+        // The guests' tests are no part of `--all-targets`, since cargo is told not to run them.
+        clippy("--all-targets"),
+        clippy("--test=guest"),
+    ])
+}
+
+fn joined(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
     let errors = results.into_iter().filter_map(Result::err);
     let errors: Vec<String> = errors.map(|error| format!("{error:#}")).collect();
     ensure!(errors.is_empty(), "{}", errors.join("; "));
     Ok(())
 }
 
-fn clippy(targets: &[&str]) -> Result<()> {
-    let mut clippy = cargo::release("clippy");
-    clippy.arg("--keep-going").args(targets);
+fn clippy(targets: &str) -> Result<()> {
+    let mut clippy = cargo::incremental("clippy");
+    clippy
+        .args(cargo::HOST_PACKAGES)
+        .args(["--keep-going", targets]);
     clippy.args(["--", "--deny=warnings"]).run()
 }
 

@@ -6,8 +6,10 @@ mod bench;
 mod cargo;
 mod demo;
 mod dist;
+mod e2e;
 mod ebpf;
 mod flags;
+mod layers;
 mod lint;
 mod setup;
 mod shell;
@@ -24,7 +26,9 @@ const USAGE: &str = "\
 Usage: cargo xtask CHORE
 
   demo                                 build, and draw a first flame graph
-  test [PART...] [-- FILTER...]        run the checks: lint, ebpf, unit, e2e, vm
+  test [NAME...] [-- FILTER...]        run the checks for this machine, or those named:
+       [--jobs N]                        sets: quick, host, extra, all
+                                         parts: style, lint, ebpf, unit, smoke, e2e, vm
   setup                                only install what the checks need
   build-ebpf [--check] [--arch ARCH]   rebuild the committed eBPF objects, or compare with them
   vm [GUEST...] [-- FILTER...]         test on other kernels, under QEMU: 6.1, 6.12, arm64

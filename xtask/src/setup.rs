@@ -56,13 +56,18 @@ pub fn run(flags: Flags) -> Result<()> {
 }
 
 pub fn all() -> Result<()> {
-    packages()?;
-    rust_components()?;
-    ruff()?;
-    Tools::install()?;
+    host()?;
     vm::install()?;
     step("All is installed");
     Ok(())
+}
+
+/// Installs what the checks need, apart from the guests.
+pub fn host() -> Result<()> {
+    packages()?;
+    rust_components()?;
+    ruff()?;
+    Tools::install().map(drop)
 }
 
 pub fn packages() -> Result<()> {

@@ -182,6 +182,10 @@ fn line(command: &Command) -> String {
     let words = [command.get_program()]
         .into_iter()
         .chain(command.get_args());
-    let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
+    // Cargo's settings are many, and would hide the rest.
+    let words = words.map(OsStr::to_string_lossy);
+    let words: Vec<_> = words
+        .filter(|word| !word.starts_with("--config="))
+        .collect();
     words.join(" ")
 }

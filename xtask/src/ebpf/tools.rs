@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     apt,
-    shell::{Run, cached, command, path_with, step, which},
+    shell::{Run, cache, cached, command, path_with, step, which},
 };
 
 const RUST: &str = "1.95.0";
@@ -87,15 +87,15 @@ fn core_source(through_rustup: bool) -> Result<PathBuf> {
         .arg("--print=sysroot")
         .read()?;
     let in_sysroot = Path::new(&sysroot).join(LIBRARY);
-    if in_sysroot.exists() {
+    // Only conda's copy is cached: rustup's is in the toolchain, which the cache may outlive.
+    let add = ["component", "add", "rust-src"];
+    let name = format!("conda-rust-src-{RUST}");
+    let is_fetched = cache()?.join(&name).exists();
+    if in_sysroot.exists() || !is_fetched && rust("rustup", through_rustup).args(add).succeeds() {
         return Ok(in_sysroot);
     }
-    let from_conda = cached(&format!("rust-src-{RUST}"), |folder| {
+    let from_conda = cached(&name, |folder| {
         step("Installing the source of Rust's standard library");
-        let add = ["component", "add", "rust-src"];
-        if rust("rustup", through_rustup).args(add).succeeds() {
-            return Ok(std::os::unix::fs::symlink(&sysroot, folder)?);
-        }
         ensure!(
             which("micromamba").is_some(),
             "`rustup component add rust-src` failed; mend that, or install micromamba, \

@@ -11,17 +11,44 @@ use anyhow::Result;
 use super::{Guest, kernel::Kernel};
 use crate::{
     arch::Arch,
-    cargo::{executable, release_for},
+    cargo,
     shell::{Run, command, copy, step, work_dir, write},
 };
+
+struct Programs {
+    profiler: PathBuf,
+    tests: PathBuf,
+}
+
+impl Programs {
+    fn build(arch: Arch) -> Result<Self> {
+        if arch == Arch::host()? {
+            let mut tests = cargo::incremental("test");
+            tests
+                .args(cargo::HOST_PACKAGES)
+                .args(["--no-run", "--test=guest"]);
+            return Ok(Self {
+                profiler: cargo::profiler_under_test(cargo::release("build"))?,
+                tests: cargo::executable(&mut tests)?,
+            });
+        }
+        // One command builds both, so that they share their dependencies and the CPUs.
+        let mut both = cargo::cross_build(arch)?;
+        both.args(cargo::HOST_PACKAGES)
+            .args(["--bin=profiler", "--test=guest"]);
+        let built = cargo::executables(&mut both)?;
+        Ok(Self {
+            profiler: cargo::named(&built, "profiler")?,
+            tests: cargo::named(&built, "guest")?,
+        })
+    }
+}
 
 /// Makes an initramfs whose init runs `script`, and returns its path.
 pub fn build(guest: Guest, kernel: &Kernel, script: &str) -> Result<PathBuf> {
     let arch = guest.arch;
     step(format!("Building for guest {}", guest.name));
-    let profiler = executable(release_for(arch, "build")?.arg("--package=profiler"))?;
-    let only_build = ["--no-run", "--package=profiler-tests", "--test=guest"];
-    let tests = executable(release_for(arch, "test")?.args(only_build))?;
+    let Programs { profiler, tests } = Programs::build(arch)?;
 
     let folder = work_dir(&format!("vm/{}", guest.name))?;
     let root = folder.join("root");
