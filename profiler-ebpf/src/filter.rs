@@ -79,8 +79,11 @@ pub fn follow_fork(context: &RawTracePointContext) {
     if pid == 0 || child.leader() != child {
         return;
     }
-    let parent = Task(context.arg(0)).leader().id();
-    let chosen = parent != 0 && (is_listed(parent) || parent == setting!(FILTER, launcher));
+    let forker = Task(context.arg(0));
+    let parent = forker.leader().id();
+    // The launcher's other threads start its own helpers.
+    let is_launch = forker.id() == setting!(FILTER, launcher);
+    let chosen = parent != 0 && (is_listed(parent) || is_launch);
     if chosen != is_listed(pid)
         && let Some(word) = TARGETS.get_ptr_mut(pid / 64)
     {

@@ -11,5 +11,8 @@ mod sys;
 mod testing;
 
 fn main() -> std::process::ExitCode {
-    commands::main()
+    stacks::symbols::serve_if_dwarf_child();
+    let status = commands::main();
+    sys::helper::end_all();
+    status
 }

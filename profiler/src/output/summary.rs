@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use profiler_common::{records::MAX_THREADS, walk::WalkEnd};
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::{
@@ -75,7 +74,7 @@ pub fn json(summary: &Summary) -> Value {
     let unnamed = unnamed.map(
         |unnamed| json!({"in": unnamed.place, "frames": unnamed.frames, "remedy": unnamed.remedy}),
     );
-    let own_cpu = clock_gettime(ClockId::ProcessCPUTime);
+    let own = crate::sys::helper::own_usage();
     json!({
         "samples": summary.samples,
         "lost": summary.lost(),
@@ -90,8 +89,8 @@ pub fn json(summary: &Summary) -> Value {
             "throttled": summary.throttled,
             "frames_without_details": summary.frames_lacking_debug_info,
             "merged_waits": summary.merged,
-            "own_cpu_ms": own_cpu.tv_sec * 1000 + own_cpu.tv_nsec / 1_000_000,
-            "own_peak_kib": crate::sys::procfs::own_peak_kib(),
+            "own_cpu_ms": own.cpu.as_millis() as u64,
+            "own_peak_kib": own.peak_kib,
             "lost": {
                 "ring_full": summary.losses.ring_full,
                 "too_many_threads": summary.losses.too_many_threads,

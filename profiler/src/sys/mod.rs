@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod failure;
 pub mod files;
+pub mod helper;
 pub mod procfs;
 pub mod text;
 pub mod users;

@@ -102,11 +102,3 @@ pub fn status(pid: u32, field: &str) -> Option<String> {
         .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     Some(value.trim().to_owned())
 }
-
-/// The most memory that we have had resident.
-pub fn own_peak_kib() -> Option<u64> {
-    status(std::process::id(), "VmHWM")?
-        .strip_suffix(" kB")?
-        .parse()
-        .ok()
-}

@@ -2,9 +2,11 @@
 
 mod containers;
 mod debug_files;
+mod dwarf_child;
 mod files;
 mod hostile;
 mod jit;
+mod kernel;
 mod languages;
 
 use std::{collections::HashMap, path::Path, process::Command};

@@ -86,7 +86,7 @@ pub struct Bench {
 struct Cost {
     seconds: f64,
     cpu_seconds: f64,
-    /// Of its largest process.
+    /// That of its largest process or, for ours, of the profiler and its helper together.
     peak_mib: f64,
 }
 
@@ -140,13 +140,14 @@ impl Bench {
     fn cost(&self, script: &str) -> Result<Cost> {
         self.write("script", script)?;
         let began = Instant::now();
-        self.shell("rm -f cost; /usr/bin/time -f '%U %S %M' -o cost sh -e script")?;
+        self.shell("rm -f cost summary.json; /usr/bin/time -f '%U %S %M' -o cost sh -e script")?;
         let seconds = began.elapsed().as_secs_f64();
         let [user, system, kib] = numbers(&self.read("cost")?)?;
+        let ours = self.summary().map_or(0.0, |summary| summary.peak_mib);
         Ok(Cost {
             seconds,
             cpu_seconds: user + system,
-            peak_mib: kib / 1024.0,
+            peak_mib: ours.max(kib / 1024.0),
         })
     }
 

@@ -3,6 +3,7 @@
 mod btf;
 mod event;
 pub mod host;
+mod ksym;
 mod perf;
 mod perf_ring;
 mod programs;

@@ -39,6 +39,17 @@ impl Programs {
         globals: &[(&str, &[u8])],
         sizes: &[(&str, u32)],
     ) -> Result<Self> {
+        Self::load_with(loader(), object, selector, include_idle, globals, sizes)
+    }
+
+    pub(super) fn load_with(
+        loader: EbpfLoader,
+        object: &[u8],
+        selector: &Selector,
+        include_idle: bool,
+        globals: &[(&str, &[u8])],
+        sizes: &[(&str, u32)],
+    ) -> Result<Self> {
         host::check_privileges()?;
         let filter = filter(selector, include_idle)?;
         let verbose = log::log_enabled!(log::Level::Debug);
@@ -48,9 +59,9 @@ impl Programs {
             0
         };
 
-        let mut loader = EbpfLoader::new();
+        // Binding it again lets it borrow from this function.
+        let mut loader = loader;
         loader
-            .btf(None)
             .verifier_log_level(if verbose {
                 VerifierLogLevel::default()
             } else {
@@ -151,6 +162,13 @@ impl Programs {
             logger.flush();
         }
     }
+}
+
+/// Making a loader parses all of the kernel's BTF, so objects that load together share one.
+pub(super) fn loader() -> EbpfLoader<'static> {
+    let mut loader = EbpfLoader::new();
+    loader.btf(None);
+    loader
 }
 
 fn filter(selector: &Selector, include_idle: bool) -> Result<Filter> {

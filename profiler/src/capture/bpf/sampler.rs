@@ -3,6 +3,7 @@
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -14,7 +15,8 @@ use profiler_common::{
 use rustix::event::epoll;
 
 use super::{
-    Event, PerfEvent, Programs, Rate, Sideband, Tables, host, perf::use_our_clock, waits::WaitMap,
+    Event, PerfEvent, Programs, Rate, Sideband, Tables, host, ksym::KernelSymbols,
+    perf::use_our_clock, programs::loader, waits::WaitMap,
 };
 use crate::{
     capture::targets::Selector,
@@ -64,6 +66,8 @@ pub struct Sampler {
     pub waits: Option<WaitMap>,
     /// None where the kernel cannot walk stacks.
     pub tables: Option<Tables>,
+    /// It outlives the sampler, until the last frame is named.
+    pub kernel_symbols: Arc<Mutex<KernelSymbols>>,
 }
 
 impl Sampler {
@@ -102,7 +106,10 @@ impl Sampler {
         if !plan.off_cpu {
             sizes.push(("WAITS", 1));
         }
-        let mut programs = Programs::load(OBJECT, selector, include_idle, &globals, &sizes)?;
+        let mut loader = loader();
+        let kernel_symbols = Arc::new(Mutex::new(KernelSymbols::load(&mut loader)));
+        let mut programs =
+            Programs::load_with(loader, OBJECT, selector, include_idle, &globals, &sizes)?;
 
         let walks = host::has_bpf_loop();
         let on_switch = variant("on_switch", walks);
@@ -126,6 +133,7 @@ impl Sampler {
                 .then(|| Tables::take_from(&mut programs))
                 .transpose()?,
             sideband,
+            kernel_symbols,
             programs,
             plan: plan.clone(),
             cpus,

@@ -208,7 +208,13 @@ mod tests {
             path: b"/a".to_vec(),
         };
         let expected = [
-            (10, SidebandKind::Forked { parent: 6 }),
+            (
+                10,
+                SidebandKind::Forked {
+                    parent: 6,
+                    thread: 6,
+                },
+            ),
             (13, SidebandKind::Executed),
             (14, SidebandKind::Mapped(mapped)),
             (16, SidebandKind::Exited { tid: 8 }),

@@ -67,11 +67,13 @@ impl Reader {
 
         let sampler = Sampler::load(&target.selector, &settings.plan)?;
         let measure = measure(&settings.plan);
+        let mut symbols = settings.symbols.clone();
+        symbols.kernel_lookup = Some(sampler.kernel_symbols.clone());
         Ok(Self {
             sampler,
             pipeline: Pipeline::new(
                 &target.selector.scope(),
-                &settings.symbols,
+                &symbols,
                 settings.timeline,
                 &measure,
             ),

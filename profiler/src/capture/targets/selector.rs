@@ -80,7 +80,7 @@ impl Selector {
         }
     }
 
-    /// A process whose children are targets, though it is none itself.
+    /// Our main thread, if its children are targets. Those of our other threads are our helpers.
     pub fn launcher(&self) -> Option<u32> {
         matches!(self, Self::Launched).then(std::process::id)
     }

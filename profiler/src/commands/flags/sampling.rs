@@ -81,6 +81,7 @@ impl SamplingArgs {
             symbols: symbols::Options {
                 debug_dirs: self.debug_dir.clone(),
                 debuginfod: self.debuginfod.clone(),
+                ..symbols::Options::default()
             },
         })
     }

@@ -4,20 +4,20 @@
 use std::{
     ffi::{c_int, c_void},
     fs::{self, File},
-    ops::{Deref, Range},
-    os::unix::fs::MetadataExt,
+    ops::Deref,
     ptr,
     sync::{
-        LazyLock, Mutex, Once,
+        LazyLock, Once,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 
+use crate::sys::procfs;
+
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
-/// The other half of the kernel's limit is for our heap and threads, without which nothing could
-/// be written.
+/// Files may take half of the mappings that the kernel allows us. Our heap and threads need the rest.
 static MAX_MAPPED: LazyLock<usize> = LazyLock::new(|| {
     let limit = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
     limit.trim().parse().unwrap_or(65_530) / 2
@@ -66,63 +66,16 @@ impl Deref for Bytes {
     }
 }
 
-/// A library's read-only mapping of a whole file. It must not be used once that is unmapped.
-pub struct ForeignMapping(Range<usize>);
-
-impl ForeignMapping {
-    /// Runs `map`, and finds the mapping of `file` that it made and kept.
-    pub fn made_by<T>(file: &File, map: impl FnOnce() -> T) -> (T, Option<Self>) {
-        let Ok(status) = file.metadata() else {
-            return (map(), None);
-        };
-        let length = (status.size() as usize).next_multiple_of(rustix::param::page_size());
-        let inode = status.ino().to_string();
-        // Only the library maps files shared, and only in here, so no other mapping is taken for it.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.lock();
-        let is_whole_file =
-            |fields: &[&str]| matches!(fields, ["r--s", "00000000", _, it, ..] if *it == inode);
-        let before = own_mappings(is_whole_file);
-        let result = map();
-        let mut after = own_mappings(is_whole_file).into_iter();
-        let made = after.find(|range| range.len() == length && !before.contains(range));
-        (result, made.map(Self))
-    }
-
-    /// Makes it read as zeros, as if the file had been truncated.
-    pub fn blank(&self) {
-        // SAFETY: the range stays readable, and its owner must expect the file to change anyway.
-        unsafe { map_zeros(ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
-    }
-
-    pub fn release_pages(&self) {
-        let start = ptr::with_exposed_provenance_mut(self.0.start);
-        // SAFETY: nothing has been written to the mapping, so its pages come back as they were.
-        unsafe { libc::madvise(start, self.0.len(), libc::MADV_DONTNEED) };
-    }
-}
-
-/// Those whose further fields in `/proc/self/maps` pass the test.
-fn own_mappings(test: impl Fn(&[&str]) -> bool) -> Vec<Range<usize>> {
-    let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    let mapping = |line: &str| {
-        let fields: Vec<&str> = line.split_ascii_whitespace().collect();
-        let (range, _) = fields.split_first().filter(|(_, rest)| test(rest))?;
-        let (start, end) = range.split_once('-')?;
-        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
-    };
-    String::from_utf8_lossy(&maps)
-        .lines()
-        .filter_map(mapping)
-        .collect()
-}
-
 /// A copy of our own vDSO, which is that of every 64-bit process.
 pub fn vdso() -> Option<Vec<u8>> {
-    let range = own_mappings(|fields| matches!(fields, ["r-xp", _, _, "0", "[vdso]"])).pop()?;
-    let start = ptr::with_exposed_provenance::<u8>(range.start);
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let mut mappings = maps
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| procfs::parse(line, 0));
+    let vdso = mappings.find(|mapped| mapped.inode == 0 && mapped.path == b"[vdso]")?;
+    let start = ptr::with_exposed_provenance::<u8>(vdso.start as usize);
     // SAFETY: the kernel maps this range readable for the life of the process.
-    Some(unsafe { std::slice::from_raw_parts(start, range.len()) }.to_vec())
+    Some(unsafe { std::slice::from_raw_parts(start, (vdso.end - vdso.start) as usize) }.to_vec())
 }
 
 /// The number that tells apart the files that have had one inode, where it is kept.
@@ -135,11 +88,16 @@ pub fn inode_generation(file: &File) -> Option<u32> {
 }
 
 static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
+static SIGBUS_CHOICE: Once = Once::new();
+
+/// Leaves SIGBUS fatal, for a process that is cheap to lose. To be called before any file is mapped.
+pub fn die_on_truncation() {
+    SIGBUS_CHOICE.call_once(|| {});
+}
 
 /// From now on, reading past the end of any mapped file gives zeros instead of SIGBUS.
 fn survive_truncation() {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
+    SIGBUS_CHOICE.call_once(|| {
         PAGE_SIZE.store(rustix::param::page_size(), Relaxed);
         // SAFETY: all zeros is a valid `sigaction`, and the handler only makes system calls.
         unsafe {

@@ -25,7 +25,7 @@ use std::{
 };
 
 pub use binaries::{Binaries, MappedFile};
-pub use bytes::ForeignMapping;
+pub use bytes::die_on_truncation;
 pub use elf::{RawSection, Section, Segment, Symbol, SymbolTable};
 pub use go::{GoFunction, GoTable, GoVersion};
 use profiler_common::address::{ElfAddress, FileOffset};
@@ -90,6 +90,11 @@ impl Binary {
             binary.file = Mutex::new(Some(Arc::new(file)));
         }
         binary
+    }
+
+    /// A file whose path is not known.
+    pub fn from_open_file(file: File) -> Self {
+        Self::from_file(Origin::default(), file)
     }
 
     pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Self {
@@ -167,7 +172,7 @@ impl Binary {
         })
     }
 
-    /// For a file that its path leads to again: there may be thousands.
+    /// Frees the descriptor, since there may be thousands of files. `file` then opens it by path.
     pub fn close_descriptor(&self) {
         *self.file.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }

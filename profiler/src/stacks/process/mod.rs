@@ -29,7 +29,7 @@ const MAX_MAPPINGS: usize = 1 << 17;
 pub struct Scope {
     /// The first targets, where the rest are their descendants. With `None`, any process may be one.
     pub pids: Option<Vec<u32>>,
-    /// A process whose children are targets, though it is none itself.
+    /// A thread whose children are targets, though it is none itself.
     pub launcher: Option<u32>,
 }
 
@@ -130,7 +130,7 @@ impl<T: Default> Processes<T> {
                     }
                 }
             }
-            SidebandKind::Forked { parent } => self.fork(*parent, pid, time),
+            SidebandKind::Forked { parent, thread } => self.fork(*parent, *thread, pid, time),
             SidebandKind::Executed if self.follows_all || self.knows(pid) => {
                 self.begin(pid, AddressSpace::new(time));
             }
@@ -145,8 +145,8 @@ impl<T: Default> Processes<T> {
         Replaced::Nothing
     }
 
-    fn fork(&mut self, parent: u32, child: u32, time: u64) {
-        let is_launch = self.launcher == Some(parent);
+    fn fork(&mut self, parent: u32, thread: u32, child: u32, time: u64) {
+        let is_launch = self.launcher == Some(thread);
         let space = match self.current(parent) {
             Some(space) => space.fork(time),
             None if is_launch => AddressSpace::before_launch(time),

@@ -16,6 +16,8 @@ pub enum SidebandKind {
     Mapped(Mapped),
     Forked {
         parent: u32,
+        /// The thread of the parent that forked.
+        thread: u32,
     },
     Executed,
     /// One of the process's threads exited.
@@ -75,6 +77,7 @@ impl SidebandEvent {
                 fork.pid,
                 SidebandKind::Forked {
                     parent: fork.ppid as u32,
+                    thread: fork.ptid as u32,
                 },
             ),
             EventRecord::Exit(exit) => (

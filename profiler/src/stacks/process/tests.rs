@@ -35,12 +35,26 @@ fn each_sample_sees_its_own_time_across_fork_exec_and_reuse() {
     for change in [
         change(10, PARENT, SidebandKind::Executed),
         generated(11, PARENT, 0x1000),
-        change(20, CHILD, SidebandKind::Forked { parent: PARENT }),
+        change(
+            20,
+            CHILD,
+            SidebandKind::Forked {
+                parent: PARENT,
+                thread: PARENT,
+            },
+        ),
         generated(21, PARENT, 0x2000),
         change(30, CHILD, SidebandKind::Executed),
         generated(31, CHILD, 0x3000),
         change(40, CHILD, SidebandKind::Exited { tid: CHILD }),
-        change(50, CHILD, SidebandKind::Forked { parent: PARENT }),
+        change(
+            50,
+            CHILD,
+            SidebandKind::Forked {
+                parent: PARENT,
+                thread: PARENT,
+            },
+        ),
     ] {
         processes.apply(&change);
     }

@@ -1,4 +1,4 @@
-//! What a lane keeps for each binary, within a budget, and for no longer than the binary lives.
+//! What a worker keeps for each binary, within a budget, and for no longer than the binary lives.
 
 use std::sync::{Arc, Weak};
 
@@ -40,6 +40,10 @@ impl<T> PerBinary<T> {
         });
         entry.used = self.clock;
         &mut entry.value
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (BinaryId, &T)> {
+        self.entries.iter().map(|(id, entry)| (*id, &entry.value))
     }
 
     /// Keeps the most recently used entries that fit the budget, and at least the last one.

@@ -6,12 +6,11 @@ use profiler_common::address::ElfAddress;
 
 use super::{
     CodeAddress, NamedLine, Options, Symbolized, UnresolvedReason,
-    batch::Ticket,
     cache::{Frames, Memo, PerBinary, Strings},
     debuginfod::{Debuginfod, Download},
-    dwarf,
-    dwarf::Dwarf,
+    dwarf::{self, Dwarf, DwarfFiles},
     plt,
+    requests::Ticket,
     table::Table,
     worker_thread::{Worker, WorkerThread, catch},
 };
@@ -22,7 +21,18 @@ const BUDGET: usize = 64 << 20;
 /// How many frames are named before the pages that they touched are released.
 const FRAMES_PER_RELEASE: usize = 256;
 
-pub type Job = (Arc<Binary>, ElfAddress, Ticket);
+pub struct Job {
+    pub binary: Arc<Binary>,
+    pub address: ElfAddress,
+    pub ticket: Ticket,
+}
+
+/// A frame's name before DWARF is read.
+struct FirstAnswer {
+    symbolized: Symbolized,
+    /// Go's table gives lines and inlined calls itself, so DWARF would add nothing.
+    is_final: bool,
+}
 
 pub struct Files {
     debug_dirs: Vec<PathBuf>,
@@ -40,7 +50,7 @@ struct Sources {
     debug_file: Option<Arc<Binary>>,
     supplement: Option<Arc<Binary>>,
     has_dwarf: bool,
-    /// Of a better debug file.
+    /// The download of a better debug file, while it is under way.
     download: Option<Arc<Download>>,
 }
 
@@ -56,7 +66,7 @@ impl Files {
         }
     }
 
-    fn name_all(&mut self, binary: &Arc<Binary>, frames: Vec<(ElfAddress, Ticket)>) {
+    fn name_all(&mut self, binary: &Arc<Binary>, frames: Vec<Job>) {
         let load = || Sources::find(binary, &self.debug_dirs, self.debuginfod.as_ref());
         let sources = self
             .sources
@@ -65,18 +75,17 @@ impl Files {
 
         let mut names = Vec::with_capacity(frames.len());
         for chunk in frames.chunks(FRAMES_PER_RELEASE) {
-            names.extend(chunk.iter().map(|&(address, _)| {
+            names.extend(chunk.iter().map(|&Job { address, .. }| {
                 let go = binary.go().and_then(|_| {
                     let name = || go_lines(binary, address, &mut self.strings);
                     self.go_frames
                         .get_or(binary, Memo::default)
                         .get_or(address, name)
                 });
-                let is_final = go.is_some();
-                (
-                    go.unwrap_or_else(|| sources.name(binary, address)),
-                    is_final,
-                )
+                FirstAnswer {
+                    is_final: go.is_some(),
+                    symbolized: go.unwrap_or_else(|| sources.name(binary, address)),
+                }
             }));
             sources.release_pages(binary);
             if self.strings.is_full() {
@@ -87,16 +96,29 @@ impl Files {
         let is_intact =
             binary.is_intact() && sources.debug_file.iter().all(|file| file.is_intact());
         let mut to_refine = Vec::new();
-        for ((address, ticket), (named, is_final)) in frames.into_iter().zip(names) {
+        for (
+            Job {
+                address, ticket, ..
+            },
+            answer,
+        ) in frames.into_iter().zip(names)
+        {
+            let FirstAnswer {
+                symbolized,
+                is_final,
+            } = answer;
             if !is_intact {
                 ticket.answer(UnresolvedReason::Changed.into());
                 continue;
             }
-            let function = named.lines.first().map(|line| Arc::clone(&line.function));
+            let function = symbolized
+                .lines
+                .first()
+                .map(|line| Arc::clone(&line.function));
             let lacks_debug_info = !is_final && sources.download.is_none() && sources.has_dwarf;
             ticket.answer(Symbolized {
                 lacks_debug_info,
-                ..named
+                ..symbolized
             });
             if is_final {
                 continue;
@@ -108,13 +130,19 @@ impl Files {
                     Some(Arc::clone(download)),
                 );
             } else if lacks_debug_info {
-                to_refine.push((address, function, ticket));
+                to_refine.push(dwarf::Frame {
+                    address,
+                    function,
+                    ticket,
+                });
             }
         }
         if !to_refine.is_empty() {
             self.dwarf.push(dwarf::Job {
-                file: Arc::clone(sources.debug_file.as_ref().unwrap_or(binary)),
-                supplement: sources.supplement.clone(),
+                files: DwarfFiles {
+                    main: Arc::clone(sources.debug_file.as_ref().unwrap_or(binary)),
+                    supplement: sources.supplement.clone(),
+                },
                 frames: to_refine,
             });
         }
@@ -123,23 +151,23 @@ impl Files {
 
 impl Worker for Files {
     type Job = Job;
-    /// Each round costs page faults here, and a watchdog in the DWARF lane.
+    /// Each round costs page faults here, and in the DWARF child.
     const BATCH_DELAY: Duration = Duration::from_millis(120);
 
     fn run(&mut self, mut jobs: Vec<Job>, progress: &dyn Fn()) {
-        jobs.sort_unstable_by_key(|(binary, address, _)| (binary.id(), *address));
+        jobs.sort_unstable_by_key(|job| (job.binary.id(), job.address));
         let mut jobs = jobs.into_iter().peekable();
-        while let Some((binary, address, ticket)) = jobs.next() {
+        while let Some(first) = jobs.next() {
             progress();
-            let rest = std::iter::from_fn(|| jobs.next_if(|job| job.0.id() == binary.id()));
-            let mut frames = vec![(address, ticket)];
-            frames.extend(rest.map(|(_, address, ticket)| (address, ticket)));
+            let binary = Arc::clone(&first.binary);
+            let rest = std::iter::from_fn(|| jobs.next_if(|job| job.binary.id() == binary.id()));
+            let frames: Vec<Job> = std::iter::once(first).chain(rest).collect();
             if binary.data().is_some() {
                 catch(|| self.name_all(&binary, frames));
             } else {
-                let answer =
-                    |(_, ticket): (_, Ticket)| ticket.answer(UnresolvedReason::Unreadable.into());
-                frames.into_iter().for_each(answer);
+                for job in frames {
+                    job.ticket.answer(UnresolvedReason::Unreadable.into());
+                }
             }
         }
         self.go_frames.forget_old();

@@ -1,42 +1,43 @@
 //! Frames to names, lines and inlined calls, worked out on other threads while sampling goes on.
 //!
-//! Each source of names has a lane of its own, so that a slow one holds up no other. A frame in a
+//! Each source of names has a thread of its own, so that a slow one holds up no other. A frame in a
 //! file is named from symbol tables first, and then refined from DWARF if that comes in time.
 
-mod batch;
 mod cache;
 mod debuginfod;
 mod demangle;
 mod dwarf;
-mod dwarf_copy;
-mod dwz;
 mod files;
 mod jit;
 mod kernel;
 mod plt;
 mod remedy;
+mod requests;
 mod table;
 #[cfg(test)]
 mod tests;
-mod watchdog;
 mod worker_thread;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub use batch::SymbolRequests;
 pub use demangle::{demangle, without_version};
+pub use dwarf::serve_if_dwarf_child;
 pub use jit::PerfMap;
+pub use kernel::KernelLookup;
 use profiler_common::address::ElfAddress;
 pub use remedy::remedy;
+pub use requests::SymbolRequests;
 
-use self::{batch::Ticket, worker_thread::WorkerThread};
+use self::{requests::Ticket, worker_thread::WorkerThread};
 use crate::stacks::binary::Binary;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// Servers to ask before those in `DEBUGINFOD_URLS`.
     pub debuginfod: Vec<String>,
+    /// Without it, kernel frames are named from `/proc/kallsyms`.
+    pub kernel_lookup: Option<kernel::SharedLookup>,
 }
 
 /// A place in code. For a caller, its return address minus one.
@@ -57,9 +58,9 @@ pub enum CodeAddress {
 pub struct Symbolized {
     /// The function, then the calls inlined in it. Empty if the frame has no name.
     pub lines: Vec<NamedLine>,
-    /// Why it has none.
+    /// Why the frame has no name.
     pub missing: Option<UnresolvedReason>,
-    /// Its file has DWARF, which has not been read for it: it lacks lines and inlined calls.
+    /// The frame's file has DWARF that was not read in time, so lines and inlined calls are absent.
     pub lacks_debug_info: bool,
 }
 
@@ -112,20 +113,20 @@ impl Symbolized {
 }
 
 impl From<UnresolvedReason> for Symbolized {
-    fn from(missing: UnresolvedReason) -> Self {
+    fn from(reason: UnresolvedReason) -> Self {
         Self {
             lines: Vec::new(),
-            missing: Some(missing),
+            missing: Some(reason),
             lacks_debug_info: false,
         }
     }
 }
 
-/// The naming threads. They end when the last clone, and the last batch, is dropped.
+/// The naming threads. They end when every clone and every `SymbolRequests` is dropped.
 #[derive(Clone)]
-pub struct Symbols(Arc<Lanes>);
+pub struct Symbols(Arc<Workers>);
 
-struct Lanes {
+struct Workers {
     files: WorkerThread<files::Job>,
     kernel: WorkerThread<kernel::Job>,
     jit: WorkerThread<jit::Job>,
@@ -133,9 +134,10 @@ struct Lanes {
 
 impl Symbols {
     pub fn start(options: Options) -> Self {
-        Self(Arc::new(Lanes {
+        let lookup = options.kernel_lookup.clone();
+        Self(Arc::new(Workers {
             files: WorkerThread::start("names", move || files::Files::new(options)),
-            kernel: WorkerThread::start("kernel-names", kernel::Kernel::default),
+            kernel: WorkerThread::start("kernel-names", move || kernel::Kernel::new(lookup)),
             jit: WorkerThread::start("jit-names", jit::Jit::default),
         }))
     }
@@ -146,9 +148,17 @@ impl Symbols {
 
     fn submit(&self, frame: CodeAddress, ticket: Ticket) {
         match frame {
-            CodeAddress::File { binary, address } => self.0.files.push((binary, address, ticket)),
-            CodeAddress::Kernel(address) => self.0.kernel.push((address, ticket)),
-            CodeAddress::Jit { map, address } => self.0.jit.push((map, address, ticket)),
+            CodeAddress::File { binary, address } => self.0.files.push(files::Job {
+                binary,
+                address,
+                ticket,
+            }),
+            CodeAddress::Kernel(address) => self.0.kernel.push(kernel::Job { address, ticket }),
+            CodeAddress::Jit { map, address } => self.0.jit.push(jit::Job {
+                map,
+                address,
+                ticket,
+            }),
         }
     }
 

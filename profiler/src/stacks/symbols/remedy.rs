@@ -8,24 +8,24 @@ use crate::{
     sys::files::descriptor_path,
 };
 
-pub fn remedy(frame: &CodeAddress, missing: UnresolvedReason) -> String {
+pub fn remedy(frame: &CodeAddress, reason: UnresolvedReason) -> String {
     let sentence = match frame {
-        CodeAddress::File { binary, .. } => for_file(binary, missing),
-        CodeAddress::Jit { .. } if missing == UnresolvedReason::PerfMapsTooLarge => {
+        CodeAddress::File { binary, .. } => for_file(binary, reason),
+        CodeAddress::Jit { .. } if reason == UnresolvedReason::PerfMapsTooLarge => {
             "The perf maps in use are too large to hold together: choose fewer processes.".into()
         }
-        CodeAddress::Jit { map, .. } => for_jit(map, missing),
-        CodeAddress::Kernel(_) => for_kernel(missing).into(),
+        CodeAddress::Jit { map, .. } => for_jit(map, reason),
+        CodeAddress::Kernel(_) => for_kernel(reason).into(),
     };
     // It quotes names that the target chose.
     sentence.replace(char::is_control, "?")
 }
 
-fn for_kernel(missing: UnresolvedReason) -> &'static str {
+fn for_kernel(reason: UnresolvedReason) -> &'static str {
     let is_from_everyone = || {
         fs::read("/proc/sys/kernel/kptr_restrict").is_ok_and(|setting| setting.starts_with(b"2"))
     };
-    match missing {
+    match reason {
         UnresolvedReason::KernelHidden if is_from_everyone() => {
             "The kernel hides its addresses: run `sudo sysctl kernel.kptr_restrict=1`."
         }
@@ -39,7 +39,7 @@ fn for_kernel(missing: UnresolvedReason) -> &'static str {
     }
 }
 
-fn for_jit(map: &PerfMap, missing: UnresolvedReason) -> String {
+fn for_jit(map: &PerfMap, reason: UnresolvedReason) -> String {
     let is = |names: &[&str]| {
         let mut known = [map.program(), map.runtime()].into_iter();
         known.any(|known| names.iter().any(|name| known.starts_with(name)))
@@ -51,7 +51,7 @@ fn for_jit(map: &PerfMap, missing: UnresolvedReason) -> String {
              -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit; either way it needs \
              -XX:+PreserveFramePointer"
         )
-    } else if missing == UnresolvedReason::NotInPerfMap {
+    } else if reason == UnresolvedReason::NotInPerfMap {
         return format!("The perf map of {name} leaves out some of its generated code.");
     } else if is(&["node"]) {
         "start Node with --perf-basic-prof".into()
@@ -74,7 +74,7 @@ fn for_jit(map: &PerfMap, missing: UnresolvedReason) -> String {
     } else {
         "have its runtime write /tmp/perf-PID.map".into()
     };
-    match missing {
+    match reason {
         UnresolvedReason::ForeignPerfMap => {
             format!(
                 "The perf map for {name} is another user's or an earlier process's: delete it, and {how}."
@@ -85,9 +85,9 @@ fn for_jit(map: &PerfMap, missing: UnresolvedReason) -> String {
     }
 }
 
-/// The summary has just named the file.
-fn for_file(binary: &Binary, missing: UnresolvedReason) -> String {
-    let sentence = match missing {
+/// The sentence follows the file's name in the summary, so it calls the file "it".
+fn for_file(binary: &Binary, reason: UnresolvedReason) -> String {
+    let sentence = match reason {
         UnresolvedReason::Unreadable => {
             "It could not be read: gone or replaced before we opened it, not ours to read, or not ELF."
         }

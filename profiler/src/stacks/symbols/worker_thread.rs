@@ -9,21 +9,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How long a lane may go without progress, and a batch wait for it, before we go on without.
+/// How long a worker may go without progress, and how long a profile waits for its last names.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
+/// In bytes. The demanglers recurse.
+const STACK_SIZE: usize = 8 << 20;
 
 pub trait Worker {
     type Job: Send + 'static;
     /// How long jobs gather before a round, which saves waking the thread for each.
     const BATCH_DELAY: Duration = Duration::from_millis(25);
 
-    /// Also called with no jobs, whenever the lane has been idle for [`Self::idle_period`].
+    /// Also called with no jobs, whenever the thread has been idle for [`Self::idle_period`].
     /// A long round calls `progress` now and then, to show that it is not stuck.
     fn run(&mut self, jobs: Vec<Self::Job>, progress: &dyn Fn());
-
-    fn stack_size() -> usize {
-        8 << 20
-    }
 
     fn idle_period(&self) -> Duration {
         Duration::from_secs(5)
@@ -61,7 +59,7 @@ impl<Job: Send + 'static> WorkerThread<Job> {
         });
         let theirs = Arc::clone(&shared);
         let thread = thread::Builder::new().name(name.into());
-        let started = thread.stack_size(W::stack_size()).spawn(move || {
+        let started = thread.stack_size(STACK_SIZE).spawn(move || {
             let mut worker = make();
             let progress = || lock(&theirs.queue).busy_since = Some(Instant::now());
             while let Some(jobs) = theirs.next_round(worker.idle_period(), W::BATCH_DELAY) {
@@ -75,7 +73,7 @@ impl<Job: Send + 'static> WorkerThread<Job> {
         Self(shared)
     }
 
-    /// A lane that is stuck drops the job, so that its queue stays bounded.
+    /// A thread that is stuck drops the job, so that its queue stays bounded.
     pub fn push(&self, job: Job) {
         let mut queue = lock(&self.0.queue);
         if queue.closed
@@ -109,14 +107,14 @@ impl<Job> Drop for WorkerThread<Job> {
 }
 
 impl<Job> Shared<Job> {
-    fn next_round(&self, idle: Duration, gather: Duration) -> Option<Vec<Job>> {
+    fn next_round(&self, idle: Duration, delay: Duration) -> Option<Vec<Job>> {
         let mut queue = lock(&self.queue);
         queue.busy_since = None;
         queue = wait(&self.changed, queue, idle, |queue| {
             queue.closed || !queue.jobs.is_empty()
         });
         if !queue.jobs.is_empty() {
-            queue = wait(&self.changed, queue, gather, |queue| {
+            queue = wait(&self.changed, queue, delay, |queue| {
                 queue.closed || queue.urgent
             });
         }
@@ -126,7 +124,7 @@ impl<Job> Shared<Job> {
     }
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -134,10 +132,10 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn wait<'a, T>(
     changed: &Condvar,
     guard: MutexGuard<'a, T>,
-    most: Duration,
+    timeout: Duration,
     until: impl Fn(&T) -> bool,
 ) -> MutexGuard<'a, T> {
-    let waited = changed.wait_timeout_while(guard, most, |state| !until(state));
+    let waited = changed.wait_timeout_while(guard, timeout, |state| !until(state));
     waited.unwrap_or_else(PoisonError::into_inner).0
 }
 

@@ -4,12 +4,13 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     os::unix::fs::{FileExt, MetadataExt},
+    time::SystemTime,
 };
 
 use super::{code::Code, source::Source};
 use crate::stacks::symbols::UnresolvedReason;
 
-/// Of a larger backlog only the end is read. Later lines win anyway.
+/// In bytes. If more is unread, only the end is read, since later lines win anyway.
 const MAX_READ: u64 = 256 << 20;
 const LONGEST_LINE: u64 = 16 << 10;
 
@@ -18,14 +19,27 @@ pub struct Reader {
     code: Code,
     /// Why there is no map to go by, if we have looked.
     state: State,
-    /// The inode, size and time of the last write, when we last read.
-    seen: Option<(u64, u64, i64, i64)>,
+    /// The file as it was when we last read it.
+    seen: Option<Version>,
     /// The end of the last whole line.
     offset: u64,
     /// What came just before `offset`, by which we know that the file has only grown.
     landmark: Vec<u8>,
-    /// The same two, for the end of an earlier process's lines.
-    start: (u64, Vec<u8>),
+    /// Where an earlier process's lines end, and this one's begin.
+    start: Start,
+}
+
+#[derive(PartialEq, Eq)]
+struct Version {
+    inode: u64,
+    size: u64,
+    modified: SystemTime,
+}
+
+#[derive(Clone, Default)]
+struct Start {
+    offset: u64,
+    landmark: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -58,7 +72,10 @@ impl Reader {
     pub fn forget(&mut self, for_good: bool) {
         self.code.clear();
         self.seen = None;
-        (self.offset, self.landmark) = self.start.clone();
+        Start {
+            offset: self.offset,
+            landmark: self.landmark,
+        } = self.start.clone();
         if for_good {
             self.state = State::TooLarge;
         }
@@ -75,12 +92,11 @@ impl Reader {
 
     fn read(&mut self, file: &File, source: &Source) -> io::Result<()> {
         let status = file.metadata()?;
-        let seen = Some((
-            status.ino(),
-            status.size(),
-            status.mtime(),
-            status.mtime_nsec(),
-        ));
+        let seen = Some(Version {
+            inode: status.ino(),
+            size: status.size(),
+            modified: status.modified()?,
+        });
         if self.seen == seen {
             return Ok(());
         }
@@ -89,7 +105,10 @@ impl Reader {
             // A runtime that appends will add its lines after those of the earlier process.
             self.state = State::Foreign;
             self.offset = status.size();
-            self.start = (self.offset, landmark(file, self.offset)?);
+            self.start = Start {
+                offset: self.offset,
+                landmark: landmark(file, self.offset)?,
+            };
         } else {
             if landmark(file, self.offset).ok().as_ref() != Some(&self.landmark) {
                 self.code.clear();

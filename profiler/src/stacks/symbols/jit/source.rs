@@ -13,8 +13,8 @@ use crate::stacks::binary::Root;
 
 /// Start times and file times both come from coarse clocks.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
-/// Of a process that was gone before we could ask, we know only that it ran a moment ago.
-const A_MOMENT: Duration = Duration::from_secs(2);
+/// The age assumed for a process that was gone before we could ask.
+const ASSUMED_AGE: Duration = Duration::from_secs(2);
 
 pub struct Source {
     /// The process's `/tmp`, unless that is ours.
@@ -51,7 +51,7 @@ impl Source {
             folder: thread.and_then(|thread| foreign_tmp(&thread)),
             name: format!("perf-{}.map", numbers("NSpid:").last().unwrap_or(&pid)).into(),
             users: numbers("Uid:"),
-            started: SystemTime::now() - age(pid).unwrap_or(A_MOMENT) - CLOCK_SLACK,
+            started: SystemTime::now() - age(pid).unwrap_or(ASSUMED_AGE) - CLOCK_SLACK,
             program: program.unwrap_or_default().to_string_lossy().into_owned(),
         }
     }

@@ -1,7 +1,6 @@
-//! The lane that names generated code: which perf maps it watches, and which it keeps in memory.
+//! The thread that names generated code: which perf maps it watches, and which it keeps in memory.
 
 use std::{
-    path::Path,
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -9,28 +8,33 @@ use std::{
 use super::PerfMap;
 use crate::stacks::symbols::{
     CodeAddress, Symbolized,
-    batch::Ticket,
+    requests::Ticket,
     worker_thread::{Worker, lock},
 };
+use crate::sys::procfs;
 
 /// How soon we learn that an address has been given to other code.
 const POLL: Duration = Duration::from_millis(50);
 
-pub type Job = (Arc<PerfMap>, u64, Ticket);
+pub struct Job {
+    pub map: Arc<PerfMap>,
+    pub address: u64,
+    pub ticket: Ticket,
+}
 
 pub struct Jit {
     /// The maps that have been read, the most recently used last.
     known: Vec<Known>,
-    /// In bytes, for those that are not watched. They are read again if they are needed.
+    /// The bytes that unwatched maps may take. One that is dropped is read again when needed.
     idle_budget: usize,
-    /// For them all. Reading a busy one again and again would never end, so it is given up.
+    /// The bytes that all maps may take. One that is dropped for this is never read again.
     budget: usize,
 }
 
 struct Known {
     map: Weak<PerfMap>,
     bytes: usize,
-    /// It has given names, and its process may yet put other code in their place.
+    /// The map has given names, and its process may yet put other code in their place.
     is_watched: bool,
 }
 
@@ -45,12 +49,16 @@ impl Default for Jit {
 }
 
 impl Jit {
-    fn watch(&mut self) {
+    /// Refreshes the watched maps, except those of `jobs`, which `read` is about to refresh.
+    fn watch(&mut self, jobs: &[Job]) {
         self.known.retain_mut(|known| {
             let map = known.map.upgrade();
             if let Some(map) = map.as_ref().filter(|_| known.is_watched) {
-                known.is_watched = Path::new(&format!("/proc/{}", map.pid)).exists();
-                known.bytes = map.refresh();
+                known.is_watched = procfs::exists(map.pid);
+                let job = jobs.binary_search_by_key(&Arc::as_ptr(map), |job| Arc::as_ptr(&job.map));
+                if job.is_err() {
+                    known.bytes = map.refresh();
+                }
             }
             map.is_some()
         });
@@ -107,20 +115,25 @@ impl Worker for Jit {
     type Job = Job;
 
     fn run(&mut self, mut jobs: Vec<Job>, _: &dyn Fn()) {
-        self.watch();
+        jobs.sort_unstable_by_key(|job| Arc::as_ptr(&job.map));
+        self.watch(&jobs);
         self.trim();
-        jobs.sort_unstable_by_key(|job| Arc::as_ptr(&job.0));
-        for jobs in jobs.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
-            let known = self.read(&jobs[0].0);
-            for &(ref map, address, ref ticket) in jobs {
-                let named = map.name_at(address);
-                known.is_watched |= named.is_ok();
-                if named.is_err() {
+        for jobs in jobs.chunk_by(|a, b| Arc::ptr_eq(&a.map, &b.map)) {
+            let known = self.read(&jobs[0].map);
+            for &Job {
+                ref map,
+                address,
+                ref ticket,
+            } in jobs
+            {
+                let found = map.name_at(address);
+                known.is_watched |= found.is_ok();
+                if found.is_err() {
                     // Some runtimes write their map late, or only as they exit.
                     let map = Arc::clone(map);
                     ticket.retry(CodeAddress::Jit { map, address }, None);
                 }
-                ticket.answer(named.unwrap_or_else(Symbolized::from));
+                ticket.answer(found.unwrap_or_else(Symbolized::from));
             }
         }
     }
@@ -177,9 +190,9 @@ mod tests {
             }
             jit.trim();
         }
-        let missing = maps.each_ref().map(|map| map.name_at(0x1000).err());
+        let reasons = maps.each_ref().map(|map| map.name_at(0x1000).err());
         assert_eq!(
-            missing,
+            reasons,
             [None, None, Some(UnresolvedReason::PerfMapsTooLarge)]
         );
         assert_eq!([maps[0].epoch(), maps[1].epoch()], [0, 0]);

@@ -14,7 +14,7 @@ use super::{CodeAddress, Options, Symbolized, Symbols};
 use crate::stacks::binary::Binary;
 
 /// A folder in which to build. `$SOURCES` there is the folder of the workloads.
-struct Workshop(TempDir);
+pub struct Workshop(TempDir);
 
 impl Workshop {
     fn new() -> Self {
@@ -22,14 +22,14 @@ impl Workshop {
     }
 
     /// With `named.c` built as `program`.
-    fn with_program(flags: &str) -> Self {
+    pub fn with_program(flags: &str) -> Self {
         let workshop = Self::new();
         workshop.sh(&format!("gcc -O2 $SOURCES/named.c -o program {flags}"));
         workshop
     }
 
     #[track_caller]
-    fn sh(&self, script: &str) -> String {
+    pub fn sh(&self, script: &str) -> String {
         let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/workloads");
         let mut shell = Command::new("sh");
         shell
@@ -42,17 +42,17 @@ impl Workshop {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn binary(&self, name: &str) -> Arc<Binary> {
+    pub fn binary(&self, name: &str) -> Arc<Binary> {
         Arc::new(Binary::from_path(self.path(name)))
     }
 
     /// The addresses of a symbol, as `nm` gives them.
     #[track_caller]
-    fn symbol(&self, file: &str, name: &str) -> std::ops::Range<u64> {
+    pub fn symbol(&self, file: &str, name: &str) -> std::ops::Range<u64> {
         let line = self.sh(&format!("nm -S {file} | grep -m1 ' {name}$'"));
         let mut numbers = line
             .split(' ')
@@ -63,12 +63,12 @@ impl Workshop {
 }
 
 fn name_all(options: Options, frames: impl IntoIterator<Item = CodeAddress>) -> Vec<Symbolized> {
-    let mut batch = Symbols::start(options).batch();
+    let mut requests = Symbols::start(options).batch();
     for (index, frame) in frames.into_iter().enumerate() {
-        assert_eq!(batch.push(frame) as usize, index);
+        assert_eq!(requests.push(frame) as usize, index);
     }
-    let names = batch.finish();
-    assert!(!names.iter().any(|named| named.lacks_debug_info));
+    let names = requests.finish();
+    assert!(!names.iter().any(|symbolized| symbolized.lacks_debug_info));
     names
 }
 
@@ -83,13 +83,17 @@ fn name(binary: &Arc<Binary>, address: u64) -> Symbolized {
     name_all(Options::default(), [frame(binary, address)]).remove(0)
 }
 
-fn functions(named: &Symbolized) -> Vec<&str> {
-    named.lines.iter().map(|line| &*line.function).collect()
+fn functions(symbolized: &Symbolized) -> Vec<&str> {
+    symbolized
+        .lines
+        .iter()
+        .map(|line| &*line.function)
+        .collect()
 }
 
 /// A line of `FUNCTION FILE LINE` for each call, innermost first.
-fn described(named: &Symbolized) -> String {
-    let lines = named.lines.iter().rev().map(|line| {
+fn described(symbolized: &Symbolized) -> String {
+    let lines = symbolized.lines.iter().rev().map(|line| {
         let file = line.file.as_deref().unwrap_or("??");
         format!("{} {file} {}\n", line.function, line.line)
     });

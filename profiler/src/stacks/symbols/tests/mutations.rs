@@ -14,9 +14,7 @@ use super::{Workshop, frame, go, name_all, perf_maps};
 use crate::{
     stacks::{
         binary::Binary,
-        symbols::{
-            Options, UnresolvedReason, demangle::demangle, dwarf_copy::Input, plt, table::Table,
-        },
+        symbols::{Options, UnresolvedReason, demangle::demangle, dwarf::Input, plt, table::Table},
     },
     testing::seeded,
 };
@@ -85,7 +83,7 @@ fn mutated_elf_files() {
             .0;
         let addresses = || (code..code + 0x400).step_by(13);
         check(600, edits(), |edits| {
-            // Called directly, since the lanes would hide a panic.
+            // Called directly, since the workers would hide a panic.
             let binary = mutated(&original, &regions, edits);
             let mut table = Table::new(&binary, None);
             for address in addresses().map(ElfAddress) {
@@ -105,9 +103,9 @@ fn mutated_elf_files() {
                 Options::default(),
                 addresses().map(|address| frame(&binary, address)),
             );
-            for named in names {
-                assert_ne!(named.missing, Some(UnresolvedReason::Slow));
-                assert_eq!(named.lines.is_empty(), named.missing.is_some());
+            for symbolized in names {
+                assert_ne!(symbolized.missing, Some(UnresolvedReason::Slow));
+                assert_eq!(symbolized.lines.is_empty(), symbolized.missing.is_some());
             }
         });
     }
@@ -185,7 +183,7 @@ fn mutated_perf_maps() {
         assert!(
             names
                 .iter()
-                .all(|named| named.missing != Some(UnresolvedReason::Slow))
+                .all(|symbolized| symbolized.missing != Some(UnresolvedReason::Slow))
         );
     });
 }

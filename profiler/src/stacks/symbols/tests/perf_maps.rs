@@ -96,9 +96,9 @@ fn reusing_a_named_address_starts_an_epoch() {
     runtime.append("1000 100 old\n2000 100 unused\n");
     let symbols = Symbols::start(Options::default());
     let name = |address| {
-        let mut batch = symbols.batch();
-        batch.push(frame(&map, address));
-        batch.finish().remove(0)
+        let mut requests = symbols.batch();
+        requests.push(frame(&map, address));
+        requests.finish().remove(0)
     };
     assert_eq!(functions(&name(0x1000)), ["old"]);
     runtime.append("2000 100 other\n1000 100 old\n");

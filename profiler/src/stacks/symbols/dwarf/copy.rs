@@ -1,8 +1,8 @@
 //! The file that blazesym is given to read DWARF from.
 //!
-//! blazesym follows a file's links unchecked, in our view of the file system, and decompresses
-//! every section into memory, with no bound. So it gets the file itself only if that is large and
-//! needs neither. Otherwise it gets a small ELF file that holds just the sections that it needs.
+//! blazesym opens files by path, follows their links unchecked, and decompresses every section
+//! into memory. So it gets the file itself only if that is large, needs neither, and may be opened
+//! by the child's user. Otherwise it gets an ELF file that holds just the sections that it needs.
 
 use std::{
     fs::File,
@@ -41,9 +41,8 @@ const MAX_ON_DISK: u64 = 4 << 30;
 
 pub struct Input {
     pub file: Arc<File>,
-    /// Of its DWARF.
+    /// The size of its DWARF, in bytes.
     pub size: u64,
-    is_copy: bool,
     /// What `file` links to.
     pub supplement: Option<File>,
 }
@@ -55,11 +54,11 @@ impl Input {
         if size >= LARGE
             && binary.is_self_contained()
             && let Some(file) = binary.file()
+            && File::open(descriptor_path(&file)).is_ok()
         {
             return Ok(Self {
                 file,
                 size,
-                is_copy: false,
                 supplement: None,
             });
         }
@@ -84,17 +83,18 @@ impl Input {
         let file = write_elf(&sections, || binary.release_pages());
         Ok(Self {
             file: Arc::new(file?),
-            is_copy: true,
             size,
             supplement,
         })
     }
 
-    /// What is mapped of a copy then reads as zeros.
-    pub fn truncate_copy(&self) {
-        if self.is_copy {
-            let _ = self.file.set_len(0);
-        }
+    /// The address space that a reader takes: blazesym maps each file, and so may `Dwz`.
+    pub fn mapped_size(&self) -> io::Result<u64> {
+        let size = self.file.metadata()?.len();
+        Ok(match &self.supplement {
+            Some(supplement) => 2 * (size + supplement.metadata()?.len()),
+            None => size,
+        })
     }
 
     pub fn is_large(&self) -> bool {
@@ -102,6 +102,22 @@ impl Input {
     }
 }
 
+/// In bytes, decompressed.
+pub fn dwarf_size(binary: &Binary) -> u64 {
+    total_size(&sections_of(binary, &SECTIONS))
+}
+
+/// A file with no name, to write this many bytes to.
+pub fn scratch_file(size: u64) -> io::Result<File> {
+    match size {
+        size if size <= MAX_IN_MEMORY => Ok(memfd_create("dwarf", MemfdFlags::CLOEXEC)?.into()),
+        // /tmp is often in memory.
+        ..=MAX_ON_DISK => tempfile::tempfile_in("/var/tmp").or_else(|_| tempfile::tempfile()),
+        _ => Err(io::ErrorKind::FileTooLarge.into()),
+    }
+}
+
+/// Each section after its name.
 type Sections<'a> = Vec<(&'static str, RawSection<'a>)>;
 
 fn sections_of<'a>(binary: &'a Binary, names: &[&'static str]) -> Sections<'a> {
@@ -113,7 +129,7 @@ fn total_size(sections: &Sections) -> u64 {
     sections.iter().map(|(_, section)| section.size).sum()
 }
 
-/// Also writes the link that leads to the copy.
+/// Copies a supplement, and sets `link` to the `.gnu_debugaltlink` that leads to the copy.
 fn copy_supplement(supplement: &Binary, link: &mut Vec<u8>) -> io::Result<File> {
     let id = b"dwz!";
     let words = [4, id.len() as u32, elf::NT_GNU_BUILD_ID].map(u32::to_le_bytes);
@@ -131,12 +147,7 @@ fn copy_supplement(supplement: &Binary, link: &mut Vec<u8>) -> io::Result<File> 
 }
 
 fn write_elf(sections: &Sections, after_each: impl Fn()) -> io::Result<File> {
-    let file = match total_size(sections) {
-        size if size <= MAX_IN_MEMORY => File::from(memfd_create("dwarf", MemfdFlags::CLOEXEC)?),
-        // /tmp is often in memory.
-        ..=MAX_ON_DISK => tempfile::tempfile_in("/var/tmp").or_else(|_| tempfile::tempfile())?,
-        _ => return Err(io::ErrorKind::FileTooLarge.into()),
-    };
+    let file = scratch_file(total_size(sections))?;
     let names: String = sections
         .iter()
         .map(|(name, _)| format!("\0{}", name))
@@ -173,7 +184,7 @@ fn write_elf(sections: &Sections, after_each: impl Fn()) -> io::Result<File> {
     Ok(file)
 }
 
-/// The section headers follow it, and the last section holds their names.
+/// The header of a file whose section headers come next, and whose last section holds their names.
 fn file_header(sections: u16) -> elf::FileHeader64<LE> {
     let size = size_of::<elf::FileHeader64<LE>>() as u16;
     elf::FileHeader64 {

@@ -37,7 +37,7 @@ struct Retry {
     after: Option<Arc<Download>>,
 }
 
-/// The right to name one frame. The batch waits until it is dropped.
+/// The right to name one frame. `SymbolRequests::finish` waits until every ticket is dropped.
 pub struct Ticket {
     shared: Arc<Shared>,
     index: usize,
@@ -98,9 +98,9 @@ impl SymbolRequests {
 
 impl Ticket {
     /// Replaces any earlier answer.
-    pub fn answer(&self, named: Symbolized) {
+    pub fn answer(&self, symbolized: Symbolized) {
         if let Some(slot) = lock(&self.shared.state).names.get_mut(self.index) {
-            *slot = named;
+            *slot = symbolized;
         }
     }
 
@@ -108,11 +108,13 @@ impl Ticket {
     pub fn refine(&self, better: Option<Symbolized>) {
         if let Some(slot) = lock(&self.shared.state).names.get_mut(self.index) {
             slot.lacks_debug_info = false;
-            better.into_iter().for_each(|better| *slot = better);
+            if let Some(better) = better {
+                *slot = better;
+            }
         }
     }
 
-    /// Has the frame named once more when the batch is finished.
+    /// Has the frame named once more in `SymbolRequests::finish`.
     pub fn retry(&self, frame: CodeAddress, after: Option<Arc<Download>>) {
         lock(&self.shared.state).retries.push(Retry {
             index: self.index,

@@ -1,0 +1,192 @@
+//! Source lines and inlined calls, from DWARF.
+//!
+//! A malformed file can send blazesym into endless recursion, allocation or looping. So DWARF is
+//! read by a child process with no privileges and with limits, and this thread only asks it. When
+//! the child dies, the file that it was reading loses its lines, and another child reads the rest.
+
+mod client;
+mod copy;
+mod dwz;
+mod protocol;
+mod reader;
+mod sandbox;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+#[cfg(test)]
+pub use copy::Input;
+use profiler_common::address::ElfAddress;
+use rustix::process::{Resource, getrlimit};
+pub use server::serve_if_dwarf_child;
+
+use self::{
+    client::{Client, Failure},
+    protocol::{Limits, Line, Query},
+};
+use super::{
+    NamedLine, Symbolized,
+    cache::{Frames, Memo, PerBinary, Strings},
+    requests::Ticket,
+    worker_thread::Worker,
+};
+use crate::stacks::binary::Binary;
+
+/// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
+const BUDGET: usize = 512 << 20;
+/// The child's limits apply to each request, and it releases the pages that it read after each.
+const FRAMES_PER_REQUEST: usize = 32;
+
+pub struct Job {
+    pub files: DwarfFiles,
+    pub frames: Vec<Frame>,
+}
+
+/// The files that hold one binary's DWARF.
+pub struct DwarfFiles {
+    pub main: Arc<Binary>,
+    pub supplement: Option<Arc<Binary>>,
+}
+
+pub struct Frame {
+    pub address: ElfAddress,
+    /// The name that the symbol table gave it.
+    pub function: Option<Arc<str>>,
+    pub ticket: Ticket,
+}
+
+#[derive(Default)]
+pub struct Dwarf {
+    client: Client,
+    files: PerBinary<FileState>,
+    frames: Frames,
+    strings: Strings,
+}
+
+struct FileState {
+    /// In bytes, decompressed.
+    dwarf_size: u64,
+    /// The file is not tried again.
+    has_failed: bool,
+}
+
+impl Worker for Dwarf {
+    type Job = Job;
+    const BATCH_DELAY: Duration = Duration::ZERO;
+
+    fn run(&mut self, jobs: Vec<Job>, progress: &dyn Fn()) {
+        if jobs.is_empty() {
+            self.trim();
+        }
+        for job in jobs {
+            self.refine(job, progress);
+            self.trim();
+        }
+    }
+}
+
+impl Dwarf {
+    fn refine(&mut self, Job { files, frames }: Job, progress: &dyn Fn()) {
+        let known = self.frames.get_or(&files.main, Memo::default);
+        let mut unknown = Vec::new();
+        for frame in frames {
+            match known.get(&frame.address) {
+                Some(known) => frame.ticket.refine(known.clone()),
+                None => unknown.push(frame),
+            }
+        }
+        let state = self.files.get_or(&files.main, || FileState {
+            dwarf_size: [&files.main]
+                .into_iter()
+                .chain(&files.supplement)
+                .map(|file| copy::dwarf_size(file))
+                .sum(),
+            has_failed: false,
+        });
+        for chunk in unknown.chunks(FRAMES_PER_REQUEST) {
+            progress();
+            let Some(answers) = state.resolve(&mut self.client, &files, chunk) else {
+                chunk.iter().for_each(|frame| frame.ticket.refine(None));
+                continue;
+            };
+            if self.strings.is_full() {
+                self.strings = Strings::default();
+            }
+            for (frame, lines) in chunk.iter().zip(answers) {
+                let symbolized = frame.with_lines(lines, &mut self.strings);
+                frame.ticket.refine(symbolized.clone());
+                known.get_or(frame.address, || symbolized);
+            }
+        }
+    }
+
+    fn trim(&mut self) {
+        self.frames.forget_old();
+        // The child holds up to six descriptors for a file, however small it is.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let least = BUDGET / (descriptors / 32).clamp(4, 256) as usize;
+        self.files.trim(BUDGET, |file| match file.has_failed {
+            true => 4096,
+            false => (file.dwarf_size as usize).clamp(least, BUDGET / 4),
+        });
+        let in_use = self.files.iter().filter(|(_, file)| !file.has_failed);
+        self.client.keep_only(in_use.map(|(id, _)| id.0).collect());
+    }
+}
+
+impl FileState {
+    fn resolve(
+        &mut self,
+        client: &mut Client,
+        files: &DwarfFiles,
+        frames: &[Frame],
+    ) -> Option<Vec<Vec<Line>>> {
+        if self.has_failed {
+            return None;
+        }
+        let query = |frame: &Frame| Query {
+            address: frame.address.0,
+            has_name: frame.function.is_some(),
+        };
+        let queries: Vec<Query> = frames.iter().map(query).collect();
+        let path = files.main.path();
+        match client.resolve(files, &queries, limits(self.dwarf_size)) {
+            Ok(answers) if files.main.is_intact() => return Some(answers),
+            Ok(_) => log::debug!("{path} changed while its DWARF was read"),
+            Err(failure @ Failure::CannotStart(_)) => {
+                log::warn!("frames lack their lines and inlined calls: {failure}");
+            }
+            Err(failure) => {
+                log::warn!("frames in {path} lack their lines and inlined calls: {failure}");
+            }
+        }
+        self.has_failed = true;
+        None
+    }
+}
+
+impl Frame {
+    fn with_lines(&self, lines: Vec<Line>, strings: &mut Strings) -> Option<Symbolized> {
+        let mut from_table = self.function.clone();
+        let lines = lines.into_iter().map(|line| NamedLine {
+            function: from_table
+                .take()
+                .unwrap_or_else(|| strings.get(&line.function)),
+            file: line.file.map(|file| strings.get(&file)),
+            line: line.line,
+        });
+        Some(Symbolized::lines(lines.collect())).filter(|found| !found.lines.is_empty())
+    }
+}
+
+/// Other files wait while the child works on one, so a small file gets little time.
+fn limits(dwarf_size: u64) -> Limits {
+    let machine = rustix::system::sysinfo();
+    let memory = machine.totalram as usize * machine.mem_unit as usize;
+    Limits {
+        cpu_seconds: (3 + dwarf_size / (2 << 20)).min(120),
+        address_space: (memory / 3).min(768 << 20) as u64,
+    }
+}

@@ -1,0 +1,158 @@
+//! Child processes that do part of our work, and our CPU time and memory with theirs counted in.
+#![expect(
+    unsafe_code,
+    reason = "rustix has neither wait4 nor other processes' clocks"
+)]
+
+use std::{
+    io, mem,
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    process::{Command, ExitStatus},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::retry_on_intr,
+    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
+};
+
+use super::procfs;
+
+/// How long to wait for a killed helper. One that is stuck on a dead file server is left behind.
+const EXIT_TIMEOUT: Timespec = Timespec {
+    tv_sec: 2,
+    tv_nsec: 0,
+};
+
+static HELPERS: Mutex<Helpers> = Mutex::new(Helpers {
+    running: Vec::new(),
+    ended: Usage {
+        cpu: Duration::ZERO,
+        peak_kib: 0,
+    },
+});
+
+struct Helpers {
+    running: Vec<Process>,
+    ended: Usage,
+}
+
+struct Process {
+    pid: u32,
+    pidfd: OwnedFd,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub cpu: Duration,
+    /// The most resident memory.
+    pub peak_kib: u64,
+}
+
+/// A child process, which is killed when this is dropped.
+pub struct Helper {
+    pid: u32,
+}
+
+impl Helper {
+    /// Not for the main thread, whose children are taken for the launched command.
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut helpers = helpers();
+        let mut child = command.spawn()?;
+        let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).inspect_err(|_| {
+            let _ = child.kill().and_then(|()| child.wait());
+        })?;
+        let pid = child.id();
+        helpers.running.push(Process { pid, pidfd });
+        Ok(Self { pid })
+    }
+
+    #[cfg(test)]
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Kills it, unless it has ended already, and tells how it ended.
+    pub fn end(&self) -> Option<ExitStatus> {
+        let mut helpers = helpers();
+        let mut pids = helpers.running.iter().map(|process| process.pid);
+        let index = pids.position(|pid| pid == self.pid)?;
+        let process = helpers.running.swap_remove(index);
+        process.end(&mut helpers.ended)
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// To be called just before we exit: `time` and its like count only the children that we reap.
+pub fn end_all() {
+    let mut helpers = helpers();
+    for process in mem::take(&mut helpers.running) {
+        process.end(&mut helpers.ended);
+    }
+    // The lock stays taken, so that no thread reports these deaths or starts another helper.
+    mem::forget(helpers);
+}
+
+/// What we and our helpers have used so far. Our peak and the largest helper's are added up.
+pub fn own_usage() -> Usage {
+    let helpers = helpers();
+    let mut theirs = helpers.ended;
+    for process in &helpers.running {
+        theirs.cpu += cpu_time(process.pid).unwrap_or_default();
+        theirs.peak_kib = theirs.peak_kib.max(peak_kib(process.pid).unwrap_or(0));
+    }
+    let pid = std::process::id();
+    Usage {
+        cpu: cpu_time(pid).unwrap_or_default() + theirs.cpu,
+        peak_kib: peak_kib(pid).unwrap_or(0) + theirs.peak_kib,
+    }
+}
+
+impl Process {
+    /// Kills and reaps it, and adds what it used to `total`.
+    fn end(self, total: &mut Usage) -> Option<ExitStatus> {
+        // The figure from `wait4` is never below our own peak at the time of the spawn.
+        let peak = peak_kib(self.pid);
+        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+        let mut exit = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        let _ = retry_on_intr(|| poll(&mut exit, Some(&EXIT_TIMEOUT)));
+        total.cpu += cpu_time(self.pid).unwrap_or_default();
+        let (pid, mut status) = (self.pid as libc::pid_t, 0);
+        // SAFETY: all zeros is a valid `rusage`, and both pointers are to live values.
+        let usage = unsafe {
+            let mut usage: libc::rusage = mem::zeroed();
+            (libc::wait4(pid, &mut status, libc::WNOHANG, &mut usage) == pid).then_some(usage)
+        };
+        let peak = peak.or(usage.map(|usage| usage.ru_maxrss as u64));
+        total.peak_kib = total.peak_kib.max(peak.unwrap_or(0));
+        usage.map(|_| ExitStatus::from_raw(status))
+    }
+}
+
+fn helpers() -> MutexGuard<'static, Helpers> {
+    HELPERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A process has this clock until it is reaped.
+fn cpu_time(pid: u32) -> Option<Duration> {
+    let mut clock = 0;
+    // SAFETY: all zeros is a valid `timespec`, and the pointers are to live values.
+    unsafe {
+        let mut time: libc::timespec = mem::zeroed();
+        let is_read = libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0;
+        is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+}
+
+fn peak_kib(pid: u32) -> Option<u64> {
+    let peak = procfs::status(pid, "VmHWM")?;
+    peak.strip_suffix(" kB")?.parse().ok()
+}
