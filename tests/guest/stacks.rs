@@ -30,7 +30,7 @@ fn through_signal(case: &str) -> Truth {
         .aside(&format!("{case};..."))
         .aside("await_signal;...")
         // The timer goes on, and its signal finds `waiting` cleared.
-        .interrupted_by("__restore_rt|__kernel_rt_sigreturn|libc.so.6+0x*;handler")
+        .interrupted_by("__restore_rt|__kernel_rt_sigreturn|[vdso]+0x*|libc.so.6+0x*;handler")
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn so_does_a_handler_on_the_alternate_stack() {
 #[test]
 fn the_vdso_is_walked_and_named() {
     // The C library's function is the caller, and the vDSO's is the leaf.
-    let calls = "clock_get*|__clock_get*;__vdso_clock_get*|__kernel_clock_get*";
+    let calls = "clock_get*|__clock_get*;__vdso_clock_get*|__kernel_clock_get*;[vdso]+0x*?";
     let truth = busy_in("vdso", calls).work_at_least(10.0);
     record("vdso").folded.assert_true_stacks(&truth);
 }

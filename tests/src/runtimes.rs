@@ -7,7 +7,7 @@ const GLIBC_START: &str = "_start;__libc_start_main*;__libc_start_call_main|libc
 const GLIBC_THREAD: &str = "clone3|__clone3|clone|__clone|thread_start|libc.so.6+0x*;\
     start_thread|libc.so.6+0x*";
 
-/// The vDSO's name for `clock_gettime`, on x86-64 and on arm64.
+/// The vDSO's name for `clock_gettime`, on x86-64 and on arm64. What it calls has no name.
 pub const VDSO_CLOCK: &str = "__vdso_clock_gettime|__kernel_clock_gettime";
 
 impl Truth {
@@ -46,10 +46,10 @@ impl Truth {
     pub fn timed_in(self, function: &str) -> Self {
         let reader = format!("{function};cpu_ms_[i]?");
         self.library_work(&format!(
-            "{reader};clock_gettime|__clock_gettime;{VDSO_CLOCK}"
+            "{reader};clock_gettime|__clock_gettime;{VDSO_CLOCK};[vdso]+0x*?"
         ))
         .aside(&format!("{reader};*@plt|*.plt*"))
-        .aside(&format!("{reader};_dl_runtime_resolve*;..."))
+        .aside(&format!("{reader};_dl_runtime_resolve*|ld-linux*+0x*;..."))
     }
 
     /// Node.js, whose paths go on from `node::Start`. Its other threads compile and collect garbage.
@@ -81,6 +81,8 @@ impl Truth {
             .aside("runtime.gogo|gogo|runtime.callCgo*;...")
             .aside("runtime.asmcgocall;_cgo_*|x_cgo_*|gosave_*|_dl_runtime_resolve*|*@plt;...")
             .interrupted_by("runtime.asyncPreempt|runtime.morestack*;...")
-            .interrupted_by("runtime.sigreturn*|__restore_rt;runtime.*igtramp;...")
+            .interrupted_by(
+                "runtime.sigreturn*|__restore_rt|__kernel_rt_sigreturn;runtime.*igtramp;...",
+            )
     }
 }

@@ -172,7 +172,8 @@ fn a_page_fault_has_both_halves() {
 
 #[test]
 fn the_vdso() {
-    let truth = busy_in("vdso", &format!("clock_gettime;{VDSO_CLOCK}")).work_at_least(50.0);
+    let truth =
+        busy_in("vdso", &format!("clock_gettime;{VDSO_CLOCK};[vdso]+0x*?")).work_at_least(50.0);
     check(&stacks(), "vdso", &truth);
 }
 
