@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result};
 
 use super::flags::{
-    input::{InputArgs, LimitArgs, check_stdin_once},
+    input::{InputArgs, LimitArgs, check_stdin_once, warn_of_faults},
     outputs::OutputArgs,
     view::ViewArgs,
 };
@@ -67,6 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     check_stdin_once(&paths)?;
     let load = |side: usize| -> Result<Profile> {
         let whole = args.input.load(&paths[side], false)?;
+        warn_of_faults(&whole, &format!("{}: ", paths[side].display()));
         let profile = whole.filtered(&options).into_owned();
         // Passing a check with nothing to compare would hide a recording that failed.
         if profile.total().weight == 0 && (!args.absolute || args.fail_above.is_some()) {

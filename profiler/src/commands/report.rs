@@ -5,15 +5,16 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 
 use super::flags::{
-    input::{InputArgs, LimitArgs, check_stdin_once},
+    input::{InputArgs, LimitArgs, check_stdin_once, warn_of_faults},
     outputs::OutputArgs,
+    range::{RangeArgs, Source},
     view::{ViewArgs, pattern},
 };
 use crate::{
     formats,
     formats::Format,
     output::{Outputs, terminal::remark},
-    profile::{Direction, GroupBy, Query, View},
+    profile::{Direction, GroupBy, Profile, Query, View},
     sys::failure::Failure,
 };
 
@@ -22,6 +23,7 @@ Examples:
   profiler report run.pb.gz                      the hottest functions
   profiler report run.pb.gz --callers malloc     who calls it
   profiler report a.pb.gz b.pb.gz -o both.svg    merge, and draw
+  profiler report run.pb.gz --from 2s --to 3s    one second of a --timeline
   perf script | profiler report - --tree         another tool's samples";
 
 #[derive(clap::Args)]
@@ -42,6 +44,11 @@ pub struct Args {
     /// Show what the functions that match call
     #[arg(long, value_name = "REGEX")]
     callees: Option<String>,
+    /// Keep only these processes. Repeatable
+    #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Vec<u32>,
+    #[command(flatten)]
+    range: RangeArgs,
     #[command(flatten)]
     limit: LimitArgs,
     #[command(flatten)]
@@ -59,6 +66,7 @@ enum By {
     Line,
     Process,
     Thread,
+    Cgroup,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -67,39 +75,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
     options.query = args.query(&outputs)?;
     check_stdin_once(&args.files)?;
 
-    // A rotated period with no samples is an empty folded file.
-    let is_empty = |path: &&PathBuf| {
-        path.metadata()
-            .is_ok_and(|file| file.is_file() && file.len() == 0)
-    };
-    let (empty, files): (Vec<&PathBuf>, Vec<_>) = args.files.iter().partition(is_empty);
-    let (first, others) = match files.split_first() {
-        Some(split) => {
-            empty
-                .iter()
-                .for_each(|path| remark(&format!("{} has no samples", path.display())));
-            split
-        }
-        None => (&empty[0], &[][..]),
-    };
-    let mut profile = args
-        .input
-        .load(first, outputs.wants_timeline() && others.is_empty())?;
-    for other in others {
-        let failed = || format!("cannot merge {} and {}", first.display(), other.display());
-        profile
-            .merge(args.input.load(other, false)?)
-            .with_context(failed)?;
+    let timeline = outputs
+        .iter()
+        .any(|output| matches!(output.format, Format::Firefox | Format::Pprof));
+    let mut profile = args.merged(timeline)?;
+    warn_of_faults(&profile, "");
+    for &pid in &args.pid {
+        let is_there = profile
+            .samples()
+            .any(|sample| profile.task_of(sample.task).pid == pid);
+        ensure!(
+            is_there,
+            "no sample is of PID {pid}. `profiler report FILE --by process` lists them"
+        );
     }
-    if !others.is_empty() {
-        profile
-            .notes
-            .push(format!("{} files merged", args.files.len()));
-    }
+    options.filters.pids.clone_from(&args.pid);
     let by = options.query.by;
     if matches!(by, GroupBy::Process | GroupBy::Thread) && !profile.knows_tasks() {
         remark("the profile names no processes, so each stack's first frame is taken for one");
         profile = profile.with_roots_as_processes();
+    }
+    let has_cgroup = |task| !profile.task_of(task).cgroup.is_empty();
+    if by == GroupBy::Cgroup && !profile.samples().any(|sample| has_cgroup(sample.task)) {
+        remark("the profile names no cgroups. Save the recording as .pb.gz");
     }
     if (by == GroupBy::Line || options.lines) && !profile.has_lines() {
         remark("the profile has no line numbers. Build with -g, and save the recording as .pb.gz");
@@ -108,6 +106,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         GroupBy::Module => "module",
         GroupBy::Process => "process",
         GroupBy::Thread => "thread",
+        GroupBy::Cgroup => "cgroup",
         _ => "function",
     };
     for (_, pattern) in &options.query.around {
@@ -123,6 +122,63 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Args {
+    /// All the files as one profile, cut to the range.
+    fn merged(&self, wants_timeline: bool) -> Result<Profile> {
+        // A rotated period with no samples is an empty folded file.
+        let is_empty = |path: &&PathBuf| {
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.len() == 0)
+        };
+        let (empty, mut paths): (Vec<&PathBuf>, Vec<_>) = self.files.iter().partition(is_empty);
+        if paths.is_empty() {
+            // Reading it gives the error.
+            paths.push(empty[0]);
+        } else {
+            empty
+                .iter()
+                .for_each(|path| remark(&format!("{} has no samples", path.display())));
+        }
+        let timeline = wants_timeline || self.range.is_given();
+        let loaded = paths.iter().map(|path| {
+            Ok(Source {
+                path,
+                profile: self.input.load(path, timeline)?,
+            })
+        });
+        // Only a range needs every file in memory at once, to find the earliest.
+        let (mut sources, count): (Box<dyn Iterator<Item = Result<Source>>>, _) =
+            match self.range.is_given() {
+                true => {
+                    let kept = self.range.select(loaded.collect::<Result<_>>()?)?;
+                    let count = kept.len();
+                    (Box::new(kept.into_iter().map(Ok)), count)
+                }
+                false if paths.len() == 1 => (Box::new(loaded), 1),
+                false => (Box::new(loaded), self.files.len()),
+            };
+        let Source { path, mut profile } = sources.next().context("no file was given")??;
+        let mut had_times = !profile.timeline().is_empty();
+        for other in sources {
+            let other = other?;
+            had_times |= !other.profile.timeline().is_empty();
+            let failed = || {
+                format!(
+                    "cannot merge {} and {}",
+                    path.display(),
+                    other.path.display()
+                )
+            };
+            profile.merge(other.profile).with_context(failed)?;
+        }
+        if count > 1 {
+            profile.notes.push(format!("{count} files merged"));
+        }
+        if wants_timeline && had_times && !profile.has_timeline() {
+            remark("the timeline is left out, since not every file has one with a start time");
+        }
+        Ok(profile)
+    }
+
     fn query(&self, outputs: &Outputs) -> Result<Query> {
         let mut around = Vec::new();
         if let Some(text) = &self.callers {
@@ -144,6 +200,7 @@ impl Args {
             By::Line => GroupBy::Line,
             By::Process => GroupBy::Process,
             By::Thread => GroupBy::Thread,
+            By::Cgroup => GroupBy::Cgroup,
         };
         Ok(Query {
             by,

@@ -15,8 +15,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::printable;
 use crate::profile::{Amount, Location, Profile, Role, ViewOptions};
 
-/// A function's index, and a line in its file.
-type Place = (usize, u32);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Place {
+    /// An index into `Graph::functions`.
+    function: usize,
+    line: u32,
+}
 
 #[derive(Default)]
 struct Graph<'a> {
@@ -44,18 +48,20 @@ impl<'a> Graph<'a> {
             let roots = names
                 .into_iter()
                 .map(|name| graph.functions.insert_full(("", name, ""), "").0);
-            let roots: Vec<Place> = roots.map(|function| (function, 0)).collect();
+            let roots: Vec<Place> = roots.map(|function| Place { function, line: 0 }).collect();
             last_seen.resize(graph.functions.len(), usize::MAX);
 
             let code = profile
-                .stack_of(sample.stack)
-                .iter()
+                .frames_of(sample.stack)
                 .flat_map(|location| &locations[location.index()]);
             let mut caller = roots[0];
-            last_seen[caller.0] = index;
+            last_seen[caller.function] = index;
             for &place in roots[1..].iter().chain(code) {
-                if std::mem::replace(&mut last_seen[place.0], index) != index {
-                    *graph.costs.entry((caller, Some(place.0))).or_default() += sample.amount;
+                if std::mem::replace(&mut last_seen[place.function], index) != index {
+                    *graph
+                        .costs
+                        .entry((caller, Some(place.function)))
+                        .or_default() += sample.amount;
                 }
                 caller = place;
             }
@@ -80,7 +86,10 @@ impl<'a> Graph<'a> {
             if file.is_empty() {
                 *file = line.file;
             }
-            (index, if *file == line.file { line.line } else { 0 })
+            Place {
+                function: index,
+                line: if *file == line.file { line.line } else { 0 },
+            }
         };
         options.shown_lines(location).iter().map(place).collect()
     }
@@ -130,7 +139,10 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
         "cmd: {}",
         printable(options.title.as_ref().unwrap_or(&profile.meta.target))
     )?;
-    writeln!(to, "desc: Profile: {}", printable(&profile.describe()))?;
+    writeln!(to, "desc: Profile: {}", printable(&profile.heading()))?;
+    for warning in profile.summary.warnings() {
+        writeln!(to, "desc: Warning: {}", printable(&warning))?;
+    }
     writeln!(
         to,
         "positions: line\nevents: {event}\nsummary: {}",
@@ -151,7 +163,9 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
         )
     };
     let mut current = None;
-    for (&((function, line), callee), amount) in graph.costs.iter().collect::<BTreeMap<_, _>>() {
+    for (&(Place { function, line }, callee), amount) in
+        graph.costs.iter().collect::<BTreeMap<_, _>>()
+    {
         if current.replace(function) != Some(function) {
             writeln!(to)?;
             name(to, ["ob", "fl", "fn"], function)?;

@@ -14,18 +14,18 @@ use rustc_hash::FxHashMap;
 
 use super::printable;
 use crate::profile::{
-    GroupBy, Measure, Profile, Role, TaskId, TimedSample, View, ViewOptions, WAITING,
+    Amount, GroupBy, Measure, Profile, Role, TaskId, ThreadState, TimedSample, View, ViewOptions,
 };
 
 pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
     let measure = &profile.meta.measure;
-    let mut name = options.title.clone().unwrap_or_else(|| profile.describe());
-    let mut moments = profile.timeline().to_vec();
-    if moments.is_empty() {
+    let mut name = profile.titled(options.title.as_ref());
+    let mut timeline = profile.timeline().to_vec();
+    if timeline.is_empty() {
         name += "; no times were kept, so the order of samples means nothing";
-        moments = end_to_end(profile);
+        timeline = end_to_end(profile);
     }
-    moments.sort_by_key(|timed| timed.nanoseconds);
+    timeline.sort_by_key(|timed| timed.nanoseconds);
     let interval = match measure {
         Measure::CpuTime { .. } => measure.nanoseconds().unwrap_or(1),
         _ => 1_000_000,
@@ -45,12 +45,12 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
         (_, None) => (WeightType::Samples, 1.0),
     };
     // The crate takes only 32-bit whole weights, and the format takes any. When ours do not fit,
-    // it is given each moment's index, and the weights are put in afterwards.
+    // it is given each sample's index, and the weights are put in afterwards.
     let fits = scale == 1.0
-        && moments
+        && timeline
             .iter()
             .all(|timed| i32::try_from(timed.weight).is_ok());
-    let threads = add_threads(&mut file, profile, &moments, &weight_type);
+    let threads = add_threads(&mut file, profile, &timeline, &weight_type);
     let view = View::new(profile, options, GroupBy::Picture);
     let frames = frames(&mut file, &view);
     let rows = profile.samples().zip(&view.rows);
@@ -64,19 +64,19 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
         let stack = file.intern_stack_frames(threads[&sample.task], code);
         stacks.insert((sample.task, sample.stack), stack);
     }
-    for (index, moment) in moments.iter().enumerate() {
-        let stack = stacks.get(&(moment.task, moment.stack)).copied().flatten();
+    for (index, timed) in timeline.iter().enumerate() {
+        let stack = stacks.get(&(timed.task, timed.stack)).copied().flatten();
         let on_cpu =
-            measure.is_cpu_time() || *measure == Measure::Wall && !profile.is_waiting(moment.stack);
+            measure.is_cpu_time() || *measure == Measure::Wall && !profile.is_waiting(timed.stack);
         let each = measure.nanoseconds().filter(|_| on_cpu).unwrap_or(0);
-        let cpu = CpuDelta::from_nanos(moment.weight.saturating_mul(each));
-        let time = Timestamp::from_nanos_since_reference(moment.nanoseconds);
+        let cpu = CpuDelta::from_nanos(timed.weight.saturating_mul(each));
+        let time = Timestamp::from_nanos_since_reference(timed.nanoseconds);
         let weight = if fits {
-            moment.weight as i32
+            timed.weight as i32
         } else {
             index as i32
         };
-        file.add_sample(threads[&moment.task], time, stack, cpu, weight);
+        file.add_sample(threads[&timed.task], time, stack, cpu, weight);
     }
     if fits {
         return Ok(serde_json::to_writer(to, &file)?);
@@ -88,10 +88,10 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
             .into_iter()
             .flatten()
         {
-            let moment = weight
+            let timed = weight
                 .as_u64()
-                .and_then(|index| moments.get(index as usize));
-            *weight = moment.map(|timed| timed.weight as f64 * scale).into();
+                .and_then(|index| timeline.get(index as usize));
+            *weight = timed.map(|timed| timed.weight as f64 * scale).into();
         }
     }
     Ok(serde_json::to_writer(to, &json)?)
@@ -102,8 +102,9 @@ fn end_to_end(profile: &Profile) -> Vec<TimedSample> {
     let each = profile.meta.measure.nanoseconds();
     let mut clocks: FxHashMap<TaskId, u64> = FxHashMap::default();
     let mut samples: Vec<_> = profile.samples().collect();
-    samples.sort_by_key(|sample| profile.stack_of(sample.stack));
-    let moment = |sample: crate::profile::Sample| {
+    samples.retain(|sample| sample.amount != Amount::default());
+    samples.sort_by(|a, b| profile.frames_of(a.stack).cmp(profile.frames_of(b.stack)));
+    let timed = |sample: crate::profile::Sample| {
         let (clock, weight) = (clocks.entry(sample.task).or_default(), sample.amount.weight);
         *clock = clock.saturating_add(each.map_or(1_000_000, |each| each.saturating_mul(weight)));
         TimedSample {
@@ -111,28 +112,35 @@ fn end_to_end(profile: &Profile) -> Vec<TimedSample> {
             task: sample.task,
             stack: sample.stack,
             weight,
+            is_counted: true,
         }
     };
-    samples.into_iter().map(moment).collect()
+    samples.into_iter().map(timed).collect()
+}
+
+struct Track {
+    start: u64,
+    weight: u64,
 }
 
 /// A thread that was renamed, or that ran another program, keeps one track, under its last name.
 fn add_threads(
     file: &mut fx::Profile,
     profile: &Profile,
-    moments: &[TimedSample],
+    timeline: &[TimedSample],
     weight_type: &WeightType,
 ) -> FxHashMap<TaskId, fx::ThreadHandle> {
-    let mut weights: IndexMap<TaskId, (u64, u64)> = IndexMap::new();
-    for moment in moments {
-        let (_, weight) = weights
-            .entry(moment.task)
-            .or_insert((moment.nanoseconds, 0));
-        *weight = weight.saturating_add(moment.weight);
+    let mut weights: IndexMap<TaskId, Track> = IndexMap::new();
+    for timed in timeline {
+        let Track { weight, .. } = weights.entry(timed.task).or_insert(Track {
+            start: timed.nanoseconds,
+            weight: 0,
+        });
+        *weight = weight.saturating_add(timed.weight);
     }
     let (mut processes, mut threads) = (FxHashMap::default(), FxHashMap::default());
     let mut handles = FxHashMap::default();
-    for (&id, &(start, _)) in &weights {
+    for (&id, &Track { start, .. }) in &weights {
         let (task, start) = (
             profile.task_of(id),
             Timestamp::from_nanos_since_reference(start),
@@ -160,7 +168,7 @@ fn add_threads(
         file.set_thread_samples_weight_type(thread, weight_type.clone());
         handles.insert(id, thread);
     }
-    match weights.iter().max_by_key(|thread| thread.1.1) {
+    match weights.iter().max_by_key(|(_, track)| track.weight) {
         Some((heaviest, _)) => file.add_initial_selected_thread(handles[heaviest]),
         // The viewer refuses a profile with no thread.
         None => {
@@ -186,7 +194,9 @@ fn frames(file: &mut fx::Profile, view: &View) -> Vec<Option<FrameInfo>> {
             Role::Inlined => inlined,
             Role::Kernel => kernel.into(),
             Role::Jit => jit.into(),
-            Role::Marker if WAITING.contains(&&*frame.name) => waiting.into(),
+            Role::Marker if ThreadState::of_marker(&frame.name) != ThreadState::Running => {
+                waiting.into()
+            }
             Role::Marker => fx::CategoryHandle::OTHER.into(),
         };
         Some(FrameInfo {

@@ -49,7 +49,7 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
             Number::from_f64(weight as f64 * factor as f64 / divisor as f64).unwrap_or(0.into())
         }
     };
-    let name = options.title.clone().unwrap_or_else(|| profile.describe());
+    let name = profile.titled(options.title.as_ref());
     let name = printable(&name);
     let frames = view
         .frames

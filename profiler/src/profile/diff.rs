@@ -141,7 +141,7 @@ impl Comparison {
     /// Every function: those that changed beyond noise first, by how far their self weight moved.
     pub fn by_function(&self, options: &ViewOptions) -> Vec<Difference<'_>> {
         let (view, split) = self.view(options, GroupBy::Name);
-        let [before, after] = [0..split, split..view.rows.len()].map(|rows| view.tally(rows).sums);
+        let [before, after] = [0..split, split..view.rows.len()].map(|rows| view.totals(rows).sums);
         let pairs = before.iter().zip(&after);
         let mut differences: Vec<Difference> = pairs
             .filter(|(before, after)| before.total.weight > 0 || after.total.weight > 0)

@@ -1,23 +1,31 @@
-//! `--focus`, `--ignore` and `--hide`.
+//! `--focus`, `--ignore`, `--hide` and `--pid`.
 
 use std::borrow::Cow;
 
 use regex::Regex;
 
-use super::{Location, Profile, Role, StackId, TaskId, ViewOptions, percent};
+use super::{Location, Profile, Role, StackId, TaskId, ViewOptions, percent, rebuild::Carrier};
 
 impl Profile {
     pub fn filtered(&self, options: &ViewOptions) -> Cow<'_, Self> {
         let filters = &options.filters;
-        if filters.focus.is_empty() && filters.ignore.is_empty() && filters.hide.is_empty() {
+        if filters.focus.is_empty()
+            && filters.ignore.is_empty()
+            && filters.hide.is_empty()
+            && filters.pids.is_empty()
+        {
             return Cow::Borrowed(self);
         }
         let focus = self.search(&filters.focus, options);
         let ignore = self.search(&filters.ignore, options);
         let keep = |location: &Location, line| !self.matches(&filters.hide, location, line);
-        let mut kept = self.rebuilt(&keep, |task, stack| {
-            let wanted = (filters.focus.is_empty() || focus(task, stack)) && !ignore(task, stack);
-            wanted.then(|| (self.task_of(task), self.stack_of(stack)))
+        let (mut kept, mut carrier) = (self.emptied(), Carrier::new(self, &keep));
+        kept.add_all(self, |to, task, stack| {
+            let wanted = (filters.pids.is_empty()
+                || filters.pids.contains(&self.task_of(task).pid))
+                && (filters.focus.is_empty() || focus(task, stack))
+                && !ignore(task, stack);
+            wanted.then(|| (carrier.task(to, task), carrier.stack(to, stack)))
         });
         if kept.total.weight != self.total.weight {
             kept.notes.push(format!(
@@ -47,10 +55,10 @@ impl Profile {
         let tasks: Vec<bool> = (0..self.tasks.len()).map(in_task).collect();
         move |task, stack| {
             tasks[task.index()]
-                || self
-                    .stack_of(stack)
-                    .iter()
-                    .any(|location| locations[location.index()])
+                || !patterns.is_empty()
+                    && self
+                        .frames_of(stack)
+                        .any(|location| locations[location.index()])
         }
     }
 

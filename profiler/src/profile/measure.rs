@@ -167,3 +167,12 @@ pub fn time(nanoseconds: f64) -> String {
         _ => format!("{:.2} s", nanoseconds / 1e9),
     }
 }
+
+/// `12.3%`. Only all is `100%`, and only nothing is `0%`.
+pub fn share(part: u64, whole: u64) -> String {
+    match part {
+        0 => "0%".to_owned(),
+        _ if part == whole => "100%".to_owned(),
+        _ => format!("{:.1}%", percent(part, whole).clamp(0.1, 99.9)),
+    }
+}

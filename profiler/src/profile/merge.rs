@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 
-use super::{Amount, Measure, Profile, Task, rebuild::Carrier};
+use super::{Absorb, Amount, Measure, Meta, Profile, rebuild::Carrier};
 
 impl Measure {
     /// The measure that holds both, and what each one's weights must be multiplied by.
@@ -52,8 +52,8 @@ impl Profile {
             amount.weight = change(amount.weight);
             self.total += *amount;
         }
-        for moment in &mut self.timeline {
-            moment.weight = change(moment.weight);
+        for timed in &mut self.timeline {
+            timed.weight = change(timed.weight);
         }
     }
 
@@ -73,7 +73,10 @@ impl Profile {
                     "folded counts are taken as samples at {frequency} Hz"
                 ));
             }
-            profile.reweigh(measure.clone(), |weight| weight.saturating_mul(factor));
+            match factor {
+                1 => profile.meta.measure = measure.clone(),
+                _ => profile.reweigh(measure.clone(), |weight| weight.saturating_mul(factor)),
+            }
         }
         Ok(())
     }
@@ -86,14 +89,17 @@ impl Profile {
 
     /// Takes each stack's first frame for the name of its process, as it is in our folded files.
     pub fn with_roots_as_processes(&self) -> Self {
-        self.rebuilt(&|_, _| true, |task, stack| {
-            let (task, stack) = (self.task_of(task), self.stack_of(stack));
-            let Some((&root, rest)) = stack.split_first().filter(|_| !task.is_known()) else {
-                return Some((task, stack));
-            };
-            let process = self.name_of(self.location_of(root));
-            Some((Task { process, ..task }, rest))
-        })
+        let (mut rooted, mut carrier) = (self.emptied(), Carrier::new(self, &|_, _| true));
+        rooted.add_all(self, |to, task, stack| {
+            let (mut task, mut frames) = (self.task_of(task), self.frames_of(stack));
+            if !task.is_known()
+                && let Some(root) = frames.next()
+            {
+                task.process = self.name_of(self.location_of(root));
+            }
+            Some((carrier.changed_task(to, task), carrier.frames(to, frames)))
+        });
+        rooted
     }
 
     /// Makes a folded file's stacks line up with those of a profile that knows its processes.
@@ -110,34 +116,52 @@ impl Profile {
             .locations()
             .map(|location| known.name_of(location))
             .collect();
-        for (_, [process, ..]) in &known.tasks {
-            functions.remove(known.text_of(*process));
+        for task in &known.tasks {
+            functions.remove(known.text_of(task.process));
         }
-        let mut roots = folded.stacks.iter().filter_map(|stack| stack.first());
-        if !roots.any(|&root| functions.contains(folded.name_of(folded.location_of(root)))) {
+        let mut roots = (0..folded.stacks.len() as u32)
+            .filter_map(|stack| folded.frames_of(super::StackId(stack)).next());
+        let starts_at_a_function =
+            roots.any(|root| functions.contains(folded.name_of(folded.location_of(root))));
+        if !starts_at_a_function {
             *folded = folded.with_roots_as_processes();
         }
     }
 
-    /// Adds another profile to this one. Timelines are dropped, since their clocks differ.
+    /// Adds another profile to this one. The timeline is kept if both have one, and a start.
     pub fn merge(&mut self, mut other: Self) -> Result<()> {
         Self::share_measure([self, &mut other])?;
         Self::share_roots([self, &mut other]);
-        self.timeline.clear();
+        Self::share_columns([self, &mut other]);
+        Self::share_clock([self, &mut other]);
         let mut carrier = Carrier::new(&other, &|_, _| true);
-        for sample in other.samples() {
-            let task = self.task(other.task_of(sample.task));
-            let stack = carrier.stack(self, other.stack_of(sample.stack));
-            self.add(task, stack, sample.amount.samples, sample.amount.weight);
-        }
-        let meta = &mut self.meta;
-        meta.duration = meta.duration.saturating_add(other.meta.duration);
-        meta.start = meta.start.into_iter().chain(other.meta.start).min();
-        if meta.target != other.meta.target {
-            meta.target = "several targets".into();
-        }
+        self.add_all(&other, |to, task, stack| {
+            Some((carrier.task(to, task), carrier.stack(to, stack)))
+        });
+        self.meta.merge(&other.meta);
+        self.summary.absorb(other.summary);
         other.notes.retain(|note| !self.notes.contains(note));
         self.notes.append(&mut other.notes);
         Ok(())
+    }
+}
+
+impl Meta {
+    fn merge(&mut self, other: &Self) {
+        let ends = [&*self, other].map(|meta| meta.start?.checked_add(meta.span()));
+        self.start = self.start.into_iter().chain(other.start).min();
+        let end = ends.into_iter().flatten().max();
+        self.merged_span = end
+            .zip(self.start)
+            .and_then(|(end, start)| end.duration_since(start).ok());
+        self.duration = self.duration.saturating_add(other.duration);
+        if self.target != other.target {
+            self.target = "several targets".into();
+        }
+        if self.host.is_empty() || other.host.is_empty() {
+            self.host.clear();
+        } else if self.host != other.host {
+            self.host = "several hosts".into();
+        }
     }
 }

@@ -3,14 +3,21 @@
 //! [`Profile`] is what was measured. [`ViewOptions`] filters it, a [`View`] turns it into rows of named
 //! frames, and [`Sum`] and [`Tree`] add those up. Nothing here knows of Linux or of a file format.
 
+mod code;
+mod describe;
 mod diff;
 mod filter;
 mod measure;
 mod merge;
 mod options;
 mod rebuild;
+mod stack;
+mod summary;
 mod sums;
+mod task;
+mod timeline;
 mod tree;
+mod values;
 mod view;
 
 use std::{
@@ -19,31 +26,44 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use code::{Kind, Language, Line, LineIds, Location, Module, Placement};
 pub use diff::{Change, Comparison};
 use indexmap::{IndexMap, IndexSet};
-pub use measure::{Measure, grouped, percent, time};
+pub use measure::{Measure, grouped, percent, share, time};
 pub use options::{Filters, Query, ViewOptions};
 use rustc_hash::FxBuildHasher;
+pub use stack::{Stack, ThreadState};
+pub use summary::{Absorb, Gap, Losses, Summary, added_up};
 pub use sums::{Direction, Sum};
+pub use task::{Label, Task};
+pub use timeline::TimedSample;
 pub use tree::{Detail, Tree};
 pub use view::{DisplayFrame, FrameId, GroupBy, Role, View, file_name};
 
 type Set<T> = IndexSet<T, FxBuildHasher>;
 
-/// The markers that end the stack of a thread that is off the CPU.
-pub const WAITING: [&str; 2] = ["[blocked]", "[runnable]"];
 pub const UNKNOWN: &str = "[unknown]";
-
-/// Of a long command, a heading shows this many characters.
-const LONGEST_TARGET: usize = 70;
 
 /// What was measured, of what, and when.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {
+    /// The selected value, which is every sample's weight.
     pub measure: Measure,
     pub start: Option<SystemTime>,
+    /// For how long it was sampling. Merged profiles add theirs up.
     pub duration: Duration,
+    /// From the start to the end, if merging has made that differ from `duration`.
+    pub merged_span: Option<Duration>,
     pub target: String,
+    /// The machine's name, or "".
+    pub host: String,
+}
+
+impl Meta {
+    /// From the start to the end.
+    pub fn span(&self) -> Duration {
+        self.merged_span.unwrap_or(self.duration)
+    }
 }
 
 macro_rules! ids {
@@ -60,85 +80,6 @@ macro_rules! ids {
     )*};
 }
 ids!(TextId, ModuleId, LocationId, TaskId, StackId);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    User,
-    Kernel,
-    Jit,
-    /// Not code, but a remark on the stack, such as `[truncated]`.
-    Marker,
-}
-
-/// A place in a function's source. "" and 0 mean unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Line<'a> {
-    pub function: &'a str,
-    pub file: &'a str,
-    pub line: u32,
-}
-
-impl<'a> Line<'a> {
-    /// A function whose source is unknown.
-    pub fn named(function: &'a str) -> Self {
-        Self {
-            function,
-            ..Self::default()
-        }
-    }
-}
-
-/// A [`Line`], interned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct LineIds {
-    pub function: TextId,
-    pub file: TextId,
-    pub line: u32,
-}
-
-/// A file of code.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Module {
-    pub path: String,
-    /// In hexadecimal; empty if unknown.
-    pub build_id: String,
-    /// Other tools keep run-time addresses, and this says where the file was mapped. Without it,
-    /// addresses are the file's own.
-    pub placement: Option<Placement>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Placement {
-    pub start: u64,
-    pub end: u64,
-    pub file_offset: u64,
-}
-
-/// One machine frame.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Location {
-    pub kind: Kind,
-    pub module: Option<ModuleId>,
-    pub address: u64,
-    /// Never empty. Outermost first: every line after the first is inlined.
-    pub lines: Box<[LineIds]>,
-}
-
-/// Whose stack it is. Files from other tools may say nothing: that is the default value.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Task<'a> {
-    pub pid: u32,
-    pub tid: u32,
-    pub process: &'a str,
-    pub thread: &'a str,
-    pub cgroup: &'a str,
-}
-
-impl Task<'_> {
-    pub fn is_known(&self) -> bool {
-        self.pid != 0 || !self.process.is_empty()
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
@@ -163,28 +104,22 @@ pub struct Sample {
     pub amount: Amount,
 }
 
-/// One observation on the timeline.
-#[derive(Clone, Copy, Debug)]
-pub struct TimedSample {
-    /// Since the profile's start.
-    pub nanoseconds: u64,
-    pub task: TaskId,
-    pub stack: StackId,
-    pub weight: u64,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub meta: Meta,
     /// What a reader must know to take the figures rightly, such as that stacks were filtered.
     pub notes: Vec<String>,
+    pub summary: Summary,
     texts: Set<Box<str>>,
     modules: Set<Module>,
     locations: Set<Location>,
-    /// PID and TID; process, thread and cgroup.
-    tasks: Set<([u32; 2], [TextId; 3])>,
-    stacks: Set<Box<[LocationId]>>,
+    tasks: Set<task::TaskIds>,
+    stacks: Set<stack::OwnedStack>,
+    markers: stack::Markers,
     amounts: IndexMap<(TaskId, StackId), Amount, FxBuildHasher>,
+    columns: Vec<values::Column>,
+    /// How many of `columns` come before the selected value.
+    selected: usize,
     timeline: Vec<TimedSample>,
     total: Amount,
     /// The bytes of the texts, modules, locations and stacks.
@@ -239,6 +174,7 @@ impl Profile {
         let lines = lines.iter().map(|line| self.line(line)).collect();
         self.insert_location(Location {
             kind,
+            language: Language::Native,
             module,
             address,
             lines,
@@ -264,10 +200,23 @@ impl Profile {
             let marker = location.lines.len() == 1 && name.starts_with('[') && name.ends_with(']');
             location.kind = if marker { Kind::Marker } else { Kind::User };
         }
+        let name = &self.texts[location.lines[0].function.index()];
+        let slot = match location.kind {
+            Kind::Marker => self.markers.slot(name),
+            _ => None,
+        };
+        // A marker that stands for a stack's field has one location, whatever its address.
+        if let Some(&mut Some(known)) = slot {
+            return known;
+        }
         let bytes = size_of_val(&*location.lines);
         let (index, new) = self.locations.insert_full(location);
         self.bytes += if new { bytes } else { 0 };
-        LocationId(index as u32)
+        let id = LocationId(index as u32);
+        if let Some(slot) = slot {
+            *slot = Some(id);
+        }
+        id
     }
 
     /// `name` is in square brackets.
@@ -275,43 +224,30 @@ impl Profile {
         self.location(Kind::Marker, None, 0, &[Line::named(name)])
     }
 
-    pub fn task(&mut self, task: Task) -> TaskId {
-        let names = [task.process, task.thread, task.cgroup].map(|name| self.text(name));
-        TaskId(intern(&mut self.tasks, ([task.pid, task.tid], names)))
-    }
-
-    /// Root first, without the process frame.
-    pub fn stack(&mut self, locations: &[LocationId]) -> StackId {
-        let known = self
-            .stacks
-            .get_index_of(locations)
-            .map(|index| index as u32);
-        StackId(known.unwrap_or_else(|| {
-            self.bytes += size_of_val(locations);
-            intern(&mut self.stacks, locations.into())
-        }))
-    }
-
     /// Makes room for this many more distinct samples.
     pub fn reserve(&mut self, samples: usize) {
         self.amounts.reserve(samples);
     }
 
-    /// `weight` is in the measure's unit.
+    /// `weight` is in the selected measure's unit.
     pub fn add(&mut self, task: TaskId, stack: StackId, samples: u64, weight: u64) {
-        let amount = Amount { samples, weight };
-        *self.amounts.entry((task, stack)).or_default() += amount;
-        self.total += amount;
+        self.add_amount(task, stack, Amount { samples, weight });
     }
 
-    /// Called as well as [`Self::add`], and only if an output wants a timeline.
-    pub fn add_to_timeline(&mut self, nanoseconds: u64, task: TaskId, stack: StackId, weight: u64) {
-        self.timeline.push(TimedSample {
-            nanoseconds,
-            task,
-            stack,
-            weight,
-        });
+    /// Gives the sample's index.
+    fn add_amount(&mut self, task: TaskId, stack: StackId, amount: Amount) -> usize {
+        let entry = self.amounts.entry((task, stack));
+        let index = entry.index();
+        *entry.or_default() += amount;
+        self.total += amount;
+        index
+    }
+
+    /// Adds a note, unless the profile has it already.
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
     }
 }
 
@@ -331,7 +267,8 @@ impl Profile {
             self.stacks.len(),
             self.amounts.len(),
         ];
-        self.bytes + 64 * tables.iter().sum::<usize>() + size_of_val(&*self.timeline)
+        let values = size_of::<u64>() * self.columns.len() * self.amounts.len();
+        self.bytes + 64 * tables.iter().sum::<usize>() + values + size_of_val(&*self.timeline)
     }
 
     pub fn has_lines(&self) -> bool {
@@ -348,8 +285,9 @@ impl Profile {
         self.amounts.iter().map(sample)
     }
 
-    pub fn timeline(&self) -> &[TimedSample] {
-        &self.timeline
+    /// Where a task's stack is in [`Self::samples`].
+    pub fn index_of(&self, task: TaskId, stack: StackId) -> Option<usize> {
+        self.amounts.get_index_of(&(task, stack))
     }
 
     /// In the order of their ids.
@@ -392,47 +330,5 @@ impl Profile {
             file: self.text_of(ids.file),
             line: ids.line,
         }
-    }
-
-    pub fn task_of(&self, id: TaskId) -> Task<'_> {
-        let ([pid, tid], names) = self.tasks[id.index()];
-        let [process, thread, cgroup] = names.map(|name| self.text_of(name));
-        Task {
-            pid,
-            tid,
-            process,
-            thread,
-            cgroup,
-        }
-    }
-
-    pub fn stack_of(&self, id: StackId) -> &[LocationId] {
-        &self.stacks[id.index()]
-    }
-
-    /// Whether the stack is that of a thread off the CPU.
-    pub fn is_waiting(&self, stack: StackId) -> bool {
-        self.stack_of(stack).last().is_some_and(|&leaf| {
-            let leaf = self.location_of(leaf);
-            leaf.kind == Kind::Marker && WAITING.contains(&self.name_of(leaf))
-        })
-    }
-
-    /// One line on the target, the duration, the rate and the total, with the notes.
-    pub fn describe(&self) -> String {
-        let meta = &self.meta;
-        let mut parts = Vec::new();
-        if !meta.target.is_empty() {
-            let mut target: String = meta.target.chars().take(LONGEST_TARGET).collect();
-            target.extend((target.len() < meta.target.len()).then_some("..."));
-            parts.push(target);
-        }
-        if !meta.duration.is_zero() {
-            parts.push(time(meta.duration.as_nanos() as f64));
-        }
-        parts.push(meta.measure.describe(self.total));
-        let mut sentences = vec![parts.join(", ")];
-        sentences.extend(self.notes.iter().cloned());
-        sentences.join("; ")
     }
 }

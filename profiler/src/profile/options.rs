@@ -41,6 +41,8 @@ pub struct Filters {
     pub ignore: Vec<Regex>,
     /// Drop the frames that match.
     pub hide: Vec<Regex>,
+    /// Keep the samples of these processes, if any are given.
+    pub pids: Vec<u32>,
 }
 
 /// The question that the text format answers.

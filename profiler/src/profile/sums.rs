@@ -22,25 +22,25 @@ pub enum Direction {
 impl View<'_> {
     /// Every frame with any weight: the greatest self weight first, then the greatest total.
     pub fn sums(&self) -> Vec<Sum> {
-        self.tally(0..self.rows.len()).sorted(self)
+        self.totals(0..self.rows.len()).sorted(self)
     }
 
-    pub(super) fn tally(&self, rows: Range<usize>) -> FrameTotals {
-        let mut tally = FrameTotals::new(self);
+    pub(super) fn totals(&self, rows: Range<usize>) -> FrameTotals {
+        let mut totals = FrameTotals::new(self);
         for (index, row) in self.rows[rows].iter().enumerate() {
             let frames = self.frames_of(row);
             for &frame in frames {
-                tally.add(index, frame, row.amount);
+                totals.add(index, frame, row.amount);
             }
-            tally.sums[frames[frames.len() - 1] as usize].own += row.amount;
+            totals.sums[frames[frames.len() - 1] as usize].own += row.amount;
         }
-        tally
+        totals
     }
 
     /// The direct callers or callees of `frame`, heaviest first. `total` is the amount of the
     /// stacks that have such a call.
     pub fn neighbours(&self, frame: FrameId, direction: Direction) -> Vec<Sum> {
-        let mut tally = FrameTotals::new(self);
+        let mut totals = FrameTotals::new(self);
         for (index, row) in self.rows.iter().enumerate() {
             for call in self.frames_of(row).windows(2) {
                 let (this, other) = match direction {
@@ -48,11 +48,11 @@ impl View<'_> {
                     Direction::Callees => (call[0], call[1]),
                 };
                 if this == frame {
-                    tally.add(index, other, row.amount);
+                    totals.add(index, other, row.amount);
                 }
             }
         }
-        tally.sorted(self)
+        totals.sorted(self)
     }
 
     /// Keeps the rows that have a wanted frame, and makes the outermost such frame their root.

@@ -44,7 +44,8 @@ struct Cursor {
     row: u32,
     /// The row's frame below the node that is being split, or `END`.
     next: FrameId,
-    span: (usize, usize),
+    start: usize,
+    end: usize,
     weight: u64,
 }
 
@@ -56,7 +57,8 @@ struct Candidate {
     weight: u64,
     parent: std::cmp::Reverse<usize>,
     frame: FrameId,
-    rows: (usize, usize),
+    first_row: usize,
+    rows: usize,
 }
 
 impl Tree {
@@ -73,7 +75,8 @@ impl Tree {
         let cursor = |(source, row): (&Row, u32)| Cursor {
             row,
             next: END,
-            span: (source.span.start, source.span.end),
+            start: source.span.start,
+            end: source.span.end,
             weight: source.amount.weight,
         };
         let mut tree = Self {
@@ -101,7 +104,7 @@ impl Tree {
                 weight: next.weight,
                 own: 0,
                 children: Vec::new(),
-                rows: next.rows.0..next.rows.1,
+                rows: next.first_row..next.first_row + next.rows,
             });
             tree.branch(view, &mut candidates);
         }
@@ -118,12 +121,8 @@ impl Tree {
         let node = &mut self.nodes[parent];
         let order = &mut self.order[node.rows.clone()];
         for cursor in order.iter_mut() {
-            let at = cursor.span.0 + node.depth;
-            cursor.next = if at < cursor.span.1 {
-                view.cells[at]
-            } else {
-                END
-            };
+            let at = cursor.start + node.depth;
+            cursor.next = if at < cursor.end { view.cells[at] } else { END };
         }
         order.sort_unstable_by_key(|cursor| cursor.next);
         let mut start = node.rows.start;
@@ -131,8 +130,8 @@ impl Tree {
             let weight = group
                 .iter()
                 .fold(0, |sum, cursor| cursor.weight.saturating_add(sum));
-            let rows = (start, start + group.len());
-            start = rows.1;
+            let (first_row, rows) = (start, group.len());
+            start += rows;
             match group[0].next {
                 END => node.own = weight,
                 _ if weight == 0 => {}
@@ -140,6 +139,7 @@ impl Tree {
                     weight,
                     parent: std::cmp::Reverse(parent),
                     frame,
+                    first_row,
                     rows,
                 }),
             }

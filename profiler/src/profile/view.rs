@@ -23,6 +23,14 @@ pub enum GroupBy {
     Module,
     Process,
     Thread,
+    Cgroup,
+}
+
+impl GroupBy {
+    /// Whether a row is one frame that names its task, and has no code.
+    pub fn is_by_task(self) -> bool {
+        matches!(self, Self::Process | Self::Thread | Self::Cgroup)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,7 +77,7 @@ pub struct DisplayFrame<'a> {
     /// Raw: each format makes it safe.
     pub name: Cow<'a, str>,
     pub role: Role,
-    /// The module's file name, if the grain tells modules apart.
+    /// The module's file name, if the grouping tells modules apart.
     pub module: &'a str,
 }
 
@@ -145,8 +153,8 @@ impl<'a> View<'a> {
                 (from, parts.len() as u32)
             });
             self.cells.extend(&parts[from as usize..to as usize]);
-            if !matches!(group_by, GroupBy::Process | GroupBy::Thread) {
-                for &id in profile.stack_of(sample.stack) {
+            if !group_by.is_by_task() {
+                profile.frames_of(sample.stack).for_each(|id| {
                     let (from, to) = *locations[id.index()].get_or_insert_with(|| {
                         let from = parts.len() as u32;
                         namer.location(profile.location_of(id), &mut self.frames, &mut parts);
@@ -160,7 +168,7 @@ impl<'a> View<'a> {
                         [frame] => self.cells.push(*frame),
                         frames => self.cells.extend(frames),
                     }
-                }
+                });
             }
             if self.cells.len() == start {
                 let nothing = DisplayFrame::new("[no frames]", Role::Marker);
@@ -228,7 +236,15 @@ fn homes(profile: &Profile) -> FxHashMap<TextId, Option<ModuleId>> {
     homes
 }
 
-type Identity = (TextId, Role, Option<ModuleId>, Option<(TextId, u32)>);
+/// All that decides which frame a line becomes.
+#[derive(PartialEq, Eq, Hash)]
+struct Identity {
+    function: TextId,
+    role: Role,
+    module: Option<ModuleId>,
+    /// The file and line, if lines are told apart.
+    place: Option<(TextId, u32)>,
+}
 
 impl<'a> Namer<'a, '_> {
     fn task(&self, task: Task<'a>) -> Vec<DisplayFrame<'a>> {
@@ -239,6 +255,7 @@ impl<'a> Namer<'a, '_> {
                 let (process, thread) = (or_unknown(task.process), numbered(task.thread, task.tid));
                 format!("{process}: {thread}").into()
             }
+            GroupBy::Cgroup => or_unknown(task.cgroup).into(),
             _ => return Vec::new(),
         };
         vec![DisplayFrame::new(name, Role::Task)]
@@ -266,7 +283,12 @@ impl<'a> Namer<'a, '_> {
         for (depth, &ids) in self.options.shown_lines(location).iter().enumerate() {
             let role = Role::of(location.kind, depth > 0 && group_by == GroupBy::Picture);
             let place = (with_line && ids.line != 0).then_some((ids.file, ids.line));
-            let identity = (ids.function, role, location.module, place);
+            let identity = Identity {
+                function: ids.function,
+                role,
+                module: location.module,
+                place,
+            };
             to.push(*self.known.entry(identity).or_insert_with(|| {
                 let line = profile.line_of(ids);
                 let mut frame = DisplayFrame::new(line.function, role);

@@ -1,4 +1,4 @@
-//! The kernel's monotonic clock.
+//! The kernel's monotonic clock, and the local time zone.
 
 /// Nanoseconds on the clock that stamps samples and sideband events.
 pub fn now() -> u64 {
@@ -19,3 +19,13 @@ static CLOCK_OFFSET: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| {
         .map(|(part, unit)| part * unit)
         .sum()
 });
+
+/// How many seconds local time is ahead of UTC, at so many seconds since 1970.
+pub fn utc_offset(seconds: i64) -> i64 {
+    // SAFETY: zeros are a valid `tm`, and the call only fills it in. If it fails, the offset is 0.
+    unsafe {
+        let mut local: libc::tm = std::mem::zeroed();
+        libc::localtime_r(&seconds, &mut local);
+        local.tm_gmtoff
+    }
+}

@@ -165,7 +165,7 @@ impl<'a> Subject<'a> {
         let places: Vec<_> = profile.locations().map(places).collect();
         let mut heats: BTreeMap<K, Heat> = BTreeMap::new();
         for sample in profile.samples() {
-            let stack = profile.stack_of(sample.stack);
+            let stack = profile.stack_of(sample.stack).locations;
             let mut keys: Vec<&K> = stack
                 .iter()
                 .flat_map(|location| &places[location.index()])
@@ -176,7 +176,9 @@ impl<'a> Subject<'a> {
             for key in keys {
                 heats.entry(key.clone()).or_default().total += sample.amount.weight;
             }
-            if let Some((key, true)) = stack.last().and_then(|leaf| places[leaf.index()].last()) {
+            if !profile.is_waiting(sample.stack)
+                && let Some((key, true)) = stack.last().and_then(|leaf| places[leaf.index()].last())
+            {
                 heats.entry(key.clone()).or_default().own += sample.amount.weight;
             }
         }

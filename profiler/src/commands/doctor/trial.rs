@@ -19,7 +19,8 @@ use crate::{
         targets::{Selector, Target},
     },
     output::summary,
-    stacks::{pipeline::Summary, symbols},
+    profile::Summary,
+    stacks::symbols,
 };
 
 /// Low enough for a slow machine.
@@ -53,7 +54,7 @@ pub fn record_ourselves() -> Result<Summary> {
     recorder.set_running(true)?;
     work((Duration::from_secs(1) * SAMPLES / rate).min(Duration::from_secs(3)));
     recorder.set_running(false)?;
-    Ok(recorder.cut()?.finish().1)
+    Ok(recorder.cut()?.finish().summary)
 }
 
 /// Uses this much CPU time, some of it in the kernel, so that stacks have both halves.

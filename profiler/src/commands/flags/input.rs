@@ -60,6 +60,13 @@ impl InputArgs {
     }
 }
 
+/// Repeats on stderr what the recording's summary warned of. `prefix` starts each line.
+pub fn warn_of_faults(profile: &Profile, prefix: &str) {
+    for warning in profile.summary.warnings() {
+        remark(&format!("{prefix}{warning}"));
+    }
+}
+
 pub fn check_stdin_once(files: &[PathBuf]) -> Result<()> {
     match files.iter().filter(|file| file.as_os_str() == "-").count() {
         0 | 1 => Ok(()),

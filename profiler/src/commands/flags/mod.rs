@@ -4,6 +4,7 @@ pub mod counting;
 pub mod event;
 pub mod input;
 pub mod outputs;
+pub mod range;
 pub mod sampling;
 pub mod target;
 pub mod view;

@@ -62,6 +62,7 @@ impl ViewArgs {
                 focus: patterns("--focus", &self.focus)?,
                 ignore: patterns("--ignore", &self.ignore)?,
                 hide: patterns("--hide", &self.hide)?,
+                pids: Vec::new(),
             },
             split_pid: self.split.contains(&Split::Pid),
             split_thread: self.split.contains(&Split::Thread),

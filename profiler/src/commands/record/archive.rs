@@ -1,7 +1,6 @@
 //! The files of a rotating recording: a set for each period, of which the newest are kept.
 
 use std::{
-    cmp::Reverse,
     collections::VecDeque,
     fs, io,
     os::unix::fs::MetadataExt,
@@ -14,8 +13,7 @@ use anyhow::{Result, anyhow};
 use crate::{
     formats::Format,
     output::{Destination, Outputs, summary, terminal},
-    profile::{Profile, ViewOptions},
-    stacks::pipeline::Summary,
+    profile::{Absorb, Profile, Summary, ViewOptions},
     sys::{failure::Failure, text::cause, users::as_user},
 };
 
@@ -75,18 +73,19 @@ impl Archive {
     }
 
     /// Writes a period's files. A failure is a warning, since the next period may fare better.
-    pub fn add(&mut self, (profile, summary): (Profile, Summary)) {
+    pub fn add(&mut self, profile: Profile) {
+        let summary = &profile.summary;
         let time = self.claim(profile.meta.start.unwrap_or_else(SystemTime::now));
         let mut written = (self.outputs.at(time)).write_and_list(&profile, &self.options);
         self.has_written |= !written.paths.is_empty();
         if let (Some(path), false) = (written.paths.first(), self.quiet) {
-            let text = summary::text(&summary, "");
+            let text = summary::text(summary, "");
             let headline = text.lines().next().unwrap_or_default().trim_end();
             terminal::say(&format!("{}: {headline}", path.display()));
         }
         let mut results = vec![written.result];
         if let Some(file) = self.summaries.as_ref().map(|outputs| outputs.at(time)) {
-            let result = file.write_with(|_, to| writeln!(to, "{:#}", summary::json(&summary)));
+            let result = file.write_with(|_, to| writeln!(to, "{:#}", summary::json(summary)));
             written
                 .paths
                 .extend(paths(&file).filter(|_| result.is_ok()));
@@ -98,7 +97,7 @@ impl Archive {
             terminal::say(&format!("profiler: {error}. Recording goes on."));
         }
         self.prune(time, &written.paths);
-        add_up(&mut self.total, summary);
+        self.total.absorb(profile.summary);
     }
 
     /// `dropped` periods never got here. Fails only if no profile at all was written.
@@ -171,14 +170,23 @@ struct Own {
     identity: Identity,
 }
 
-/// Device and inode; and the time, since inode numbers are soon used again.
-type Identity = (u64, u64, SystemTime);
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Identity {
+    device: u64,
+    inode: u64,
+    /// Inode numbers are soon used again.
+    modified: SystemTime,
+}
 
 fn identify(path: &Path) -> Option<Identity> {
     let file = fs::symlink_metadata(path)
         .ok()
         .filter(|file| file.is_file())?;
-    Some((file.dev(), file.ino(), file.modified().ok()?))
+    Some(Identity {
+        device: file.dev(),
+        inode: file.ino(),
+        modified: file.modified().ok()?,
+    })
 }
 
 impl Own {
@@ -194,35 +202,4 @@ impl Own {
             false => Ok(()),
         })
     }
-}
-
-/// Lists only the worst places, since a run of months meets ever more files.
-fn add_up(total: &mut Summary, period: Summary) {
-    const MAX_PLACES: usize = 64;
-    total.samples += period.samples;
-    total.losses.ring_full += period.losses.ring_full;
-    total.losses.too_many_threads += period.losses.too_many_threads;
-    total.merged += period.merged;
-    total.frames += period.frames;
-    total.frames_named += period.frames_named;
-    total.frames_lacking_debug_info += period.frames_lacking_debug_info;
-    total.duration += period.duration;
-    total.handed_over += period.handed_over;
-    total.throttled += period.throttled;
-    total.kernel_walks = period.kernel_walks;
-    for (mut key, samples) in period.truncations {
-        if total.truncations.len() >= MAX_PLACES && !total.truncations.contains_key(&key) {
-            key.1 = "other files".into();
-        }
-        *total.truncations.entry(key).or_default() += samples;
-    }
-    for new in period.unnamed {
-        let mut known = total.unnamed.iter_mut();
-        match known.find(|known| known.place == new.place && known.remedy == new.remedy) {
-            Some(known) => known.frames += new.frames,
-            None => total.unnamed.push(new),
-        }
-    }
-    total.unnamed.sort_by_key(|unnamed| Reverse(unnamed.frames));
-    total.unnamed.truncate(3);
 }

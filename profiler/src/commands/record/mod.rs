@@ -31,8 +31,9 @@ use crate::{
         recorder::{Recorder, Settings},
         targets::{Ending, Selector, Target, Watch},
     },
+    formats::Format,
     output::{Destination, progress::Progress, summary, terminal},
-    stacks::pipeline::Summary,
+    profile::Summary,
     sys::{failure::Failure, procfs},
 };
 
@@ -52,6 +53,9 @@ pub struct Args {
     outputs: OutputArgs,
     #[command(flatten)]
     rotation: RotateArgs,
+    /// Keep each sample's time in the .pb.gz, for `report --from` and the Firefox Profiler
+    #[arg(long, help_heading = "Output")]
+    timeline: bool,
     /// Write the summary as JSON. With --rotate, one for each period if the name has %t
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Output")]
     summary: Option<PathBuf>,
@@ -93,9 +97,18 @@ fn record(args: &Args) -> Result<ExitCode> {
             "the summary and the profile would go to the same place. Give each its own file",
         ));
     }
+    if args.timeline
+        && !outputs
+            .iter()
+            .any(|output| matches!(output.format, Format::Pprof | Format::Firefox))
+    {
+        return Err(Failure::usage(
+            "--timeline needs an output that can hold it. Add -o profile.pb.gz",
+        ));
+    }
     let stdout_is_ours = outputs.uses_stdout() || summary_file == Some(Destination::Stdout);
     let settings = Settings {
-        timeline: outputs.wants_timeline(),
+        timeline: args.timeline || outputs.wants_timeline(),
         ..args.sampling.settings(&target)?
     };
 
@@ -123,7 +136,7 @@ fn record(args: &Args) -> Result<ExitCode> {
     }
     recorder.set_running(false)?;
     progress.show("Naming the frames. Ctrl-C again gives up.");
-    let period = recorder.cut()?;
+    let interval = recorder.cut()?;
     let survivors = match (&target.selector, ending) {
         (Selector::Launched, Some(Ending::Command)) | (_, Some(Ending::Targets)) => {
             recorder.followed()
@@ -133,11 +146,11 @@ fn record(args: &Args) -> Result<ExitCode> {
     // Closing the events waits on the kernel, which the profile need not do.
     std::thread::spawn(move || drop(recorder));
     let (summary, written) = match rotation {
-        Some(rotation) => rotation.finish(period),
+        Some(rotation) => rotation.finish(interval),
         None => {
-            let (profile, summary) = period.finish();
+            let profile = interval.finish();
             drop(progress);
-            (summary, outputs.write(&profile, &options))
+            (profile.summary.clone(), outputs.write(&profile, &options))
         }
     };
     let summary_written = summary_file.map_or(Ok(()), |file| {

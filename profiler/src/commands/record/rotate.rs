@@ -11,10 +11,8 @@ use anyhow::{Result, anyhow};
 
 use super::archive::Archive;
 use crate::{
-    capture::recorder::Recorder,
-    commands::flags::target::duration,
-    output::terminal,
-    stacks::pipeline::{Interval, Summary},
+    capture::recorder::Recorder, commands::flags::target::duration, output::terminal,
+    profile::Summary, stacks::pipeline::Interval,
 };
 
 /// How many periods may wait for a slow disk. Any more are dropped.
@@ -47,27 +45,28 @@ pub struct Rotation {
     period: Duration,
     /// The next cut, counted from the start of sampling, so that a late one shifts no other.
     edge: Duration,
-    /// How many periods, and the samples in them.
-    dropped: (u64, u64),
+    dropped_periods: u64,
+    dropped_samples: u64,
     backlog: SyncSender<Interval>,
     writer: JoinHandle<Archive>,
 }
 
 impl Rotation {
     pub fn start(period: Duration, mut archive: Archive) -> Result<Self> {
-        let (backlog, periods) = sync_channel::<Interval>(BACKLOG);
+        let (backlog, intervals) = sync_channel::<Interval>(BACKLOG);
         let writer = thread::Builder::new()
             .name("writer".into())
             .spawn(move || {
-                for period in periods {
-                    archive.add(period.finish());
+                for interval in intervals {
+                    archive.add(interval.finish());
                 }
                 archive
             })?;
         Ok(Self {
             period,
             edge: period,
-            dropped: (0, 0),
+            dropped_periods: 0,
+            dropped_samples: 0,
             backlog,
             writer,
         })
@@ -76,9 +75,9 @@ impl Rotation {
     /// Cuts if a cut is due, and returns the time until the next.
     pub fn keep_up(&mut self, recorder: &Recorder, began: Instant) -> Result<Duration> {
         if began.elapsed() >= self.edge {
-            if let Err(TrySendError::Full(period)) = self.backlog.try_send(recorder.cut()?) {
-                self.dropped.0 += 1;
-                self.dropped.1 += period.discard();
+            if let Err(TrySendError::Full(interval)) = self.backlog.try_send(recorder.cut()?) {
+                self.dropped_periods += 1;
+                self.dropped_samples += interval.discard();
                 terminal::say(&format!(
                     "profiler: a period is dropped, since {BACKLOG} wait to be written. Use a \
                      faster disk, or a longer --rotate."
@@ -99,8 +98,8 @@ impl Rotation {
         drop(self.backlog);
         match self.writer.join() {
             Ok(archive) => {
-                let (periods, dropped) = self.dropped;
-                let (summary, result) = archive.finish(periods);
+                let dropped = self.dropped_samples;
+                let (summary, result) = archive.finish(self.dropped_periods);
                 (Summary { dropped, ..summary }, result)
             }
             Err(_) => (Summary::default(), Err(anyhow!("writing the files failed"))),

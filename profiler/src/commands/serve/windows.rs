@@ -18,7 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::{
     capture::{recorder::Recorder, targets::Watch},
-    profile::{Profile, grouped},
+    profile::Profile,
     stacks::pipeline::Interval,
 };
 
@@ -210,8 +210,6 @@ impl Clock {
 struct Gathered {
     number: u64,
     profile: Option<Profile>,
-    lost: u64,
-    throttled: u64,
 }
 
 fn assemble(steps: Receiver<Step>) -> Result<()> {
@@ -223,11 +221,9 @@ fn assemble(steps: Receiver<Step>) -> Result<()> {
                 ..Gathered::default()
             }),
             Step::Sampled(period) => {
-                let (profile, summary) = period.finish();
+                let profile = period.finish();
                 let copies = std::iter::repeat_n(profile, windows.len());
                 for (window, profile) in windows.iter_mut().zip(copies) {
-                    window.lost += summary.lost();
-                    window.throttled += summary.throttled;
                     match &mut window.profile {
                         Some(so_far) => so_far.merge(profile)?,
                         None => window.profile = Some(profile),
@@ -240,26 +236,10 @@ fn assemble(steps: Receiver<Step>) -> Result<()> {
                     .next()
                 {
                     // The client may have gone.
-                    let _ = reply.send((window.into_profile(), seat));
+                    let _ = reply.send((window.profile.unwrap_or_default(), seat));
                 }
             }
         }
     }
     Ok(())
-}
-
-impl Gathered {
-    /// There is no summary over HTTP, so the profile itself says what it lacks.
-    fn into_profile(self) -> Profile {
-        let mut profile = self.profile.unwrap_or_default();
-        if self.lost > 0 {
-            profile
-                .notes
-                .push(format!("{} samples were lost", grouped(self.lost)));
-        }
-        if self.throttled > 0 {
-            profile.notes.push("the kernel throttled sampling".into());
-        }
-        profile
-    }
 }

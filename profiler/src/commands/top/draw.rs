@@ -108,7 +108,7 @@ fn title(buffer: &mut Buffer, line: Rect, scene: &Scene, state: &State) {
     flags.extend(state.ended.then(|| "ENDED".into()));
     flags.extend(state.paused.then(|| "PAUSED".into()));
     flags.extend((!state.search.text.is_empty()).then(|| format!("/{}", state.search.text)));
-    flags.extend(profile.notes.iter().cloned());
+    flags.extend(profile.remarks());
     let flags: String = flags.iter().map(|flag| format!("[{flag}] ")).collect();
 
     let described = profile.describe();

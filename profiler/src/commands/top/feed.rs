@@ -8,25 +8,15 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{
-    capture::recorder::Recorder,
-    profile::{Profile, grouped},
-    stacks::pipeline::Summary,
-};
+use crate::{capture::recorder::Recorder, profile::Profile};
 
 /// A long window moves on by this part of itself, so that an update merges only so many profiles.
 const SLICES: u32 = 20;
 
-struct Slice {
-    profile: Profile,
-    lost: u64,
-    throttled: u64,
-}
-
 pub struct Window {
     length: Duration,
     /// Oldest first.
-    slices: VecDeque<Slice>,
+    slices: VecDeque<Profile>,
 }
 
 impl Window {
@@ -37,41 +27,22 @@ impl Window {
     }
 
     /// Moves on by a period, and returns all that the window then holds.
-    pub fn add(&mut self, (profile, summary): (Profile, Summary)) -> Result<Profile> {
-        let (lost, throttled) = (summary.lost(), summary.throttled);
+    pub fn add(&mut self, profile: Profile) -> Result<Profile> {
         match self.slices.back_mut() {
-            Some(last) if last.profile.meta.duration < self.length / SLICES => {
-                last.profile.merge(profile)?;
-                last.lost += lost;
-                last.throttled += throttled;
-            }
-            _ => self.slices.push_back(Slice {
-                profile,
-                lost,
-                throttled,
-            }),
+            Some(last) if last.meta.duration < self.length / SLICES => last.merge(profile)?,
+            _ => self.slices.push_back(profile),
         }
         // Periods are never quite their nominal length, so take the count that comes nearest.
-        let lengths = self.slices.iter().map(|slice| slice.profile.meta.duration);
+        let lengths = self.slices.iter().map(|slice| slice.meta.duration);
         let mut held: Duration = lengths.sum();
-        while self.slices.len() > 1 && held - self.slices[0].profile.meta.duration / 2 > self.length
-        {
-            held -= self.slices[0].profile.meta.duration;
+        while self.slices.len() > 1 && held - self.slices[0].meta.duration / 2 > self.length {
+            held -= self.slices[0].meta.duration;
             self.slices.pop_front();
         }
 
-        let mut whole = self.slices[0].profile.clone();
+        let mut whole = self.slices[0].clone();
         for slice in self.slices.iter().skip(1) {
-            whole.merge(slice.profile.clone())?;
-        }
-        let lost: u64 = self.slices.iter().map(|slice| slice.lost).sum();
-        if lost > 0 {
-            whole
-                .notes
-                .push(format!("{} samples were lost", grouped(lost)));
-        }
-        if self.slices.iter().any(|slice| slice.throttled > 0) {
-            whole.notes.push("the kernel throttled sampling".into());
+            whole.merge(slice.clone())?;
         }
         Ok(whole)
     }

@@ -6,10 +6,7 @@ use proptest::prelude::*;
 use ratatui::{buffer::Buffer, crossterm::event::KeyCode, layout::Rect};
 
 use super::{draw, feed::Window, scene::Scene, state::State};
-use crate::{
-    profile::{Kind, Line, Meta, Profile, Task, ViewOptions},
-    stacks::pipeline::Summary,
-};
+use crate::profile::{Kind, Line, Meta, Profile, Task, ViewOptions};
 
 fn profile(stacks: &[(&str, u64)]) -> Profile {
     let mut profile = Profile::new(Meta {
@@ -163,14 +160,12 @@ fn the_cursor_stays_on_its_function_as_rows_change_places() {
 fn the_window_forgets_old_periods_and_their_warnings() {
     for (seconds, held) in [(0, 1..=1), (10, 10..=10), (100, 97..=103)] {
         let mut window = Window::new(Duration::from_secs(seconds));
-        let lossy = Summary {
-            throttled: 7,
-            ..Summary::default()
-        };
-        let mut whole = window.add((profile(&USUAL), lossy)).unwrap();
-        assert_eq!(whole.notes, ["the kernel throttled sampling"]);
+        let mut lossy = profile(&USUAL);
+        lossy.summary.throttled = 7;
+        let mut whole = window.add(lossy).unwrap();
+        assert_eq!(whole.remarks(), ["the kernel throttled sampling"]);
         for _ in 0..150 {
-            whole = window.add((profile(&USUAL), Summary::default())).unwrap();
+            whole = window.add(profile(&USUAL)).unwrap();
         }
         assert!(
             held.contains(&whole.meta.duration.as_secs()),
@@ -178,7 +173,7 @@ fn the_window_forgets_old_periods_and_their_warnings() {
             whole.meta
         );
         assert_eq!(whole.total().weight, 100 * whole.meta.duration.as_secs());
-        assert!(whole.notes.is_empty());
+        assert!(whole.remarks().is_empty());
     }
 }
 

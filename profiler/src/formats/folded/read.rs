@@ -195,8 +195,9 @@ impl Reader {
         let mut stacks = self
             .stacks
             .iter()
-            .map(|&stack| self.profile.stack_of(stack));
-        let root = stacks.next().and_then(<[_]>::first);
-        stacks.len() > 0 && stacks.all(|stack| stack.len() > 1 && stack.first() != root)
+            .map(|&stack| self.profile.frames_of(stack));
+        let root = stacks.next().and_then(|mut frames| frames.next());
+        stacks.len() > 0
+            && stacks.all(|mut frames| frames.next() != root && frames.next().is_some())
     }
 }

@@ -16,8 +16,8 @@ use super::input::{
     limits::{Budget, TOO_HEAVY, check_depth},
 };
 use crate::profile::{
-    Kind, Line, LineIds, Location, Measure, ModuleId, Profile, Task, TaskId, UNKNOWN, file_name,
-    grouped,
+    Kind, Language, Line, LineIds, Location, Measure, ModuleId, Profile, Task, TaskId, TimedSample,
+    UNKNOWN, file_name, grouped,
 };
 
 /// How many of a file's other events are named in a remark.
@@ -165,7 +165,7 @@ impl Reader {
             tid: heading.tid,
             process: heading.name,
             thread: heading.name,
-            cgroup: "",
+            ..Task::default()
         });
         self.sample = Some(Sample {
             task,
@@ -230,6 +230,7 @@ impl Reader {
         let locate = |frames: &[Frame]| {
             self.profile.insert_location(Location {
                 kind: frames[0].kind,
+                language: Language::Native,
                 module: frames[0].module,
                 // perf prints file offsets or run-time addresses, and does not say which.
                 address: 0,
@@ -248,10 +249,15 @@ impl Reader {
         );
         self.profile.add(sample.task, stack, 1, sample.weight);
         if self.wants_timeline
-            && let Some(time) = sample.nanoseconds
+            && let Some(nanoseconds) = sample.nanoseconds
         {
-            self.profile
-                .add_to_timeline(time, sample.task, stack, sample.weight);
+            self.profile.add_to_timeline(TimedSample {
+                nanoseconds,
+                task: sample.task,
+                stack,
+                weight: sample.weight,
+                is_counted: true,
+            });
         }
         self.budget.sample(&self.profile, sample.frames.len())
     }

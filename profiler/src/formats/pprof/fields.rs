@@ -9,6 +9,8 @@ use crate::formats::input::limits::LINE_BYTES;
 const VARINT: u64 = 0;
 const DELIMITED: u64 = 2;
 pub const SAMPLE_KEY: u64 = 2 << 3 | DELIMITED;
+pub const STRING_KEY: u64 = 6 << 3 | DELIMITED;
+pub const TIMELINE_KEY: u64 = 1000 << 3 | DELIMITED;
 const CUT_SHORT: &str = "the file is cut short. Copy it again";
 
 /// Whether a file that starts so is pprof. It has no magic number, but text does not have its

@@ -1,5 +1,7 @@
 //! The parts of pprof's `profile.proto` that we use. Every name is an index into `strings`.
 
+use bytes::Bytes;
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Profile {
     #[prost(message, repeated, tag = "1")]
@@ -13,8 +15,8 @@ pub struct Profile {
     #[prost(message, repeated, tag = "5")]
     pub functions: Vec<Function>,
     /// Bytes, since other tools do not always write UTF-8.
-    #[prost(bytes = "vec", repeated, tag = "6")]
-    pub strings: Vec<Vec<u8>>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub strings: Vec<Bytes>,
     #[prost(int64, tag = "9")]
     pub time_nanos: i64,
     #[prost(int64, tag = "10")]
@@ -27,6 +29,20 @@ pub struct Profile {
     pub comments: Vec<u64>,
     #[prost(uint64, tag = "14")]
     pub default_sample_type: u64,
+    /// Our own field, which other tools skip.
+    #[prost(message, repeated, tag = "1000")]
+    pub timeline: Vec<TimelineBlock>,
+}
+
+/// A run of the timeline. Each column is varints, one for each entry: see `timeline.rs`.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TimelineBlock {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub samples: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub gaps: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub weights: Bytes,
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]
@@ -56,6 +72,8 @@ pub struct Label {
     pub text: u64,
     #[prost(int64, tag = "3")]
     pub number: i64,
+    #[prost(uint64, tag = "4")]
+    pub unit: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -113,4 +131,11 @@ pub struct Function {
     pub system_name: u64,
     #[prost(uint64, tag = "4")]
     pub file: u64,
+}
+
+/// A [`Sample`], read only for its values.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SampleValues {
+    #[prost(int64, repeated, tag = "2")]
+    pub values: Vec<i64>,
 }

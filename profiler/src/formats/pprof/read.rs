@@ -6,50 +6,75 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::BytesMut;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::{MEASURE_COMMENT, NOTE_COMMENT, TARGET_COMMENT, fields, messages as pb};
+use super::{
+    about,
+    code::{File, damaged, find},
+    fields, messages as pb, timeline,
+};
 use crate::{
     formats::input::{
         Loaded, Reading,
         limits::{Budget, TOO_HEAVY},
     },
-    profile::{
-        Kind, LineIds, Location, LocationId, Measure, Module, ModuleId, Placement, Profile, Role,
-        Task, TextId, UNKNOWN, file_name,
-    },
+    profile::{Label, LocationId, Measure, Profile, StackId, Task, TaskId},
 };
 
 pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
     let mut budget = Budget::default();
-    let (mut tables, samples) = split(source, &mut budget)?;
-    let strings = std::mem::take(&mut tables.strings).into_iter();
-    let file = File {
-        strings: strings
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-            .collect(),
-        tables,
-    };
+    let (tables, samples) = split(source, &mut budget)?;
+    let file = File::new(&tables);
     let mut loaded = Loaded {
         profile: Profile::default(),
         remarks: Vec::new(),
     };
-    let columns = file.columns(reading.event, &mut loaded.remarks)?;
+    let columns = file.columns(reading.event, &samples, &mut loaded.remarks)?;
     let profile = &mut loaded.profile;
-    let locations = file.locations(profile, &mut budget)?;
-    let mut rest = samples.as_slice();
+    let measures = columns
+        .kept
+        .iter()
+        .map(|&column| file.plain_measure(column));
+    let selected = columns
+        .kept
+        .partition_point(|&column| column < columns.weight);
+    profile.set_measures(measures.collect::<Result<_>>()?, selected);
+    let mut reader = SampleReader {
+        file: &file,
+        columns: &columns,
+        locations: file.locations(profile, &mut budget)?,
+        frames: Vec::new(),
+        labels: Vec::new(),
+        values: Vec::new(),
+    };
+    let wants_timeline = reading.timeline && !tables.timeline.is_empty();
+    let (mut rest, mut sample, mut indices) =
+        (samples.as_slice(), pb::Sample::default(), Vec::new());
     for number in 1.. {
         if rest.is_empty() {
             break;
         }
-        let sample = pb::Sample::decode_length_delimited(&mut rest).map_err(damaged);
-        let added = sample.and_then(|sample| file.add(&sample, columns, &locations, profile));
-        added
-            .and_then(|frames| budget.sample(profile, frames))
-            .with_context(|| format!("sample {number}"))?;
+        sample.clear();
+        let decoded = sample.merge_length_delimited(&mut rest).map_err(damaged);
+        let added = decoded.and_then(|()| reader.add(&sample, profile, &mut budget));
+        let added = added.with_context(|| format!("sample {number}"))?;
+        if wants_timeline {
+            indices.push(added.and_then(|(task, stack)| profile.index_of(task, stack)));
+        }
     }
-    file.describe(columns, profile)?;
+    file.refine_measure(&columns, profile)?;
+    let time = |nanoseconds: i64| Duration::from_nanos(nanoseconds.max(0) as u64);
+    profile.meta.start = (tables.time_nanos > 0).then(|| UNIX_EPOCH + time(tables.time_nanos));
+    profile.meta.duration = time(tables.duration_nanos);
+    about::read(&file.comments(), profile, &mut loaded.remarks);
+    if wants_timeline && !timeline::read(&tables.timeline, &indices, profile, &mut budget)? {
+        loaded.remarks.push(match columns.is_default {
+            true => "its timeline is left out, since it does not add up to its samples".into(),
+            false => "its timeline is left out, since it is of another sample type".into(),
+        });
+    }
     if file.tables.functions.is_empty() && !file.tables.locations.is_empty() {
         let remedy = "pprof -proto BINARY FILE";
         loaded.remarks.push(format!(
@@ -59,24 +84,26 @@ pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
     Ok(loaded)
 }
 
-fn damaged(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("the file is damaged or cut short: {error}")
-}
-
 /// Everything but the samples, and the samples still encoded: they may come before their names.
 fn split(source: impl Read, budget: &mut Budget) -> Result<(pb::Profile, Vec<u8>)> {
     let mut source = BufReader::with_capacity(1 << 16, source);
     let (mut tables, mut samples) = (pb::Profile::default(), Vec::new());
+    // The strings and the timeline are decoded last, as slices of this one buffer.
+    let mut shared = BytesMut::new();
     let (mut field, mut offset) = (Vec::new(), 0);
     loop {
         let place = || format!("byte {offset}");
         let taken = match fields::next(&mut source, &mut field).with_context(place)? {
-            None => return Ok((tables, samples)),
+            None => break,
             Some((fields::SAMPLE_KEY, start)) => budget.entry(field.len()).and_then(|()| {
                 prost::encode_length_delimiter(field.len() - start, &mut samples)?;
                 samples.extend_from_slice(&field[start..]);
                 Ok(())
             }),
+            Some((fields::STRING_KEY | fields::TIMELINE_KEY, _)) => {
+                shared.extend_from_slice(&field);
+                budget.entry(64 + 2 * field.len())
+            }
             // Two bytes can decode to a 16-byte line.
             Some(_) => (budget.entry(8 * field.len()))
                 .and_then(|()| tables.merge(&*field).map_err(damaged)),
@@ -84,42 +111,42 @@ fn split(source: impl Read, budget: &mut Budget) -> Result<(pb::Profile, Vec<u8>
         taken.with_context(place)?;
         offset += field.len();
     }
+    tables.merge(shared.freeze()).map_err(damaged)?;
+    Ok((tables, samples))
 }
 
-/// Which of a sample's values to take.
-#[derive(Clone, Copy)]
+/// What each of a sample's values is, by its place in the sample.
 struct Columns {
     weight: usize,
     samples: Option<usize>,
+    /// The values that the profile keeps, `weight` among them.
+    kept: Vec<usize>,
+    /// Whether `weight` is the file's default, which is the one that its measure and timeline are of.
+    is_default: bool,
 }
 
-/// A name, a source file, and the kind if that is not the user's.
-type Function = (TextId, TextId, Option<Kind>);
-
-struct File {
-    tables: pb::Profile,
-    strings: Vec<String>,
+/// Adds a file's samples to a profile, once its locations are there.
+struct SampleReader<'a> {
+    file: &'a File<'a>,
+    columns: &'a Columns,
+    locations: FxHashMap<u64, LocationId>,
+    /// These three are reused for each sample.
+    frames: Vec<LocationId>,
+    labels: Vec<Label>,
+    values: Vec<u64>,
 }
 
-fn find<T: Copy>(table: &FxHashMap<u64, T>, what: &str, id: u64) -> Result<T> {
-    let found = table.get(&id).copied();
-    found.ok_or_else(|| damaged(format_args!("it has no {what} {id}")))
-}
-
-impl File {
-    fn string(&self, id: u64) -> Result<&str> {
-        let found = self.strings.get(id as usize).map(String::as_str);
-        found.ok_or_else(|| damaged(format_args!("it has no string {id}")))
-    }
-
-    fn columns(&self, event: Option<&str>, remarks: &mut Vec<String>) -> Result<Columns> {
-        let names = self
-            .tables
-            .sample_types
-            .iter()
-            .take(1000)
-            .map(|kind| self.string(kind.name));
-        let names: Vec<&str> = names.collect::<Result<_>>()?;
+impl File<'_> {
+    fn columns(
+        &self,
+        event: Option<&str>,
+        samples: &[u8],
+        remarks: &mut Vec<String>,
+    ) -> Result<Columns> {
+        let types = self.tables.sample_types.iter().take(1000);
+        let names: Vec<&str> = types
+            .map(|kind| self.string(kind.name))
+            .collect::<Result<_>>()?;
         let last = names
             .len()
             .checked_sub(1)
@@ -144,119 +171,81 @@ impl File {
                 names[weight]
             ));
         }
-        let samples = find("samples").or(find("sample"));
-        Ok(Columns { weight, samples })
-    }
-
-    fn modules(
-        &self,
-        profile: &mut Profile,
-        budget: &mut Budget,
-    ) -> Result<FxHashMap<u64, ModuleId>> {
-        let module = |mapping: &pb::Mapping| {
-            let (path, build_id) = (self.string(mapping.path)?, self.string(mapping.build_id)?);
-            budget.entry(path.len() + build_id.len())?;
-            let module = profile.insert_module(Module {
-                path: path.to_owned(),
-                build_id: build_id.to_owned(),
-                placement: (mapping.start != 0 || mapping.file_offset != 0).then_some(Placement {
-                    start: mapping.start,
-                    end: mapping.end,
-                    file_offset: mapping.file_offset,
-                }),
-            });
-            Ok((mapping.id, module))
-        };
-        self.tables.mappings.iter().map(module).collect()
-    }
-
-    fn functions(
-        &self,
-        profile: &mut Profile,
-        budget: &mut Budget,
-    ) -> Result<FxHashMap<u64, Function>> {
-        let function = |function: &pb::Function| {
-            let (name, system_name) = (
-                self.string(function.name)?,
-                self.string(function.system_name)?,
-            );
-            let file = self.string(function.file)?;
-            budget.entry(name.len() + file.len())?;
-            let is_its = |kind: &Kind| {
-                system_name.strip_prefix(name) == Some(Role::of(*kind, false).suffix())
-            };
-            let kind = [Kind::Kernel, Kind::Jit].into_iter().find(is_its);
-            let name = [name, system_name]
-                .into_iter()
-                .find(|name| !name.is_empty());
-            Ok((
-                function.id,
-                (
-                    profile.text(name.unwrap_or(UNKNOWN)),
-                    profile.text(file),
-                    kind,
-                ),
-            ))
-        };
-        self.tables.functions.iter().map(function).collect()
-    }
-
-    fn locations(
-        &self,
-        profile: &mut Profile,
-        budget: &mut Budget,
-    ) -> Result<FxHashMap<u64, LocationId>> {
-        let (modules, functions) = (
-            self.modules(profile, budget)?,
-            self.functions(profile, budget)?,
-        );
-        let is_ours = self.comment(MEASURE_COMMENT).next().is_some();
-        let location = |location: &pb::Location| {
-            let module = (location.mapping != 0)
-                .then(|| find(&modules, "mapping", location.mapping))
-                .transpose()?;
-            let path = module.map_or("", |module| &profile.module_of(module).path);
-            let is_kernel = !is_ours && (path.starts_with("[kernel") || path.ends_with("/vmlinux"));
-            let mut kind = if is_kernel { Kind::Kernel } else { Kind::User };
-            let mut lines = Vec::new();
-            for line in location.lines.iter().rev() {
-                let (function, file, its_kind) = find(&functions, "function", line.function)?;
-                let line = line.line.try_into().unwrap_or(0);
-                lines.push(LineIds {
-                    function,
-                    file,
-                    line,
-                });
-                kind = its_kind.unwrap_or(kind);
+        let counts = find("samples").or(find("sample"));
+        let mut kept: Vec<usize> = (0..=last)
+            .filter(|&column| column == weight || Some(column) != counts)
+            .collect();
+        // The model has no negative values, and only the selected ones are a reason to refuse a file.
+        if kept.len() > 1 {
+            let (mut rest, mut sample) = (samples, pb::SampleValues::default());
+            while !rest.is_empty() && sample.merge_length_delimited(&mut rest).is_ok() {
+                kept.retain(|&column| column == weight || sample.values.get(column) >= Some(&0));
+                sample.values.clear();
             }
-            if lines.is_empty() && !path.is_empty() {
-                let name = format!("[{}]", file_name(path).trim_matches(['[', ']']));
-                budget.entry(name.len())?;
-                lines.push(profile.line(&crate::profile::Line::named(&name)));
-            }
-            let (address, lines) = (location.address, lines.into());
-            Ok((
-                location.id,
-                profile.insert_location(Location {
-                    kind,
-                    module,
-                    address,
-                    lines,
-                }),
-            ))
-        };
-        self.tables.locations.iter().map(location).collect()
+        }
+        Ok(Columns {
+            weight,
+            samples: counts,
+            kept,
+            is_default: weight == default,
+        })
     }
 
-    /// Gives the sample's depth.
+    fn plain_measure(&self, column: usize) -> Result<Measure> {
+        let kind = self.tables.sample_types[column];
+        Ok(Measure::Other {
+            name: self.string(kind.name)?.into(),
+            unit: self.string(kind.unit)?.into(),
+        })
+    }
+
+    /// Replaces the selected value's plain name and unit with what they mean, where that is known.
+    fn refine_measure(&self, columns: &Columns, profile: &mut Profile) -> Result<()> {
+        let column = self.tables.sample_types[columns.weight];
+        let (name, unit) = (self.string(column.name)?, self.string(column.unit)?);
+        let period = u64::try_from(self.tables.period).unwrap_or(0);
+        let saved = self.saved_measure().unwrap_or("");
+        let (saved, figure) = saved.split_once(' ').unwrap_or((saved, ""));
+        let measure = match (saved, figure.parse::<u32>(), name, unit) {
+            ("cpu", Ok(frequency @ 1..=1_000_000_000), "cpu", "nanoseconds") => {
+                Some(Measure::CpuTime { frequency })
+            }
+            ("off-cpu", _, "off_cpu", "nanoseconds") => Some(Measure::OffCpu),
+            ("wall", _, "wall", "nanoseconds") => Some(Measure::Wall),
+            ("counts", Ok(decimals @ 0..=18), "scaled_samples", _) => {
+                Some(Measure::Counts { decimals })
+            }
+            (_, _, "samples", "count") => Some(Measure::default()),
+            ("events", _, _, "count") if columns.is_default => Some(Measure::Events {
+                name: name.into(),
+                period,
+            }),
+            ("", _, "cpu", "nanoseconds") => Measure::at_period(period),
+            _ => None,
+        };
+        if let Some(measure) = measure {
+            // Another tool may have merged or scaled the file since, so the figures have the last word.
+            let each = measure.nanoseconds().unwrap_or(1);
+            if profile
+                .samples()
+                .all(|sample| sample.amount.weight % each == 0)
+            {
+                profile.reweigh(measure, |weight| weight / each);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl SampleReader<'_> {
+    /// Gives the sample's task and stack, unless all its values are 0.
     fn add(
-        &self,
+        &mut self,
         sample: &pb::Sample,
-        columns: Columns,
-        locations: &FxHashMap<u64, LocationId>,
         profile: &mut Profile,
-    ) -> Result<usize> {
-        let (values, types) = (sample.values.len(), self.tables.sample_types.len());
+        budget: &mut Budget,
+    ) -> Result<Option<(TaskId, StackId)>> {
+        let (values, types) = (sample.values.len(), self.file.tables.sample_types.len());
         ensure!(
             values == types,
             damaged(format_args!("{values} values for {types} sample types"))
@@ -267,94 +256,53 @@ impl File {
                 "is negative, as in a difference of profiles. To compare them, use `profiler diff`";
             u64::try_from(value).map_err(|_| anyhow!("the value {value} {negative}"))
         };
-        let (weight, samples) = (
-            value(columns.weight)?,
-            columns.samples.map_or(Ok(0), value)?,
-        );
+        let weight = value(self.columns.weight)?;
+        let samples = self.columns.samples.map_or(Ok(0), value)?;
         ensure!(
             profile.total().weight.checked_add(weight).is_some(),
             TOO_HEAVY
         );
-        let stack = sample
-            .locations
-            .iter()
-            .rev()
-            .map(|&id| find(locations, "location", id));
-        let stack: Vec<LocationId> = stack.collect::<Result<_>>()?;
-        let depth = stack
-            .iter()
-            .map(|&id| profile.location_of(id).lines.len())
-            .sum();
+        self.values.clear();
+        for &column in &self.columns.kept {
+            self.values.push(value(column)?);
+        }
+        self.frames.clear();
+        let mut depth = 0;
+        for &id in sample.locations.iter().rev() {
+            let location = find(&self.locations, "location", id)?;
+            depth += profile.location_of(location).lines.len();
+            self.frames.push(location);
+        }
         let mut task = Task::default();
+        self.labels.clear();
         for label in &sample.labels {
-            let text = self.string(label.text)?;
+            let text = self.file.string(label.text)?;
             let number = || text.parse().or(label.number.try_into()).unwrap_or(0);
-            match self.string(label.key)? {
+            match self.file.string(label.key)? {
                 "process" => task.process = text,
                 "thread" => task.thread = text,
                 "cgroup" => task.cgroup = text,
                 "pid" => task.pid = number(),
                 "tid" => task.tid = number(),
-                _ => {}
+                key => {
+                    let texts = [key, text, self.file.string(label.unit)?];
+                    let [key, text, unit] = texts.map(|text| profile.text(text));
+                    self.labels.push(Label {
+                        key,
+                        text,
+                        number: label.number,
+                        unit,
+                    });
+                }
             }
         }
-        if weight > 0 || samples > 0 {
-            let (task, stack) = (profile.task(task), profile.stack(&stack));
-            profile.add(task, stack, samples, weight);
+        task.labels = &self.labels;
+        let mut added = None;
+        if samples > 0 || self.values.iter().any(|&value| value > 0) {
+            let (task, stack) = *added.insert((profile.task(task), profile.stack(&self.frames)));
+            profile.add_values(task, stack, samples, &self.values);
         }
-        Ok(depth)
-    }
-
-    /// What follows `prefix`, in each comment that starts with it.
-    fn comment(&self, prefix: &str) -> impl Iterator<Item = &str> {
-        let comments = self.tables.comments.iter().take(100);
-        comments.filter_map(move |&id| self.string(id).ok()?.strip_prefix(prefix))
-    }
-
-    /// Sets the measure and the rest of what the file says of itself.
-    fn describe(&self, columns: Columns, profile: &mut Profile) -> Result<()> {
-        let tables = &self.tables;
-        let column = tables.sample_types[columns.weight];
-        let (name, unit) = (self.string(column.name)?, self.string(column.unit)?);
-        let period = u64::try_from(tables.period).unwrap_or(0);
-        let saved = self.comment(MEASURE_COMMENT).next().unwrap_or("");
-        let (saved, figure) = saved.split_once(' ').unwrap_or((saved, ""));
-        let other = Measure::Other {
-            name: name.into(),
-            unit: unit.into(),
-        };
-        let measure = match (saved, figure.parse::<u32>(), name, unit) {
-            ("cpu", Ok(frequency @ 1..=1_000_000_000), "cpu", "nanoseconds") => {
-                Measure::CpuTime { frequency }
-            }
-            ("off-cpu", _, "off_cpu", "nanoseconds") => Measure::OffCpu,
-            ("wall", _, "wall", "nanoseconds") => Measure::Wall,
-            ("counts", Ok(decimals @ 0..=18), "scaled_samples", _) => Measure::Counts { decimals },
-            (_, _, "samples", "count") => Measure::default(),
-            ("events", _, _, "count") => Measure::Events {
-                name: name.into(),
-                period,
-            },
-            ("", _, "cpu", "nanoseconds") => Measure::at_period(period).unwrap_or(other.clone()),
-            _ => other.clone(),
-        };
-        // Another tool may have merged or scaled the file since, so the figures have the last word.
-        let each = measure
-            .nanoseconds()
-            .filter(|_| measure != other)
-            .unwrap_or(1);
-        let is_whole = profile
-            .samples()
-            .all(|sample| sample.amount.weight % each == 0);
-        match is_whole {
-            true => profile.reweigh(measure, |weight| weight / each),
-            false => profile.meta.measure = other,
-        }
-        let time = |nanoseconds: i64| Duration::from_nanos(nanoseconds.max(0) as u64);
-        profile.meta.start = (tables.time_nanos > 0).then(|| UNIX_EPOCH + time(tables.time_nanos));
-        profile.meta.duration = time(tables.duration_nanos);
-        profile.meta.target = self.comment(TARGET_COMMENT).next().unwrap_or("").to_owned();
-        profile.notes = self.comment(NOTE_COMMENT).map(str::to_owned).collect();
-        Ok(())
+        budget.sample(profile, depth)?;
+        Ok(added)
     }
 }

@@ -6,38 +6,41 @@ use std::{
     time::UNIX_EPOCH,
 };
 
+use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::FxBuildHasher;
 
-use super::{MEASURE_COMMENT, NOTE_COMMENT, TARGET_COMMENT, messages as pb};
-use crate::profile::{Kind, Measure, Profile, Role, Task, TextId};
+use super::{about, messages as pb, timeline};
+use crate::profile::{Kind, Language, Measure, Profile, Role, TaskId, TextId};
 
 pub fn write(profile: &Profile, to: &mut dyn Write) -> io::Result<()> {
     let mut strings = Strings::default();
     strings.id("");
-    let (mut message, factor) = header(profile, &mut strings);
-    let total = profile.total();
-    if total.weight.saturating_mul(factor).max(total.samples) > i64::MAX as u64 {
-        return Err(io::Error::other(
-            "the counts are more than pprof's 63 bits can hold",
-        ));
-    }
+    let columns: Vec<Column> = profile.measures().into_iter().map(Column::of).collect();
+    let mut message = header(profile, &columns, &mut strings)?;
+    let has_counts = message.sample_types.len() > columns.len();
+    let too_heavy = || io::Error::other("the counts are more than pprof's 63 bits can hold");
+    let scaled =
+        |value: u64, factor| i64::try_from(value.saturating_mul(factor)).map_err(|_| too_heavy());
+    scaled(profile.total().weight, columns[profile.selected()].factor)?;
+    scaled(profile.total().samples, 1)?;
     add_code(profile, &mut strings, &mut message);
 
     // Messages that follow one another read as one, so the samples need not all be held at once.
     let mut packed = io::BufWriter::with_capacity(1 << 16, GzEncoder::new(to, Compression::new(3)));
     packed.write_all(&message.encode_to_vec())?;
-    let columns = message.sample_types.len();
-    for sample in profile.samples() {
-        let values =
-            [sample.amount.samples, sample.amount.weight * factor].map(|value| value as i64);
-        let stack = profile.stack_of(sample.stack).iter().rev();
+    for (index, sample) in profile.samples().enumerate() {
+        let mut values = Vec::from_iter(has_counts.then_some(sample.amount.samples as i64));
+        for (measure, column) in columns.iter().enumerate() {
+            values.push(scaled(profile.value_of(index, measure), column.factor)?);
+        }
+        let frames = profile.frames_of(sample.stack).rev();
         let sample = pb::Sample {
-            locations: stack.map(|location| location.index() as u64 + 1).collect(),
-            values: values[2 - columns..].to_vec(),
-            labels: labels(profile.task_of(sample.task), &mut strings),
+            locations: frames.map(|location| location.index() as u64 + 1).collect(),
+            values,
+            labels: labels(profile, sample.task, &mut strings),
         };
         let part = pb::Profile {
             samples: vec![sample],
@@ -45,18 +48,12 @@ pub fn write(profile: &Profile, to: &mut dyn Write) -> io::Result<()> {
         };
         packed.write_all(&part.encode_to_vec())?;
     }
-    let strings = strings
-        .0
-        .into_iter()
-        .map(|text| text.into_owned().into_bytes())
-        .collect();
-    packed.write_all(
-        &pb::Profile {
-            strings,
-            ..pb::Profile::default()
-        }
-        .encode_to_vec(),
-    )?;
+    let part = pb::Profile {
+        strings: strings.table(),
+        ..pb::Profile::default()
+    };
+    packed.write_all(&part.encode_to_vec())?;
+    timeline::write(profile, &mut packed)?;
     packed.into_inner()?.finish().map(drop)
 }
 
@@ -68,6 +65,12 @@ impl<'a> Strings<'a> {
         self.0.insert_full(text.into()).0 as u64
     }
 
+    /// The strings, as slices of one buffer.
+    fn table(&self) -> Vec<Bytes> {
+        let mut all = Bytes::from(self.0.iter().map(|text| &**text).collect::<String>());
+        self.0.iter().map(|text| all.split_to(text.len())).collect()
+    }
+
     fn value_type(&mut self, name: &'a str, unit: &'a str) -> pb::ValueType {
         pb::ValueType {
             name: self.id(name),
@@ -76,66 +79,102 @@ impl<'a> Strings<'a> {
     }
 }
 
-/// Also gives what a weight is multiplied by to make a sample's last value.
-fn header<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> (pb::Profile, u64) {
+/// How a measure is saved.
+struct Column<'a> {
+    name: &'a str,
+    unit: &'a str,
+    /// What a weight is multiplied by to make a value.
+    factor: u64,
+    period: u64,
+    /// What the measure comment says, if this is the selected one.
+    comment: String,
+}
+
+impl<'a> Column<'a> {
+    fn of(measure: &'a Measure) -> Self {
+        let plain = |name, unit, period, comment: &str| Self {
+            name,
+            unit,
+            factor: 1,
+            period,
+            comment: comment.into(),
+        };
+        let factor = measure.nanoseconds().unwrap_or(1);
+        let time = |name, period, comment: &str| Self {
+            factor,
+            ..plain(name, "nanoseconds", period, comment)
+        };
+        match measure {
+            Measure::CpuTime { frequency } => time("cpu", factor, &format!("cpu {frequency}")),
+            Measure::OffCpu => time("off_cpu", 1, "off-cpu"),
+            Measure::Wall => time("wall", 1, "wall"),
+            Measure::Events { name, period } => plain(name, "count", *period, "events"),
+            Measure::Counts { decimals: 0 } => plain("samples", "count", 1, "counts 0"),
+            Measure::Counts { decimals } => {
+                plain("scaled_samples", "count", 1, &format!("counts {decimals}"))
+            }
+            Measure::Other { name, unit } => plain(name, unit, 0, "other"),
+        }
+    }
+}
+
+fn header<'a>(
+    profile: &Profile,
+    columns: &[Column<'a>],
+    strings: &mut Strings<'a>,
+) -> io::Result<pb::Profile> {
     let (meta, total) = (&profile.meta, profile.total());
-    let nanoseconds = meta.measure.nanoseconds().unwrap_or(1);
-    let (name, unit, factor, period, comment) = match &meta.measure {
-        Measure::CpuTime { frequency } => (
-            "cpu",
-            "nanoseconds",
-            nanoseconds,
-            nanoseconds,
-            format!("cpu {frequency}"),
-        ),
-        Measure::OffCpu => ("off_cpu", "nanoseconds", nanoseconds, 1, "off-cpu".into()),
-        Measure::Wall => ("wall", "nanoseconds", nanoseconds, 1, "wall".into()),
-        Measure::Events { name, period } => (name.as_str(), "count", 1, *period, "events".into()),
-        Measure::Counts { decimals: 0 } => ("samples", "count", 1, 1, "counts 0".into()),
-        Measure::Counts { decimals } => (
-            "scaled_samples",
-            "count",
-            1,
-            1,
-            format!("counts {decimals}"),
-        ),
-        Measure::Other { name, unit } => (name.as_str(), unit.as_str(), 1, 0, "other".into()),
-    };
-    let weights = strings.value_type(name, unit);
-    let mut sample_types = vec![weights];
-    if name != "samples" && (total.samples > 0 || total.weight == 0) {
+    let Column {
+        period, comment, ..
+    } = &columns[profile.selected()];
+    let types = columns
+        .iter()
+        .map(|column| strings.value_type(column.name, column.unit));
+    let mut sample_types: Vec<_> = types.collect();
+    let weights = sample_types[profile.selected()];
+    let has_counts = total.samples > 0 || total.weight == 0 && columns.len() == 1;
+    if has_counts && columns.iter().all(|column| column.name != "samples") {
         sample_types.insert(0, strings.value_type("samples", "count"));
     }
-    let mut comments = vec![format!("{MEASURE_COMMENT}{comment}")];
-    comments.extend((!meta.target.is_empty()).then(|| format!("{TARGET_COMMENT}{}", meta.target)));
-    comments.extend(
-        profile
-            .notes
-            .iter()
-            .map(|note| format!("{NOTE_COMMENT}{note}")),
-    );
+    let mut comments = vec![format!("{}{comment}", about::MEASURE)];
+    comments.extend(about::comments(profile)?);
     let start = meta
         .start
         .and_then(|start| start.duration_since(UNIX_EPOCH).ok());
-    let message = pb::Profile {
+    Ok(pb::Profile {
         sample_types,
         time_nanos: start.unwrap_or_default().as_nanos().try_into().unwrap_or(0),
         duration_nanos: meta.duration.as_nanos().try_into().unwrap_or(0),
         period_type: Some(weights),
-        period: period.try_into().unwrap_or(0),
+        period: (*period).try_into().unwrap_or(0),
         comments: comments
             .into_iter()
             .map(|comment| strings.id(comment))
             .collect(),
         default_sample_type: weights.name,
         ..pb::Profile::default()
-    };
-    (message, factor)
+    })
 }
 
-/// Mappings, locations and functions. Their ids are the model's, plus one.
+#[derive(PartialEq, Eq, Hash)]
+struct Function {
+    name: TextId,
+    file: TextId,
+    kind: Kind,
+    language: Language,
+}
+
+/// Mappings, locations and functions. The id of each is its index in the file, plus one.
 fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut pb::Profile) {
-    for (module, id) in profile.modules().zip(1..) {
+    // pprof takes the first mapping for the program.
+    let mut modules: Vec<_> = profile.modules().enumerate().collect();
+    modules.sort_by_key(|(_, module)| {
+        let path = &module.path;
+        !path.starts_with('/') || path.contains(".so") || path.ends_with(".map")
+    });
+    let mut mapping_ids = vec![0; modules.len()];
+    for ((index, module), id) in modules.into_iter().zip(1..) {
+        mapping_ids[index] = id;
         let place = module.placement;
         message.mappings.push(pb::Mapping {
             id,
@@ -149,10 +188,10 @@ fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut p
             ..pb::Mapping::default()
         });
     }
-    let mut functions: IndexSet<(TextId, TextId, Kind), FxBuildHasher> = IndexSet::default();
+    let mut functions: IndexSet<Function, FxBuildHasher> = IndexSet::default();
     for (location, id) in profile.locations().zip(1..) {
         if let Some(module) = location.module {
-            let mapping = &mut message.mappings[module.index()];
+            let mapping = &mut message.mappings[mapping_ids[module.index()] as usize - 1];
             mapping.end = mapping.end.max(location.address.saturating_add(1));
             mapping.has_lines |= location.lines[0].line != 0;
             mapping.has_files = mapping.has_lines;
@@ -160,7 +199,12 @@ fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut p
         }
         let lines = location.lines.iter().rev().map(|source| pb::Line {
             function: functions
-                .insert_full((source.function, source.file, location.kind))
+                .insert_full(Function {
+                    name: source.function,
+                    file: source.file,
+                    kind: location.kind,
+                    language: location.language,
+                })
                 .0 as u64
                 + 1,
             line: source.line.into(),
@@ -169,18 +213,30 @@ fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut p
             id,
             mapping: location
                 .module
-                .map_or(0, |module| module.index() as u64 + 1),
+                .map_or(0, |module| mapping_ids[module.index()]),
             address: location.address,
             lines: lines.collect(),
         });
     }
-    for ((name, file, kind), id) in functions.into_iter().zip(1..) {
+    for (
+        Function {
+            name,
+            file,
+            kind,
+            language,
+        },
+        id,
+    ) in functions.into_iter().zip(1..)
+    {
         let name = profile.text_of(name);
-        // The kind travels as the system name. One equal to the name would make pprof cut the
+        // The kind and the language travel in the system name. One equal to the name would make pprof cut the
         // name's `<...>` and `(...)`.
-        let system_name = match Role::of(kind, false).suffix() {
-            "" => 0,
-            suffix => strings.id([name, suffix].concat()),
+        let language = language.name().map(|name| format!("_[{name}]"));
+        let system_name = match (Role::of(kind, false).suffix(), language) {
+            ("", None) => 0,
+            (suffix, language) => {
+                strings.id([name, suffix, &language.unwrap_or_default()].concat())
+            }
         };
         message.functions.push(pb::Function {
             id,
@@ -189,30 +245,36 @@ fn add_code<'a>(profile: &'a Profile, strings: &mut Strings<'a>, message: &mut p
             file: strings.id(profile.text_of(file)),
         });
     }
-    // pprof takes the first mapping for the program.
-    let is_library = |mapping: &pb::Mapping| {
-        let path = &strings.0[mapping.path as usize];
-        !path.starts_with('/') || path.contains(".so") || path.ends_with(".map")
-    };
-    message.mappings.sort_by_key(is_library);
 }
 
-fn labels<'a>(task: Task<'a>, strings: &mut Strings<'a>) -> Vec<pb::Label> {
-    let texts = [
+fn labels<'a>(profile: &'a Profile, task: TaskId, strings: &mut Strings<'a>) -> Vec<pb::Label> {
+    let (task, mut labels) = (profile.task_of(task), Vec::new());
+    let mut add = |key: &'a str, text: &'a str, number, unit: &'a str| {
+        let unit = if unit.is_empty() { 0 } else { strings.id(unit) };
+        labels.push(pb::Label {
+            key: strings.id(key),
+            text: strings.id(text),
+            number,
+            unit,
+        });
+    };
+    for (key, text) in [
         ("process", task.process),
         ("thread", task.thread),
         ("cgroup", task.cgroup),
-    ];
-    let texts = texts.map(|(key, text)| (key, text, 0));
-    let numbers = [("pid", "", task.pid), ("tid", "", task.tid)];
-    let known = texts
-        .into_iter()
-        .chain(numbers)
-        .filter(|(_, text, number)| !text.is_empty() || *number != 0);
-    let label = |(key, text, number): (&'a str, &'a str, u32)| pb::Label {
-        key: strings.id(key),
-        text: strings.id(text),
-        number: number.into(),
-    };
-    known.map(label).collect()
+    ] {
+        if !text.is_empty() {
+            add(key, text, 0, "");
+        }
+    }
+    for (key, number) in [("pid", task.pid), ("tid", task.tid)] {
+        if number != 0 {
+            add(key, "", number.into(), "");
+        }
+    }
+    for label in task.labels {
+        let [key, text, unit] = [label.key, label.text, label.unit].map(|id| profile.text_of(id));
+        add(key, text, label.number, unit);
+    }
+    labels
 }

@@ -16,6 +16,7 @@ use inferno::flamegraph::{
     defaults,
 };
 
+use super::footnotes;
 use crate::{
     formats::{safe::printable, shortened},
     profile::{Detail, Role, Tree, View, ViewOptions, percent},
@@ -51,6 +52,14 @@ addEventListener("load", () => {
 ]]></script>
 "##;
 
+/// What is written under the title.
+pub struct Caption {
+    /// Phrases, which share one line.
+    pub subtitle: Vec<String>,
+    /// Each gets a line of its own, or several.
+    pub footnotes: Vec<String>,
+}
+
 pub struct Look {
     pub colour: Color,
     /// What follows the name when the frame is pointed at.
@@ -73,7 +82,10 @@ impl<'a> Canvas<'a> {
         &self,
         view_options: &ViewOptions,
         title: &str,
-        mut subtitle: Vec<String>,
+        Caption {
+            mut subtitle,
+            footnotes,
+        }: Caption,
         look: impl Fn(usize) -> Look,
         to: &mut dyn Write,
     ) -> io::Result<()> {
@@ -100,15 +112,25 @@ impl<'a> Canvas<'a> {
         if view_options.inverted {
             options.direction = Direction::Inverted;
         }
+        let footnotes = footnotes::wrapped(&footnotes);
         let mut drawing = Vec::new();
-        flamegraph::from_lines(&mut options, self.lines().lines().rev(), &mut drawing)?;
+        flamegraph::from_lines(
+            &mut options,
+            self.lines(footnotes.len()).lines().rev(),
+            &mut drawing,
+        )?;
         let drawing = String::from_utf8(drawing).map_err(io::Error::other)?;
-        self.name_frames(&drawing, &looks, to)
+        let rest = self.name_frames(&drawing, &looks, to)?;
+        let footnotes = footnotes::drawn(&footnotes, view_options.inverted);
+        writeln!(to, "{rest}\n{ADDITIONS}{footnotes}</svg>")
     }
 
-    /// The tree as folded stacks of node numbers, siblings in the order of their names.
-    fn lines(&self) -> String {
+    /// The tree as folded stacks of node numbers, siblings in the order of their names. Frames that
+    /// are numbered past the last node are never drawn, and make room for `blank_rows` of text.
+    fn lines(&self, blank_rows: usize) -> String {
         let nodes = &self.tree.nodes;
+        let deepest = (0..nodes.len()).max_by_key(|&index| nodes[index].depth);
+        let padding = format!(";{}", nodes.len()).repeat(blank_rows);
         let walk = self
             .tree
             .walk(|node| node.frame.map(|frame| self.view.frame(frame)));
@@ -123,19 +145,25 @@ impl<'a> Canvas<'a> {
             }
             let children = node.children.iter().map(|&child| nodes[child].weight);
             let rest = children.fold(node.weight, u64::saturating_sub);
+            let padding = if Some(index) == deepest { &padding } else { "" };
             // inferno has no way to leave part of the root bare, and refuses an empty profile. A
             // frame numbered past the last node fills the place.
             if index == 0 && (rest > 0 || node.weight == 0) {
-                let _ = writeln!(lines, "{} {}", nodes.len(), rest.max(1));
+                let _ = writeln!(lines, "{}{padding} {}", nodes.len(), rest.max(1));
             } else if rest > 0 {
-                let _ = writeln!(lines, "{path} {rest}");
+                let _ = writeln!(lines, "{path}{padding} {rest}");
             }
         }
         lines
     }
 
-    /// Copies the drawing, putting names for numbers.
-    fn name_frames(&self, drawing: &str, looks: &[Look], to: &mut dyn Write) -> io::Result<()> {
+    /// Copies the drawing, putting names for numbers. Returns what is left before its closing tag.
+    fn name_frames<'d>(
+        &self,
+        drawing: &'d str,
+        looks: &[Look],
+        to: &mut dyn Write,
+    ) -> io::Result<&'d str> {
         let unexpected = || io::Error::other("inferno drew a frame in an unexpected way");
         let (mut copied, total) = (0, self.tree.nodes[0].weight);
         for start in memchr::memmem::find_iter(drawing.as_bytes(), "<g><title>") {
@@ -171,10 +199,9 @@ impl<'a> Canvas<'a> {
                 "<g><title>{name} ({details}{role})</title>{shapes}{label}</text></g>"
             )?;
         }
-        let rest = drawing[copied..]
+        drawing[copied..]
             .strip_suffix("</svg>")
-            .ok_or_else(unexpected)?;
-        writeln!(to, "{rest}\n{ADDITIONS}</svg>")
+            .ok_or_else(unexpected)
     }
 }
 
@@ -203,7 +230,7 @@ impl<'a> Drawn<'a> {
     }
 }
 
-fn escaped(text: &str) -> Cow<'_, str> {
+pub fn escaped(text: &str) -> Cow<'_, str> {
     let mut found = memchr::memchr3_iter(b'&', b'<', b'>', text.as_bytes()).peekable();
     if found.peek().is_none() {
         return text.into();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use inferno::flamegraph::color::Color;
 
-use super::{Canvas, Look};
+use super::{Canvas, Caption, Look};
 use crate::profile::{Amount, Change, Comparison, GroupBy, ViewOptions};
 
 /// The weight that each side is scaled to: fine enough for any share, and exact in JavaScript.
@@ -35,16 +35,13 @@ pub fn write_diff(
             }
         };
         let tree = &canvas.tree;
-        (
-            tree.add_up(|row| of(row).samples),
-            tree.add_up(|row| of(row).weight),
-        )
+        let samples = tree.add_up(|row| of(row).samples).into_iter();
+        let both = samples.zip(tree.add_up(|row| of(row).weight));
+        both.map(|(samples, weight)| Amount { samples, weight })
+            .collect::<Vec<_>>()
     });
     let look = |node: usize| {
-        let change = comparison.change(sums.each_ref().map(|side| Amount {
-            samples: side.0[node],
-            weight: side.1[node],
-        }));
+        let change = comparison.change(sums.each_ref().map(|side| side[node]));
         Look {
             colour: colour(comparison, &change),
             details: details(comparison, &change),
@@ -64,7 +61,21 @@ pub fn write_diff(
         format!("red grew in {terms}, blue shrank, grey is within noise"),
         "width is before plus after".to_owned(),
     ];
-    canvas.draw(options, "Flame graph of changes", subtitle, look, to)
+    let mut footnotes = Vec::new();
+    for (name, side) in ["Before", "After"].iter().zip(&comparison.sides) {
+        let notes = side.origin().into_iter().chain(side.summary.warnings());
+        footnotes.extend(notes.map(|note| format!("{name}: {note}")));
+    }
+    canvas.draw(
+        options,
+        "Flame graph of changes",
+        Caption {
+            subtitle,
+            footnotes,
+        },
+        look,
+        to,
+    )
 }
 
 /// Deepest for what is wholly new or wholly gone.

@@ -3,10 +3,11 @@
 mod canvas;
 mod colours;
 mod diff;
+mod footnotes;
 
 use std::io::{self, Write};
 
-use canvas::{Canvas, Look};
+use canvas::{Canvas, Caption, Look};
 pub use diff::write_diff;
 
 use crate::profile::{GroupBy, Measure, Profile, View, ViewOptions, percent};
@@ -47,5 +48,19 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
         let colour = colours::of_frame(frame, off_cpu >= WAITING_PERCENT);
         Look { colour, details }
     };
-    canvas.draw(options, &title, subtitle, look, to)
+    let footnotes = profile
+        .origin()
+        .into_iter()
+        .chain(profile.summary.warnings())
+        .collect();
+    canvas.draw(
+        options,
+        &title,
+        Caption {
+            subtitle,
+            footnotes,
+        },
+        look,
+        to,
+    )
 }

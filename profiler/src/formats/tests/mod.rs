@@ -136,6 +136,7 @@ fn profile() -> impl Strategy<Value = Profile> {
             start: Some(UNIX_EPOCH + Duration::from_secs(1_700_000_000)),
             duration: Duration::from_millis(1500),
             target,
+            ..Meta::default()
         });
         let mut ids = Vec::new();
         for (kind, module, address, lines) in &locations {
@@ -160,6 +161,7 @@ fn profile() -> impl Strategy<Value = Profile> {
                 process,
                 thread,
                 cgroup: "/a.slice",
+                labels: &[],
             });
             let stack = profile.stack(
                 &stack

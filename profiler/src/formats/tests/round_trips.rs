@@ -9,7 +9,7 @@ use crate::profile::{GroupBy, View};
 
 /// Everything that the model holds of each sample, free of ids.
 fn contents(profile: &Profile) -> Vec<String> {
-    let location = |&id| {
+    let location = |id| {
         let location = profile.location_of(id);
         let lines: Vec<Line> = location
             .lines
@@ -24,11 +24,7 @@ fn contents(profile: &Profile) -> Vec<String> {
         )
     };
     let samples = profile.samples().map(|sample| {
-        let stack: Vec<_> = profile
-            .stack_of(sample.stack)
-            .iter()
-            .map(location)
-            .collect();
+        let stack: Vec<_> = profile.frames_of(sample.stack).map(location).collect();
         format!(
             "{:?} {stack:?} {:?}",
             profile.task_of(sample.task),

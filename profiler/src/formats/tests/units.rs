@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::profile::TimedSample;
 
 /// One thread: 1,500 on the CPU in `work`, and then 4,500 under `[blocked]`.
 fn of(measure: Measure) -> Profile {
@@ -15,7 +16,7 @@ fn of(measure: Measure) -> Profile {
         tid: 8,
         process: "app",
         thread: "pool",
-        cgroup: "",
+        ..Task::default()
     });
     let [main, work, nap] = ["main", "work", "nap"]
         .map(|name| profile.location(Kind::User, None, 0, &[Line::named(name)]));
@@ -26,7 +27,13 @@ fn of(measure: Measure) -> Profile {
     ] {
         let stack = profile.stack(stack);
         profile.add(task, stack, 3, weight);
-        profile.add_to_timeline(time, task, stack, weight);
+        profile.add_to_timeline(TimedSample {
+            nanoseconds: time,
+            task,
+            stack,
+            weight,
+            is_counted: true,
+        });
     }
     profile
 }
@@ -138,7 +145,7 @@ fn the_table_says_where_the_waiting_is() {
 }
 
 #[test]
-fn the_timeline_has_each_moment_and_only_running_uses_the_cpu() {
+fn the_timeline_has_each_sample_and_only_running_uses_the_cpu() {
     let thread = &json(&of(Measure::Wall), Format::Firefox)["threads"][0];
     assert_eq!(
         json!([thread["processName"], thread["name"]]),

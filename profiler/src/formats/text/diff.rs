@@ -16,8 +16,8 @@ pub fn write_diff(
         writeln!(to, "{}", printable(title))?;
     }
     let [before, after] = &comparison.sides;
-    writeln!(to, "Before: {}", printable(&before.describe()))?;
-    writeln!(to, "After:  {}", printable(&after.describe()))?;
+    writeln!(to, "Before: {}", printable(&before.heading()))?;
+    writeln!(to, "After:  {}", printable(&after.heading()))?;
 
     let figures = [
         "Self before",

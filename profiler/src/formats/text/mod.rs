@@ -31,7 +31,7 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
     if let Some(title) = &options.title {
         writeln!(to, "{}", printable(title))?;
     }
-    writeln!(to, "{}", printable(&profile.describe()))?;
+    writeln!(to, "{}", printable(&profile.heading()))?;
     if profile.total().weight == 0 {
         return Ok(());
     }
@@ -44,6 +44,7 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
             GroupBy::Module => "Module",
             GroupBy::Process => "Process",
             GroupBy::Thread => "Thread",
+            GroupBy::Cgroup => "Cgroup",
         },
         limit: query.limit,
         to,

@@ -1,4 +1,4 @@
-//! The samples of one period, added up by task and stack. Each new frame is sent to be named.
+//! The samples of one interval, added up by task and stack. Each new frame is sent to be named.
 
 use std::{hash::BuildHasher, ops::Range, sync::Arc};
 
@@ -8,7 +8,7 @@ use profiler_common::{address::ElfAddress, records::Sample, walk::WalkEnd};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    profile::Amount,
+    profile::{Amount, ThreadState},
     stacks::{
         binary::Binary,
         symbols::{CodeAddress, PerfMap, SymbolRequests, Symbols},
@@ -22,29 +22,17 @@ pub struct FrameIndex(pub u32);
 impl FrameIndex {
     /// Code in no mapping that we know.
     pub const UNKNOWN: Self = Self(u32::MAX);
-    pub const BLOCKED: Self = Self(u32::MAX - 1);
-    pub const RUNNABLE: Self = Self(u32::MAX - 2);
-
-    pub fn is_wait(self) -> bool {
-        self == Self::BLOCKED || self == Self::RUNNABLE
-    }
-
-    /// The name of one that is not in `Aggregator::frames`.
-    pub fn marker(self) -> &'static str {
-        match self {
-            Self::BLOCKED => "[blocked]",
-            Self::RUNNABLE => "[runnable]",
-            _ => "[unknown]",
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Origin {
     Kernel,
     File(u32),
-    /// A perf map's address in memory, which `frames` keeps from being reused, and its epoch.
-    Jit(usize, u32),
+    Jit {
+        /// The perf map's address in our memory. `Aggregator::frames` keeps it from being reused.
+        map: usize,
+        epoch: u32,
+    },
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,14 +51,23 @@ pub struct Counts {
     pub merged: u64,
 }
 
-pub struct TimedSample {
-    pub time: u64,
+/// Indices into `Aggregator::tasks` and `Aggregator::stacks`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SampleKey {
     pub task: u32,
     pub stack: u32,
+}
+
+/// An entry of the timeline, on the kernel's clock.
+pub struct RawTimedSample {
+    pub time: u64,
+    pub key: SampleKey,
     pub weight: u64,
+    pub is_counted: bool,
 }
 
 pub struct Aggregator {
+    /// When the interval began, on the kernel's clock.
     pub began: u64,
     pub counts: Counts,
     pub naming: SymbolRequests,
@@ -79,9 +76,8 @@ pub struct Aggregator {
     pub stacks: Stacks,
     /// With each task's cgroup.
     pub tasks: IndexMap<TaskKey, Option<Arc<str>>, FxBuildHasher>,
-    /// By task and stack.
-    pub amounts: IndexMap<(u32, u32), Amount, FxBuildHasher>,
-    pub timeline: Option<Vec<TimedSample>>,
+    pub amounts: IndexMap<SampleKey, Amount, FxBuildHasher>,
+    pub timeline: Option<Vec<RawTimedSample>>,
 }
 
 /// A name from the kernel.
@@ -130,7 +126,10 @@ impl Aggregator {
     }
 
     pub fn jit_frame(&mut self, map: &Arc<PerfMap>, address: u64) -> FrameIndex {
-        let origin = Origin::Jit(Arc::as_ptr(map).addr(), map.epoch());
+        let origin = Origin::Jit {
+            map: Arc::as_ptr(map).addr(),
+            epoch: map.epoch(),
+        };
         self.frame_index(origin, address, || CodeAddress::Jit {
             map: Arc::clone(map),
             address,
@@ -139,7 +138,11 @@ impl Aggregator {
 
     /// `indices` is leaf first.
     pub fn stack(&mut self, indices: &[FrameIndex], end: WalkEnd) -> u32 {
-        self.stacks.intern(indices, end)
+        self.stacks.intern(RawStack {
+            frames: indices,
+            end,
+            state: ThreadState::Running,
+        })
     }
 
     pub fn task(&mut self, sample: &Sample, cgroup: Option<&Arc<str>>) -> u32 {
@@ -154,73 +157,109 @@ impl Aggregator {
         index as u32
     }
 
-    /// Gives a task and a stack of `old` their numbers here.
-    pub fn carry_over(&mut self, old: &Self, task: u32, stack: u32) -> (u32, u32) {
-        let (indices, end) = old.stacks.get(stack);
+    /// Copies a task and a stack from the last interval, and gives their indices in this one.
+    pub fn carry_over(&mut self, old: &Self, key: SampleKey) -> SampleKey {
+        let stack = old.stacks.get(key.stack);
         let mut carry = |&frame_index: &FrameIndex| match old.frames.get(frame_index.0 as usize) {
             Some(CodeAddress::File { binary, address }) => self.file_frame(binary, address.0),
             Some(CodeAddress::Kernel(address)) => self.kernel_frame(*address),
             Some(CodeAddress::Jit { map, address }) => self.jit_frame(map, *address),
             None => frame_index,
         };
-        let indices: Vec<FrameIndex> = indices.iter().map(&mut carry).collect();
-        let (key, cgroup) = &old
+        let frames: Vec<FrameIndex> = stack.frames.iter().map(&mut carry).collect();
+        let (task, cgroup) = old
             .tasks
-            .get_index(task as usize)
-            .expect("a task of that tally");
-        let (task, _) = self.tasks.insert_full((*key).clone(), (*cgroup).clone());
-        (task as u32, self.stack(&indices, end))
+            .get_index(key.task as usize)
+            .expect("a task of the old aggregator");
+        let (task, _) = self.tasks.insert_full(task.clone(), cgroup.clone());
+        SampleKey {
+            task: task as u32,
+            stack: self.stack(&frames, stack.end),
+        }
     }
 
-    /// Time is weighed in nanoseconds here.
+    /// A weight of time is in nanoseconds. With a timeline no waits are merged, so `samples` is
+    /// 0 or 1.
     pub fn add(&mut self, task: u32, stack: u32, time: u64, samples: u64, weight: u64) {
+        let key = SampleKey { task, stack };
         self.counts.samples += samples;
-        let amount = self.amounts.entry((task, stack)).or_default();
-        amount.samples += samples;
-        amount.weight = amount.weight.saturating_add(weight);
+        *self.amounts.entry(key).or_default() += Amount { samples, weight };
         if let Some(timeline) = &mut self.timeline {
-            timeline.push(TimedSample {
-                time: time.saturating_sub(self.began),
-                task,
-                stack,
+            timeline.push(RawTimedSample {
+                time,
+                key,
                 weight,
+                is_counted: samples > 0,
             });
         }
     }
 }
 
-/// The distinct stacks, each with how its walk ended.
+/// A stack whose frames have no names yet.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RawStack<'a> {
+    /// Leaf first.
+    pub frames: &'a [FrameIndex],
+    pub end: WalkEnd,
+    pub state: ThreadState,
+}
+
+/// The distinct stacks, numbered from 0.
 #[derive(Default)]
 pub struct Stacks {
-    indices: Vec<FrameIndex>,
-    all: Vec<(Range<usize>, WalkEnd)>,
-    /// Each stack's hash and number.
-    numbers: HashTable<(u64, u32)>,
+    /// Every stack's frames, end to end.
+    frames: Vec<FrameIndex>,
+    all: Vec<StoredStack>,
+    numbers: HashTable<StackNumber>,
+}
+
+struct StoredStack {
+    frames: Range<usize>,
+    end: WalkEnd,
+    state: ThreadState,
+}
+
+struct StackNumber {
+    hash: u64,
+    number: u32,
 }
 
 impl Stacks {
-    fn intern(&mut self, indices: &[FrameIndex], end: WalkEnd) -> u32 {
-        let hash = FxBuildHasher.hash_one((indices, end));
-        if let Some(found) = self.numbers.find(hash, |&(known, number)| {
-            known == hash && self.get(number) == (indices, end)
-        }) {
-            return found.1;
+    fn intern(&mut self, stack: RawStack) -> u32 {
+        let hash = FxBuildHasher.hash_one(stack);
+        let is_same = |known: &StackNumber| known.hash == hash && self.get(known.number) == stack;
+        if let Some(found) = self.numbers.find(hash, is_same) {
+            return found.number;
         }
-        let number = self.all.len() as u32;
-        self.all
-            .push((self.indices.len()..self.indices.len() + indices.len(), end));
-        self.indices.extend_from_slice(indices);
+        let (number, start) = (self.all.len() as u32, self.frames.len());
+        self.frames.extend_from_slice(stack.frames);
+        self.all.push(StoredStack {
+            frames: start..self.frames.len(),
+            end: stack.end,
+            state: stack.state,
+        });
         self.numbers
-            .insert_unique(hash, (hash, number), |&(hash, _)| hash);
+            .insert_unique(hash, StackNumber { hash, number }, |known| known.hash);
         number
     }
 
-    pub fn get(&self, number: u32) -> (&[FrameIndex], WalkEnd) {
-        let (range, end) = &self.all[number as usize];
-        (&self.indices[range.clone()], *end)
+    /// The number of the stack that has the same frames and another state.
+    pub fn in_state(&mut self, number: u32, state: ThreadState) -> u32 {
+        let RawStack { frames, end, .. } = self.get(number);
+        let frames = &frames.to_vec();
+        self.intern(RawStack { frames, end, state })
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[FrameIndex], WalkEnd)> {
+    pub fn get(&self, number: u32) -> RawStack<'_> {
+        let stored = &self.all[number as usize];
+        RawStack {
+            frames: &self.frames[stored.frames.clone()],
+            end: stored.end,
+            state: stored.state,
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = RawStack<'_>> {
         (0..self.all.len() as u32).map(|number| self.get(number))
     }
 }

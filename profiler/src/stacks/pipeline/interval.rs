@@ -1,18 +1,19 @@
-//! Turning a period's tally into a profile, once its frames have their names.
+//! Turning an interval's counts into a profile, once its frames have their names.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use profiler_common::walk::WalkEnd;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Summary, UnresolvedFrames,
-    aggregator::{Aggregator, FrameIndex, Stacks, text},
+    aggregator::{Aggregator, FrameIndex, RawStack, Stacks, text},
+    summary::{count_names, count_stacks},
 };
 use crate::{
-    profile::{Kind, Line, LocationId, Measure, Meta, ModuleId, Profile, StackId, Task},
+    profile::{
+        Kind, Line, LocationId, Measure, Meta, ModuleId, Profile, Stack, StackId, Summary, Task,
+        ThreadState, TimedSample, UNKNOWN,
+    },
     stacks::{
-        symbols,
         symbols::{CodeAddress, Symbolized, UnresolvedReason},
         unwind::Unwinder,
     },
@@ -27,13 +28,13 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// Gives it up, and returns how many samples the programs saw in it.
+    /// Drops the interval, and returns how many samples the kernel programs saw in it.
     pub fn discard(self) -> u64 {
         self.aggregator.counts.samples + self.summary.lost()
     }
 
-    /// Waits for the last names, so it is best not called where sampling would wait too.
-    pub fn finish(self) -> (Profile, Summary) {
+    /// Blocks until every frame is named, so the reader thread must not call it.
+    pub fn finish(self) -> Profile {
         let Self {
             meta,
             aggregator,
@@ -41,13 +42,6 @@ impl Interval {
         } = self;
         let names = aggregator.naming.finish();
         let is_time = matches!(meta.measure, Measure::OffCpu | Measure::Wall);
-        let weight = |weight: u64| {
-            if is_time {
-                weight.saturating_add(500) / 1000
-            } else {
-                weight
-            }
-        };
         let mut profile = Profile::new(meta);
         let locations = locations(&mut profile, &aggregator.frames, &names);
         let stacks = stacks(&mut profile, &aggregator.stacks, &locations, &names);
@@ -59,41 +53,78 @@ impl Interval {
                 process: &text(&key.process),
                 thread: &text(&key.thread),
                 cgroup: cgroup.as_deref().unwrap_or_default(),
+                labels: &[],
             })
         });
         let tasks: Vec<_> = tasks.collect();
         let mut samples = vec![0; stacks.len()];
-        for (&(task, stack), amount) in &aggregator.amounts {
-            profile.add(
-                tasks[task as usize],
-                stacks[stack as usize],
-                amount.samples,
-                weight(amount.weight),
-            );
-            samples[stack as usize] += amount.samples;
+        for (key, amount) in &aggregator.amounts {
+            samples[key.stack as usize] += amount.samples;
+            if aggregator.timeline.is_none() {
+                let weight = if is_time {
+                    microseconds(amount.weight)
+                } else {
+                    amount.weight
+                };
+                profile.add(
+                    tasks[key.task as usize],
+                    stacks[key.stack as usize],
+                    amount.samples,
+                    weight,
+                );
+            }
         }
-        for timed in aggregator.timeline.iter().flatten() {
-            profile.add_to_timeline(
-                timed.time,
-                tasks[timed.task as usize],
-                stacks[timed.stack as usize],
-                weight(timed.weight),
-            );
+        if let Some(timeline) = &aggregator.timeline {
+            // A sample can be a little older than the interval that it was read in.
+            let origin = timeline
+                .iter()
+                .map(|timed| timed.time)
+                .fold(aggregator.began, u64::min);
+            let early = Duration::from_nanos(aggregator.began - origin);
+            profile.meta.start = profile.meta.start.map(|start| start - early);
+            for timed in timeline {
+                let (task, stack) = (
+                    tasks[timed.key.task as usize],
+                    stacks[timed.key.stack as usize],
+                );
+                // Rounding both ends, not the length, keeps one wait from overlapping the next.
+                let start = microseconds(timed.time - origin);
+                let weight = match is_time {
+                    true => {
+                        microseconds((timed.time - origin).saturating_add(timed.weight)) - start
+                    }
+                    false => timed.weight,
+                };
+                let (nanoseconds, is_counted) = (start * 1000, timed.is_counted);
+                profile.add(task, stack, is_counted.into(), weight);
+                profile.add_to_timeline(TimedSample {
+                    nanoseconds,
+                    task,
+                    stack,
+                    weight,
+                    is_counted,
+                });
+            }
         }
 
         summary.samples = aggregator.counts.samples;
         summary.handed_over = aggregator.counts.handed_over;
         summary.merged = aggregator.counts.merged;
         summary.throttled = aggregator.counts.throttled;
-        add_up(
+        let uses = count_stacks(
             &mut summary,
             &aggregator.stacks,
             &samples,
             &aggregator.frames,
-            &names,
         );
-        (profile, summary)
+        count_names(&mut summary, &aggregator.frames, &names, &uses);
+        profile.summary = summary;
+        profile
     }
+}
+
+fn microseconds(nanoseconds: u64) -> u64 {
+    nanoseconds.saturating_add(500) / 1000
 }
 
 fn locations(
@@ -141,7 +172,7 @@ fn locations(
                     if lines.is_empty() { &unnamed } else { &lines },
                 )
             }
-            CodeAddress::Jit { .. } if lines.is_empty() => profile.marker("[unknown]"),
+            CodeAddress::Jit { .. } if lines.is_empty() => profile.marker(UNKNOWN),
             CodeAddress::Jit { address, .. } => profile.location(Kind::Jit, None, *address, &lines),
         }
     };
@@ -158,13 +189,8 @@ fn stacks(
     let on_tracepoint =
         matches!(&profile.meta.measure, Measure::Events { name, .. } if name.contains(':'));
     let mut stack: Vec<LocationId> = Vec::new();
-    let mut convert = |(indices, end): (&[FrameIndex], WalkEnd)| {
-        stack.clear();
-        if !end.is_complete() {
-            stack.push(profile.marker("[truncated]"));
-        }
-        let (how, indices) =
-            indices.split_at(indices.iter().take_while(|index| index.is_wait()).count());
+    let mut convert = |raw: RawStack| {
+        let indices = raw.frames;
         let ours = indices
             .iter()
             .take_while(|index| named(index).is_some_and(is_tracing))
@@ -175,17 +201,18 @@ fn stacks(
             .iter()
             .take_while(|index| named(index).is_some_and(is_hidden))
             .count();
-        let skipped = if on_tracepoint || !how.is_empty() {
-            ours
-        } else {
-            0
-        }
-        .max(hidden.saturating_sub(1));
-        for frame_index in indices[skipped..].iter().rev().chain(how) {
+        let is_traced = on_tracepoint || raw.state != ThreadState::Running;
+        let skipped = if is_traced { ours } else { 0 }.max(hidden.saturating_sub(1));
+        stack.clear();
+        for frame_index in indices[skipped..].iter().rev() {
             let location = locations.get(frame_index.0 as usize).copied();
-            stack.push(location.unwrap_or_else(|| profile.marker(frame_index.marker())));
+            stack.push(location.unwrap_or_else(|| profile.marker(UNKNOWN)));
         }
-        profile.stack(&stack)
+        profile.insert_stack(Stack {
+            locations: &stack,
+            truncated: !raw.end.is_complete(),
+            state: raw.state,
+        })
     };
     stacks.iter().map(&mut convert).collect()
 }
@@ -205,75 +232,4 @@ fn is_tracing(named: &Symbolized) -> bool {
             .iter()
             .any(|prefix| line.function.starts_with(prefix))
     })
-}
-
-/// The file, or the kind of code, that a frame is in.
-fn place(frame: Option<&CodeAddress>) -> &str {
-    match frame {
-        Some(CodeAddress::File { binary, .. }) => binary.name(),
-        Some(CodeAddress::Kernel(_)) => "the kernel",
-        Some(CodeAddress::Jit { .. }) => "generated code",
-        None => "unknown code",
-    }
-}
-
-/// Counts the frames, and finds who is behind the unnamed ones and the truncated stacks.
-fn add_up(
-    summary: &mut Summary,
-    stacks: &Stacks,
-    samples: &[u64],
-    frames: &[CodeAddress],
-    names: &[Symbolized],
-) {
-    let mut uses = vec![0; frames.len()];
-    for ((indices, end), &samples) in stacks.iter().zip(samples) {
-        for frame_index in indices.iter().filter(|index| !index.is_wait()) {
-            summary.frames += samples;
-            if let Some(uses) = uses.get_mut(frame_index.0 as usize) {
-                *uses += samples;
-            }
-        }
-        if !end.is_complete() && samples > 0 {
-            let outermost = indices
-                .last()
-                .and_then(|index| frames.get(index.0 as usize));
-            let end = match outermost {
-                Some(CodeAddress::File { binary, .. })
-                    if end == WalkEnd::NO_RULE && binary.segments().is_empty() =>
-                {
-                    WalkEnd::NO_FILE
-                }
-                _ => end,
-            };
-            *summary
-                .truncations
-                .entry((end, place(outermost).to_owned()))
-                .or_default() += samples;
-        }
-    }
-    let mut unnamed: BTreeMap<(&str, UnresolvedReason), (&CodeAddress, u64)> = BTreeMap::new();
-    for ((frame, named), uses) in frames.iter().zip(names).zip(uses) {
-        summary.frames_lacking_debug_info += if named.lacks_debug_info { uses } else { 0 };
-        match named.missing.filter(|_| named.lines.is_empty()) {
-            None => summary.frames_named += uses,
-            Some(missing) => {
-                unnamed
-                    .entry((place(Some(frame)), missing))
-                    .or_insert((frame, 0))
-                    .1 += uses
-            }
-        }
-    }
-    let mut unnamed: Vec<_> = unnamed.into_iter().collect();
-    unnamed.sort_by_key(|(_, (_, frames))| std::cmp::Reverse(*frames));
-    // Finding a remedy can mean a look through the package lists.
-    let worst = unnamed.into_iter().take(3).filter(|(key, (_, frames))| {
-        frames * 200 >= summary.frames || key.1 == UnresolvedReason::KernelHidden
-    });
-    let shortfalls = worst.map(|((place, missing), (frame, frames))| UnresolvedFrames {
-        place: place.to_owned(),
-        frames,
-        remedy: symbols::remedy(frame, missing),
-    });
-    summary.unnamed = shortfalls.collect();
 }

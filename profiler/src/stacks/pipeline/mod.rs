@@ -27,9 +27,9 @@ use self::{
 pub use self::{
     batch::{RawSample, SampleBatch},
     interval::Interval,
-    summary::{Losses, Summary, UnresolvedFrames},
     tables::KernelTables,
 };
+pub use crate::profile::{Losses, Summary};
 use crate::{
     profile::Measure,
     stacks::{

@@ -1,47 +1,59 @@
 //! Off-CPU samples whose durations are still growing. Each report on one adds what is new in it.
 
-use profiler_common::{
-    records::{Tag, Waited},
-    walk::WalkEnd,
-};
+use profiler_common::records::{Tag, Waited};
 use rustc_hash::FxHashMap;
 
-use super::aggregator::{Aggregator, FrameIndex};
+use super::aggregator::{Aggregator, SampleKey};
+use crate::profile::ThreadState;
 
-#[derive(Clone, Copy, Default)]
 struct Wait {
-    task: u32,
-    /// Without the frame that says how it waited.
-    stack: u32,
-    /// What is in a tally already, this period's or an earlier one's.
+    /// Its stack has no state yet: each part of the wait gives it one.
+    key: SampleKey,
+    /// These three are what has been counted already, in this interval or an earlier one.
     blocked: u64,
     runnable: u64,
     waits: u64,
-    /// The kernel had forgotten it at the last cut.
+    /// The kernel had forgotten this wait at the last cut.
     is_gone: bool,
 }
 
-/// By the sample's source and time.
-#[derive(Default)]
-pub struct OpenWaits {
-    open: FxHashMap<(u32, u64), Wait>,
-    /// Last reports that came through another ring, ahead of their samples, and when they came.
-    early: FxHashMap<(u32, u64), (Waited, u64)>,
+/// What a sample and the reports on it have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct WaitId {
+    source: u32,
+    time: u64,
 }
 
-fn key(tag: &Tag) -> (u32, u64) {
-    (tag.source, tag.time)
+/// A last report that came through another ring, ahead of its sample.
+struct EarlyReport {
+    report: Waited,
+    came: u64,
+}
+
+#[derive(Default)]
+pub struct OpenWaits {
+    open: FxHashMap<WaitId, Wait>,
+    early: FxHashMap<WaitId, EarlyReport>,
+}
+
+fn key(tag: &Tag) -> WaitId {
+    WaitId {
+        source: tag.source,
+        time: tag.time,
+    }
 }
 
 impl OpenWaits {
     pub fn begin(&mut self, tag: &Tag, task: u32, stack: u32, aggregator: &mut Aggregator) {
         let mut wait = Wait {
-            task,
-            stack,
-            ..Wait::default()
+            key: SampleKey { task, stack },
+            blocked: 0,
+            runnable: 0,
+            waits: 0,
+            is_gone: false,
         };
         match self.early.remove(&key(tag)) {
-            Some((report, _)) => wait.add(&report, aggregator),
+            Some(early) => wait.add(&early.report, aggregator),
             None => drop(self.open.insert(key(tag), wait)),
         }
     }
@@ -51,7 +63,13 @@ impl OpenWaits {
         for report in reports {
             match self.open.remove(&key(&report.tag)) {
                 Some(mut wait) => wait.add(report, aggregator),
-                None => drop(self.early.insert(key(&report.tag), (*report, now))),
+                None => drop(self.early.insert(
+                    key(&report.tag),
+                    EarlyReport {
+                        report: *report,
+                        came: now,
+                    },
+                )),
             }
         }
     }
@@ -59,12 +77,12 @@ impl OpenWaits {
     /// Every sample before `time` has been read, so reports that came before then are on samples
     /// that were left out, such as those of our own child before it became the command.
     pub fn forget_before(&mut self, time: u64) {
-        self.early.retain(|_, (_, came)| *came >= time);
+        self.early.retain(|_, early| early.came >= time);
     }
 
-    /// Ends a period, given every wait that the kernel has not reported, and carries those over.
+    /// Ends an interval, given every wait that the kernel has not reported, and carries those over.
     pub fn cut(&mut self, unreported: &[Waited], old: &mut Aggregator, new: &mut Aggregator) {
-        // A last report that has not come in a whole period found no room in the ring.
+        // A last report that has not come in a whole interval found no room in the ring.
         self.open
             .retain(|_, wait| !std::mem::replace(&mut wait.is_gone, true));
         for report in unreported {
@@ -74,7 +92,7 @@ impl OpenWaits {
             }
         }
         for wait in self.open.values_mut() {
-            (wait.task, wait.stack) = new.carry_over(old, wait.task, wait.stack);
+            wait.key = new.carry_over(old, wait.key);
         }
     }
 }
@@ -85,23 +103,17 @@ impl Wait {
         aggregator.counts.merged += waits.saturating_sub(u64::from(self.waits == 0));
         let mut time = report.tag.time + self.blocked + self.runnable;
         let parts = [
-            (FrameIndex::BLOCKED, report.blocked, &mut self.blocked),
-            (FrameIndex::RUNNABLE, report.runnable, &mut self.runnable),
+            (ThreadState::Blocked, report.blocked, &mut self.blocked),
+            (ThreadState::Runnable, report.runnable, &mut self.runnable),
         ];
-        for (how, total, counted) in parts
+        for (state, total, counted) in parts
             .into_iter()
             .filter(|(_, total, counted)| total > *counted)
         {
-            let (indices, end): (&[FrameIndex], WalkEnd) = aggregator.stacks.get(self.stack);
-            let stack = aggregator.stack(&[&[how], indices].concat(), end);
-            // One that began in an earlier period is a sample of this one too.
-            aggregator.add(
-                self.task,
-                stack,
-                time,
-                waits.max(u64::from(*counted > 0)),
-                total - *counted,
-            );
+            let stack = aggregator.stacks.in_state(self.key.stack, state);
+            // A wait that began in an earlier interval is a sample of this one too.
+            let samples = waits.max(u64::from(*counted > 0));
+            aggregator.add(self.key.task, stack, time, samples, total - *counted);
             self.waits += std::mem::take(&mut waits);
             time += total - *counted;
             *counted = total;

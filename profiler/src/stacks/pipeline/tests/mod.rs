@@ -170,7 +170,7 @@ impl Replay {
             aggregator: self.pipeline.next_aggregator(unreported),
             summary: Summary::default(),
         };
-        let (profile, _) = interval.finish();
+        let profile = interval.finish();
         let mut folded = Vec::new();
         let options = crate::profile::ViewOptions::default();
         crate::formats::Format::Folded

@@ -1,0 +1,147 @@
+//! How far a recording can be trusted: what it lost, where its stacks stop, and the remedies.
+//!
+//! Saved profiles hold a `Summary` as JSON, so no field may be renamed or change its meaning.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// A run of months meets ever more files, so only so many are told apart.
+const MAX_PLACES: usize = 64;
+
+/// How the figures of two recordings become those of both.
+pub trait Absorb {
+    fn absorb(&mut self, other: Self);
+}
+
+/// Declares a struct that absorbs another field by field, so that no field can be forgotten.
+macro_rules! absorbing {
+    ($(#[$about:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident: $type:ty,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct $name { $($(#[$doc])* pub $field: $type,)* }
+
+        impl Absorb for $name {
+            fn absorb(&mut self, other: Self) {
+                $(self.$field.absorb(other.$field);)*
+            }
+        }
+    };
+}
+
+absorbing! {
+    /// Samples that the kernel programs saw and could not send.
+    #[derive(Copy)]
+    pub struct Losses {
+        pub ring_full: u64,
+        pub too_many_threads: u64,
+    }
+}
+
+absorbing! {
+    /// It describes the whole recording, whatever filters have kept. A profile from another tool
+    /// has the default value.
+    pub struct Summary {
+        pub samples: u64,
+        pub losses: Losses,
+        /// The samples of intervals that were dropped because the disk was too slow.
+        pub dropped: u64,
+        /// Waits that were added to an earlier one with the same user stack.
+        pub merged: u64,
+        /// Each frame counts once for each sample that it is in.
+        pub frames: u64,
+        pub frames_named: u64,
+        /// Frames whose DWARF was not read in time.
+        pub frames_lacking_debug_info: u64,
+        pub duration: Duration,
+        pub handed_over: u64,
+        /// How often the kernel paused sampling on a CPU.
+        pub throttled: u64,
+        /// False where the kernel has no `bpf_loop`.
+        pub kernel_walks: bool,
+        /// Counts of samples whose stacks lack their roots, largest first.
+        pub truncations: Vec<Gap>,
+        /// Counts of frames with no name, largest first. Small ones are left out.
+        pub unnamed: Vec<Gap>,
+    }
+}
+
+/// Something that is missing in one place, for one reason.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gap {
+    /// A file's name, or a kind of code.
+    pub place: String,
+    /// A word for programs, such as `no_frame_pointer`. It may be empty.
+    pub reason: String,
+    /// The cause and the cure, for a person.
+    pub remedy: String,
+    pub count: u64,
+}
+
+impl Summary {
+    pub fn lost(&self) -> u64 {
+        let losses = self.losses;
+        losses
+            .ring_full
+            .saturating_add(losses.too_many_threads)
+            .saturating_add(self.dropped)
+    }
+
+    pub fn truncated(&self) -> u64 {
+        self.truncations
+            .iter()
+            .fold(0, |sum, gap| gap.count.saturating_add(sum))
+    }
+
+    pub fn complete(&self) -> u64 {
+        self.samples.saturating_sub(self.truncated())
+    }
+}
+
+impl Absorb for u64 {
+    fn absorb(&mut self, other: Self) {
+        *self = self.saturating_add(other);
+    }
+}
+
+impl Absorb for Duration {
+    fn absorb(&mut self, other: Self) {
+        *self = self.saturating_add(other);
+    }
+}
+
+impl Absorb for bool {
+    fn absorb(&mut self, other: Self) {
+        *self |= other;
+    }
+}
+
+impl Absorb for Vec<Gap> {
+    fn absorb(&mut self, other: Self) {
+        let mut gaps = added_up(self.drain(..).chain(other));
+        for gap in gaps.iter_mut().skip(MAX_PLACES) {
+            gap.place = "other files".into();
+        }
+        *self = added_up(gaps);
+    }
+}
+
+/// Joins the gaps that differ only in their counts, and puts the largest first.
+pub fn added_up(gaps: impl IntoIterator<Item = Gap>) -> Vec<Gap> {
+    let mut counts: BTreeMap<Gap, u64> = BTreeMap::new();
+    for gap in gaps {
+        let count = gap.count;
+        counts
+            .entry(Gap { count: 0, ..gap })
+            .or_default()
+            .absorb(count);
+    }
+    let mut gaps: Vec<Gap> = counts
+        .into_iter()
+        .map(|(gap, count)| Gap { count, ..gap })
+        .collect();
+    gaps.sort_by_key(|gap| Reverse(gap.count));
+    gaps
+}
