@@ -21,6 +21,7 @@ static CLOCK_OFFSET: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| {
 });
 
 /// How many seconds local time is ahead of UTC, at so many seconds since 1970.
+#[expect(unsafe_code, reason = "only the C library knows the time zone")]
 pub fn utc_offset(seconds: i64) -> i64 {
     // SAFETY: zeros are a valid `tm`, and the call only fills it in. If it fails, the offset is 0.
     unsafe {

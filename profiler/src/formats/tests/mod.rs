@@ -4,6 +4,7 @@ mod damage;
 mod folded;
 mod perf_script;
 mod round_trips;
+mod saved;
 mod units;
 
 use std::time::{Duration, UNIX_EPOCH};
