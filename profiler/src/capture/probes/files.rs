@@ -13,10 +13,7 @@ use anyhow::{Result, ensure};
 use super::libraries;
 use crate::{
     capture::targets::{Selector, Target},
-    stacks::{
-        binary::{Binaries, Binary},
-        process,
-    },
+    stacks::binary::{Binaries, Binary},
     sys::{failure::Failure, files::descriptor_path, procfs},
 };
 
@@ -93,7 +90,7 @@ impl Files {
                 .filter(|mapped| mapped.inode != 0)
                 .enumerate()
             {
-                let binary = process::open(&mut binaries, pid, mapped, 0);
+                let binary = binaries.open(pid, mapped, 0);
                 // The link is gone once the main thread has exited.
                 let is_program = program.as_ref().map_or(index == 0, |path| {
                     path.as_os_str().as_bytes() == mapped.path

@@ -11,7 +11,7 @@ use std::{
 
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
-use crate::{stacks::binary::Binary, sys::text::until_nul};
+use crate::stacks::binary::Binary;
 
 const MAX_LIBRARIES: usize = 1024;
 const USUAL_FOLDERS: [&str; 5] = ["/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib"];
@@ -65,7 +65,11 @@ pub fn needed_by(program: &Binary) -> Vec<Binary> {
         };
         let first = [folders(file, DT_RPATH), folders(program, DT_RPATH)].concat();
         let search = [first, from_environment.clone(), folders(file, DT_RUNPATH)].concat();
-        for name in strings(file, DT_NEEDED) {
+        for name in file
+            .dynamic_strings(DT_NEEDED)
+            .into_iter()
+            .take(MAX_LIBRARIES)
+        {
             if names.contains(&name) {
                 continue;
             }
@@ -93,7 +97,7 @@ pub fn needed_by(program: &Binary) -> Vec<Binary> {
 fn folders(binary: &Binary, tag: impl Into<i64>) -> Vec<PathBuf> {
     let real = fs::canonicalize(binary.path()).unwrap_or_default();
     let origin = real.parent().unwrap_or(&real).to_string_lossy();
-    let lists = strings(binary, tag).join(":");
+    let lists = binary.dynamic_strings(tag).join(":");
     let folders = lists.split(':').filter(|folder| !folder.is_empty());
     folders
         .map(|folder| {
@@ -102,25 +106,5 @@ fn folders(binary: &Binary, tag: impl Into<i64>) -> Vec<PathBuf> {
                 .replace("$ORIGIN", &origin)
                 .into()
         })
-        .collect()
-}
-
-/// The values of a tag in the dynamic section.
-fn strings(binary: &Binary, tag: impl Into<i64>) -> Vec<String> {
-    let (Some(entries), Some(strings)) = (binary.section(".dynamic"), binary.section(".dynstr"))
-    else {
-        return Vec::new();
-    };
-    let tag = tag.into() as u64;
-    let entries = entries.data.as_chunks::<16>().0.iter().take(MAX_LIBRARIES);
-    let entries = entries.map(|entry| bytemuck::cast::<_, [u64; 2]>(*entry));
-    let string = |[_, at]: [u64; 2]| {
-        let bytes =
-            until_nul(strings.data.get(at as usize..)?).filter(|bytes| bytes.len() < 8192)?;
-        Some(String::from_utf8_lossy(bytes).into_owned())
-    };
-    entries
-        .filter(|entry| entry[0] == tag)
-        .filter_map(string)
         .collect()
 }

@@ -96,7 +96,7 @@ impl Symbols {
                     .filter(|name| symbol.is_defined && is_go.is_err() && has_room(name))
                 {
                     all.push(Symbol {
-                        addresses: symbol.address..symbol.address.saturating_add(symbol.size),
+                        addresses: symbol.extent(),
                         raw: String::from_utf8_lossy(without_version(name)).into_owned(),
                         kind,
                     });

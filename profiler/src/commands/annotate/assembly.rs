@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, io::Write, ops::Range, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
-use gimli::UnwindSection;
 use profiler_common::address::{ElfAddress, FileOffset};
 
 use super::{
@@ -17,6 +16,7 @@ use crate::{
         binary::Binary,
         symbols,
         symbols::{Symbolized, Symbols},
+        unwind::Unwinder,
     },
     sys::text::hex,
 };
@@ -54,8 +54,9 @@ pub fn write(subject: &Subject, to: &mut dyn Write, remarks: &mut Vec<String>) -
             "{} has no code at the profile's addresses",
             binary.path()
         );
+        let mut unwinder = Unwinder::default();
         // A function may be in pieces: its cold part, or a copy in each function it is inlined in.
-        while let Some(range) = first_piece(&binary, &heats) {
+        while let Some(range) = first_piece(&binary, &heats, &mut unwinder) {
             let rest = heats.split_off(&range.end);
             list(subject, &binary, range, &heats, to)?;
             heats = rest;
@@ -109,7 +110,11 @@ fn elf_address(binary: &Binary, module: &Module, address: u64) -> Option<u64> {
 
 /// The extent of the function that holds the lowest address: by its symbol, or its unwind data, or
 /// else from the samples themselves.
-fn first_piece(binary: &Binary, heats: &BTreeMap<u64, Heat>) -> Option<Range<u64>> {
+fn first_piece(
+    binary: &Arc<Binary>,
+    heats: &BTreeMap<u64, Heat>,
+    unwinder: &mut Unwinder,
+) -> Option<Range<u64>> {
     let (&address, heat) = heats.first_key_value()?;
     let holds = |function: &Range<u64>| {
         function.contains(&address) && function.end - function.start <= MAX_BYTES
@@ -119,18 +124,12 @@ fn first_piece(binary: &Binary, heats: &BTreeMap<u64, Heat>) -> Option<Range<u64
         let functions = table
             .iter()
             .filter(|(_, symbol)| symbol.kind == object::elf::STT_FUNC);
-        functions
-            .map(|(_, symbol)| symbol.address..symbol.address.saturating_add(symbol.size))
-            .find(holds)
+        functions.map(|(_, symbol)| symbol.extent()).find(holds)
     });
     let by_unwind_data = || {
-        let section = binary.section(".eh_frame")?;
-        let bases = gimli::BaseAddresses::default().set_eh_frame(section.address.0);
-        let frames = gimli::EhFrame::new(&section.data, gimli::LittleEndian);
-        let entry = frames
-            .fde_for_address(&bases, address, gimli::EhFrame::cie_from_offset)
-            .ok()?;
-        Some(entry.initial_address()..entry.end_address()).filter(holds)
+        unwinder
+            .function_extent(binary, ElfAddress(address))
+            .filter(holds)
     };
     // A caller's address is the last byte of its call, so an instruction starts after it.
     let by_samples = || {

@@ -16,36 +16,20 @@ use super::{
     open_regular, path_from,
     root::RootId,
 };
+use crate::sys::procfs::Mapped;
 
 /// How many files that nobody maps stay open, in case they are run again.
 const MAX_IDLE: usize = 256;
-/// For how many calls of `trim`. An open file keeps its disk space, and its mount busy.
+/// For how many calls of `trim` they stay. An open file keeps its disk space, and its mount busy.
 const IDLE_TRIMS: u64 = 30;
 /// For how many calls of `trim` a dead process's root is kept, for records still on their way.
 const EXITED_TRIMS: u64 = 2;
-/// A bound for when exits go unreported.
+/// How many processes' roots are remembered, in case their exits go unreported.
 const MAX_PROCESSES: usize = 1 << 16;
-
-/// An executable mapping of a file, as a perf record or `/proc/PID/maps` gives it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct MappedFile<'a> {
-    pub pid: u32,
-    pub tid: u32,
-    pub start: u64,
-    pub end: u64,
-    pub major: u32,
-    pub minor: u32,
-    pub inode: u64,
-    /// Zero if unknown.
-    pub generation: u64,
-    /// When it was mapped, in nanoseconds of `CLOCK_MONOTONIC`. Zero if unknown.
-    pub time: u64,
-    pub path: &'a [u8],
-}
 
 struct Entry {
     binary: Arc<Binary>,
-    /// As mapping records give it. Zero if unknown.
+    /// The inode's generation, as mapping records give it. Zero if unknown.
     generation: u64,
     /// The last call of `trim` at which it was in use.
     used: u64,
@@ -61,9 +45,9 @@ pub struct Binaries {
     open: FxHashMap<Inode, Entry>,
     /// Files with no contents, kept so that each has one id however often it is mapped.
     unreadable: FxHashMap<(Inode, PathBuf), Arc<Binary>>,
-    /// Those that hold a descriptor, oldest first.
+    /// The binaries that hold a descriptor, oldest first.
     holding: VecDeque<Weak<Binary>>,
-    most_descriptors: usize,
+    max_descriptors: usize,
     own_root: Option<RootId>,
     roots: FxHashMap<RootId, Weak<Root>>,
     views: FxHashMap<u32, View>,
@@ -79,7 +63,7 @@ impl Binaries {
             open: FxHashMap::default(),
             unreadable: FxHashMap::default(),
             holding: VecDeque::new(),
-            most_descriptors: (limit / 4).min(4096) as usize,
+            max_descriptors: (limit / 4).min(4096) as usize,
             own_root: RootId::of("/"),
             roots: FxHashMap::default(),
             views: FxHashMap::default(),
@@ -96,19 +80,20 @@ impl Binaries {
     }
 
     /// The file behind a mapping. If it cannot be had, a binary with no contents.
-    pub fn open(&mut self, mapped: &MappedFile) -> Arc<Binary> {
-        let root = self.root_of(mapped);
-        if let Some(binary) = self.known(mapped.inode(), mapped) {
+    /// `time` is when it was mapped, on the monotonic clock, or zero if that is not known.
+    pub fn open(&mut self, pid: u32, mapped: &Mapped, time: u64) -> Arc<Binary> {
+        let root = self.root_of(pid, mapped.tid);
+        if let Some(binary) = self.known(Inode::of(mapped), mapped, time) {
             return binary;
         }
         let path = mapped.path.strip_suffix(b" (deleted)");
         let origin = Origin {
-            path: path_from(path.unwrap_or(mapped.path)).into(),
+            path: path_from(path.unwrap_or(&mapped.path)).into(),
             root,
             debug_dirs: Arc::clone(&self.debug_dirs),
         };
-        if let Some((file, stamp)) = find(mapped, origin.root.as_deref()) {
-            if let Some(binary) = self.known(stamp.inode, mapped) {
+        if let Some((file, stamp)) = find(mapped, time, origin.root.as_deref()) {
+            if let Some(binary) = self.known(stamp.inode, mapped, time) {
                 return binary;
             }
             let binary = Binary::from_file(origin.clone(), file);
@@ -116,16 +101,18 @@ impl Binaries {
                 return self.keep(binary, stamp.inode, mapped.generation);
             }
         }
-        let entry = self.unreadable.entry((mapped.inode(), origin.path.clone()));
+        let entry = self
+            .unreadable
+            .entry((Inode::of(mapped), origin.path.clone()));
         Arc::clone(entry.or_insert_with(|| Arc::new(Binary::new(origin, None))))
     }
 
-    fn known(&mut self, inode: Inode, mapped: &MappedFile) -> Option<Arc<Binary>> {
+    fn known(&mut self, inode: Inode, mapped: &Mapped, time: u64) -> Option<Arc<Binary>> {
         let entry = self.open.get_mut(&inode)?;
         let generations = [entry.generation, mapped.generation];
         let same = generations.contains(&0) || entry.generation == mapped.generation;
         // A record may arrive after we have opened a later version of its file.
-        let too_new = entry.binary.stamp?.is_newer_than(mapped, Route::Mapping);
+        let too_new = entry.binary.stamp?.is_newer_than(time, Route::Mapping);
         (same && !too_new && entry.binary.is_intact()).then(|| {
             entry.used = self.trims;
             Arc::clone(&entry.binary)
@@ -136,7 +123,7 @@ impl Binaries {
         let binary = Arc::new(binary);
         binary.release_pages();
         self.holding.push_back(Arc::downgrade(&binary));
-        if self.holding.len() > self.most_descriptors
+        if self.holding.len() > self.max_descriptors
             && let Some(oldest) = self.holding.pop_front().and_then(|weak| weak.upgrade())
         {
             oldest.close_descriptor();
@@ -151,25 +138,22 @@ impl Binaries {
     }
 
     /// The process's root as it is now, or else as we last saw it. `None` is our own.
-    fn root_of(&mut self, mapped: &MappedFile) -> Option<Arc<Root>> {
-        let path = format!("/proc/{}/root", mapped.tid);
+    fn root_of(&mut self, pid: u32, tid: u32) -> Option<Arc<Root>> {
+        let path = format!("/proc/{tid}/root");
         let Some(id) = RootId::of(&path) else {
-            return self
-                .views
-                .get(&mapped.pid)
-                .map(|view| Arc::clone(&view.root));
+            return self.views.get(&pid).map(|view| Arc::clone(&view.root));
         };
         if Some(id) == self.own_root {
-            self.views.remove(&mapped.pid);
+            self.views.remove(&pid);
             return None;
         }
         let root = match self.roots.get(&id).and_then(Weak::upgrade) {
             Some(root) => root,
-            None if self.roots.len() < self.most_descriptors => Arc::new(Root::at(&path)?),
+            None if self.roots.len() < self.max_descriptors => Arc::new(Root::at(&path)?),
             None => return None,
         };
         self.roots.insert(id, Arc::downgrade(&root));
-        self.set_view(mapped.pid, Arc::clone(&root));
+        self.set_view(pid, Arc::clone(&root));
         Some(root)
     }
 
@@ -227,16 +211,16 @@ impl Binaries {
 }
 
 /// Tries each way to the mapped file, the surest first.
-fn find(mapped: &MappedFile, root: Option<&Root>) -> Option<(File, Stamp)> {
+fn find(mapped: &Mapped, time: u64, root: Option<&Root>) -> Option<(File, Stamp)> {
     let check = |file: Option<File>, route| {
         let file = file?;
         let stamp = Stamp::of(&file)?;
-        let right = mapped.is_inode_of(&file, &stamp, route) && !stamp.is_newer_than(mapped, route);
+        let right = stamp.is_inode_of(mapped, &file, route) && !stamp.is_newer_than(time, route);
         right.then_some((file, stamp))
     };
     let in_proc = |name: &str| open_regular(Path::new(&format!("/proc/{}/{name}", mapped.tid)));
     let range = format!("map_files/{:x}-{:x}", mapped.start, mapped.end);
-    let path = path_from(mapped.path);
+    let path = path_from(&mapped.path);
     check(in_proc(&range), Route::Mapping)
         // Unlike `map_files`, this needs no capability, and no exact range.
         .or_else(|| check(in_proc("exe"), Route::Mapping))

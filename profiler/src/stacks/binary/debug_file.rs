@@ -1,12 +1,11 @@
 //! Finding a binary's separate debug file on disk, where gdb would, and checking that it matches.
 
 use std::{
-    fs,
     io::Read,
     path::{Path, PathBuf},
 };
 
-use super::{Binary, Origin, path_from};
+use super::{Binary, Origin, listing, path_from};
 use crate::sys::{
     files::descriptor_path,
     text::{hex, until_nul},
@@ -15,9 +14,20 @@ use crate::sys::{
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 /// With no build id, only a checksum of the whole file shows a match.
 const MAX_CHECKSUMMED: usize = 2 << 30;
-/// How many of a `--debug-dir`'s files are tried whatever their names.
-const MAX_LISTED: usize = 256;
 const MAX_MINI_DEBUG_INFO: u64 = 64 << 20;
+
+/// The contents of `.gnu_debuglink`.
+#[derive(Clone, Copy)]
+struct DebugLink<'a> {
+    name: &'a Path,
+    checksum: u32,
+}
+
+/// The file into which `dwz` moved what several debug files share.
+pub struct SupplementLink {
+    pub path: PathBuf,
+    pub build_id: Vec<u8>,
+}
 
 impl Binary {
     /// By build id, then by debug link.
@@ -29,7 +39,7 @@ impl Binary {
         let mut paths = by_build_id(self.build_id(), debug_dirs);
         let own_name = self.origin.path.file_name().unwrap_or_default();
         let mut names = vec![Path::new(own_name).with_added_extension("debug")];
-        names.splice(..0, link.map(|(name, _)| name.to_owned()));
+        names.splice(..0, link.map(|link| link.name.to_owned()));
         names.dedup();
         let folder = self.origin.path.parent().unwrap_or(Path::new("/"));
         for name in &names {
@@ -41,32 +51,34 @@ impl Binary {
         }
         // An unstripped copy of the program serves as well.
         paths.extend(debug_dirs.iter().map(|dir| dir.join(own_name)));
-        let folders = debug_dirs.iter().flat_map(fs::read_dir);
-        let entries = folders.flat_map(|folder| folder.flatten().take(MAX_LISTED));
-        paths.extend(entries.map(|entry| entry.path()));
+        let listed = debug_dirs
+            .iter()
+            .flat_map(|dir| listing::files_in(dir, self.build_id()));
 
-        self.first_match(paths, |candidate| {
+        self.first_match(paths.into_iter().chain(listed), |candidate| {
             let tells_more = [".symtab", ".debug_info"].iter().any(|name| {
                 candidate.raw_section(name).is_some() && self.raw_section(name).is_none()
             });
             tells_more
                 && match self.build_id() {
-                    [] => link.is_some_and(|(_, checksum)| candidate.has_checksum(checksum)),
+                    [] => link.is_some_and(|link| candidate.has_checksum(link.checksum)),
                     id => candidate.build_id() == id,
                 }
         })
     }
 
-    /// The path and build id of the file into which `dwz` moved what several debug files share.
-    pub fn supplement_link(&self) -> Option<(PathBuf, Vec<u8>)> {
+    pub fn supplement_link(&self) -> Option<SupplementLink> {
         let link = self.section(".gnu_debugaltlink")?;
         let path = until_nul(&link.data).filter(|path| path.len() < 4096)?;
         let id = Some(&link.data[path.len() + 1..]).filter(|id| (2..=64).contains(&id.len()))?;
-        Some((path_from(path).to_owned(), id.to_vec()))
+        Some(SupplementLink {
+            path: path_from(path).to_owned(),
+            build_id: id.to_vec(),
+        })
     }
 
     pub fn find_supplement(&self, debug_dirs: &[PathBuf]) -> Option<Binary> {
-        let (path, id) = self.supplement_link()?;
+        let SupplementLink { path, build_id: id } = self.supplement_link()?;
         let mut paths = by_build_id(&id, debug_dirs);
         // A relative link starts from the file itself, not from a symbolic link to it.
         let real = self.file().map(|file| descriptor_path(&file));
@@ -91,13 +103,17 @@ impl Binary {
         read.ok().map(|_| Binary::from_bytes(self.path(), bytes))
     }
 
-    fn first_match(&self, paths: Vec<PathBuf>, matches: impl Fn(&Self) -> bool) -> Option<Self> {
-        paths.iter().find_map(|path| {
+    fn first_match(
+        &self,
+        paths: impl IntoIterator<Item = PathBuf>,
+        matches: impl Fn(&Self) -> bool,
+    ) -> Option<Self> {
+        paths.into_iter().find_map(|path| {
             let origin = Origin {
                 path: path.clone(),
                 ..self.origin.clone()
             };
-            self.open_in_each_view(path)
+            self.open_in_each_view(&path)
                 .map(|file| Binary::from_file(origin.clone(), file))
                 .find(&matches)
                 .inspect(Binary::close_descriptor)
@@ -135,10 +151,12 @@ fn by_build_id(id: &[u8], debug_dirs: &[PathBuf]) -> Vec<PathBuf> {
     paths.collect()
 }
 
-/// A file name, and the checksum of that file.
-fn parse_debug_link(data: &[u8]) -> Option<(&Path, u32)> {
+fn parse_debug_link(data: &[u8]) -> Option<DebugLink<'_>> {
     let name = until_nul(data).filter(|name| name.len() < 256)?;
     let checksum = data.get((name.len() + 1).next_multiple_of(4)..)?;
     let name = Path::new(path_from(name).file_name()?);
-    Some((name, u32::from_le_bytes(*checksum.first_chunk()?)))
+    Some(DebugLink {
+        name,
+        checksum: u32::from_le_bytes(*checksum.first_chunk()?),
+    })
 }

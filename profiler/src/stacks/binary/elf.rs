@@ -12,7 +12,7 @@ use object::{
 };
 use profiler_common::address::{ElfAddress, FileOffset};
 
-use super::Binary;
+use super::{Binary, dynamic::loaded_symbols};
 use crate::sys::text::until_nul;
 
 type Elf32 = elf::FileHeader32<LE>;
@@ -41,6 +41,13 @@ pub struct Section<'a> {
     pub data: Cow<'a, [u8]>,
 }
 
+/// Where a program header says that something lies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Extent {
+    pub address: ElfAddress,
+    pub size: u64,
+}
+
 /// What is read when a file is opened.
 #[derive(Default, PartialEq, Eq)]
 pub struct Headers {
@@ -50,9 +57,8 @@ pub struct Headers {
     pub segments: Vec<Segment>,
     pub build_id: Vec<u8>,
     pub has_go_note: bool,
-    /// Addresses and sizes.
-    pub eh_frame_hdr: Option<(ElfAddress, u64)>,
-    pub dynamic: Option<(ElfAddress, u64)>,
+    pub eh_frame_hdr: Option<Extent>,
+    pub dynamic: Option<Extent>,
 }
 
 impl Headers {
@@ -82,8 +88,18 @@ impl Headers {
                     executable: segment.p_flags(LE) & elf::PF_X != 0,
                     writable: segment.p_flags(LE) & elf::PF_W != 0,
                 }),
-                elf::PT_GNU_EH_FRAME => headers.eh_frame_hdr = Some((address, file_size)),
-                elf::PT_DYNAMIC => headers.dynamic = Some((address, file_size)),
+                elf::PT_GNU_EH_FRAME => {
+                    headers.eh_frame_hdr = Some(Extent {
+                        address,
+                        size: file_size,
+                    })
+                }
+                elf::PT_DYNAMIC => {
+                    headers.dynamic = Some(Extent {
+                        address,
+                        size: file_size,
+                    })
+                }
                 _ => headers.read_notes(segment.notes(LE, data).ok().flatten()),
             }
         }
@@ -124,7 +140,7 @@ pub fn bytes_at<'a>(data: &'a [u8], segments: &[Segment], at: ElfAddress) -> Opt
 #[derive(Clone, Copy)]
 pub struct RawSection<'a> {
     pub address: ElfAddress,
-    /// Once decompressed.
+    /// Its size once decompressed.
     pub size: u64,
     stored: &'a [u8],
     /// One of `ELFCOMPRESS_*`.
@@ -231,7 +247,7 @@ fn section_as<'a, Elf: FileHeader<Endian = LE>>(
     Some(raw)
 }
 
-/// What a section's header says of it.
+/// What a section's header says of the section.
 pub struct Outline {
     pub addresses: Range<u64>,
     pub is_code: bool,
@@ -279,6 +295,12 @@ pub struct Symbol {
     name: u32,
 }
 
+impl Symbol {
+    pub fn extent(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+}
+
 impl<'a> SymbolTable<'a> {
     pub(super) fn find(binary: &'a Binary, dynamic: bool) -> Option<Self> {
         let stored = |name| binary.raw_section(name).map(|section| section.stored);
@@ -324,48 +346,5 @@ impl<'a> SymbolTable<'a> {
         const LONGEST: usize = 64 << 10;
         let rest = self.strings.get(symbol.name as usize..)?;
         until_nul(&rest[..rest.len().min(LONGEST)]).filter(|name| !name.is_empty())
-    }
-}
-
-/// The dynamic symbols and strings of a 64-bit file that has no section headers.
-fn loaded_symbols(binary: &Binary) -> Option<(&[u8], &[u8])> {
-    let [symbols, strings] = [elf::DT_SYMTAB, elf::DT_STRTAB].map(|tag| binary.dynamic(tag));
-    let (symbols, strings) = (symbols?, strings?);
-    // Nothing gives the table's size. It ends where the next table starts.
-    let others = [elf::DT_VERSYM, elf::DT_GNU_HASH, elf::DT_HASH, elf::DT_RELA];
-    let starts = others.into_iter().filter_map(|tag| binary.dynamic(tag));
-    let end = starts
-        .chain([strings])
-        .filter(|&start| start > symbols)
-        .min()?;
-    let entries = binary.bytes_at(ElfAddress(symbols))?;
-    let entries = entries.get(..usize::try_from(end - symbols).ok()?)?;
-    Some((entries, binary.bytes_at(ElfAddress(strings))?))
-}
-
-impl Binary {
-    /// A value in the dynamic section of a 64-bit file.
-    fn dynamic(&self, tag: impl Into<i64>) -> Option<u64> {
-        let (address, size) = self.headers.dynamic.filter(|_| self.is_64_bit())?;
-        let tag = tag.into();
-        let entries: &[elf::Dyn64<LE>] = self.table_at(address.0, size.min(64 << 10))?;
-        let entry = entries.iter().find(|entry| entry.d_tag.get(LE) == tag)?;
-        Some(entry.d_val.get(LE))
-    }
-
-    fn table_at<T: object::Pod>(&self, address: u64, size: u64) -> Option<&[T]> {
-        let count = usize::try_from(size).ok()? / size_of::<T>();
-        let bytes = self.bytes_at(ElfAddress(address))?;
-        Some(object::slice_from_bytes(bytes, count).ok()?.0)
-    }
-
-    /// What the dynamic loader would apply to a 64-bit file.
-    pub fn relocations(&self) -> impl Iterator<Item = &elf::Rela64<LE>> {
-        let table = |address, size| self.table_at(self.dynamic(address)?, self.dynamic(size)?);
-        // A static program has no dynamic section, and applies these itself.
-        let of_static = || object::slice_from_all_bytes(self.raw_section(".rela.plt")?.stored).ok();
-        let calls = table(elf::DT_JMPREL, elf::DT_PLTRELSZ).or_else(of_static);
-        let tables = [calls, table(elf::DT_RELA, elf::DT_RELASZ)];
-        tables.into_iter().flatten().flatten()
     }
 }

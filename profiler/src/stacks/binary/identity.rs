@@ -4,11 +4,23 @@ use std::{fs::File, os::unix::fs::MetadataExt};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{MappedFile, bytes::inode_generation};
-use crate::sys::files::descriptor_path;
+use super::bytes::inode_generation;
+use crate::sys::{files::descriptor_path, procfs::Mapped};
 
-/// A device and an inode number on it.
-pub type Inode = (u64, u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Inode {
+    device: u64,
+    number: u64,
+}
+
+impl Inode {
+    pub fn of(mapped: &Mapped) -> Self {
+        Self {
+            device: rustix::fs::makedev(mapped.major, mapped.minor),
+            number: mapped.inode,
+        }
+    }
+}
 
 /// What `stat` says of one version of a file. Times are nanoseconds since 1970.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +43,10 @@ impl Stamp {
     pub fn of(file: &File) -> Option<Self> {
         let status = file.metadata().ok()?;
         Some(Self {
-            inode: (status.dev(), status.ino()),
+            inode: Inode {
+                device: status.dev(),
+                number: status.ino(),
+            },
             size: status.size(),
             modified: nanoseconds(status.mtime(), status.mtime_nsec()),
             changed: nanoseconds(status.ctime(), status.ctime_nsec()),
@@ -42,9 +57,9 @@ impl Stamp {
         (self.size, self.modified) == (other.size, other.modified)
     }
 
-    /// Whether the contents may be newer than the mapping.
-    pub fn is_newer_than(&self, mapped: &MappedFile, route: Route) -> bool {
-        if mapped.time == 0 {
+    /// Whether the contents may be newer than a mapping made at this monotonic time.
+    pub fn is_newer_than(&self, time: u64, route: Route) -> bool {
+        if time == 0 {
             return false;
         }
         let (monotonic, now) = (
@@ -53,50 +68,45 @@ impl Stamp {
         );
         let now = nanoseconds(now.tv_sec, now.tv_nsec);
         // A date in the future comes from another machine's clock, and says nothing.
-        let since = now - (monotonic - i128::from(mapped.time))..=now;
+        let since = now - (monotonic - i128::from(time))..=now;
         since.contains(&self.changed) && (route == Route::Path || since.contains(&self.modified))
     }
-}
 
-fn nanoseconds(seconds: i64, fraction: i64) -> i128 {
-    i128::from(seconds) * 1_000_000_000 + i128::from(fraction)
-}
-
-impl MappedFile<'_> {
-    pub(super) fn inode(&self) -> Inode {
-        (rustix::fs::makedev(self.major, self.minor), self.inode)
-    }
-
-    pub(super) fn is_inode_of(&self, file: &File, stamp: &Stamp, route: Route) -> bool {
-        if stamp.inode != self.inode() && !self.is_layered_inode_of(file, stamp, route) {
+    /// Whether `file`, of which this is the stamp, is the mapped inode.
+    pub fn is_inode_of(&self, mapped: &Mapped, file: &File, route: Route) -> bool {
+        if self.inode != Inode::of(mapped) && !self.is_layered_inode_of(mapped, file, route) {
             return false;
         }
         // Some network file systems answer with numbers of their own.
         route == Route::Mapping
-            || self.generation == 0
+            || mapped.generation == 0
             || inode_generation(file)
-                .is_none_or(|generation| generation == 0 || generation == self.generation as u32)
+                .is_none_or(|generation| generation == 0 || generation == mapped.generation as u32)
     }
 
     /// On overlayfs, btrfs and the like, `stat` reports a made-up device, and mappings another.
-    fn is_layered_inode_of(&self, file: &File, stamp: &Stamp, route: Route) -> bool {
+    fn is_layered_inode_of(&self, mapped: &Mapped, file: &File, route: Route) -> bool {
         const OVERLAY: u32 = 0x794c_7630;
         const BTRFS: u32 = 0x9123_683e;
         const BCACHEFS: u32 = 0xca45_1a4e;
         /// Overlayfs may put the number of the layer in the bits above these.
         const INODE_BITS: u64 = (1 << 48) - 1;
 
-        let same_number = (stamp.inode.1 ^ self.inode) & INODE_BITS == 0;
+        let same_number = (self.inode.number ^ mapped.inode) & INODE_BITS == 0;
         match rustix::fs::fstatfs(file).map(|status| status.f_type as u32) {
             Ok(BTRFS | BCACHEFS) => same_number,
             // A file that was copied up keeps its old number in `stat` alone.
-            Ok(OVERLAY) => same_number || route == Route::Mapping && self.is_path_of(file),
+            Ok(OVERLAY) => same_number || route == Route::Mapping && has_path(file, &mapped.path),
             _ => false,
         }
     }
+}
 
-    fn is_path_of(&self, file: &File) -> bool {
-        let path = std::fs::read_link(descriptor_path(file));
-        path.is_ok_and(|path| path.as_os_str().as_encoded_bytes().ends_with(self.path))
-    }
+fn has_path(file: &File, path: &[u8]) -> bool {
+    let real = std::fs::read_link(descriptor_path(file));
+    real.is_ok_and(|real| real.as_os_str().as_encoded_bytes().ends_with(path))
+}
+
+fn nanoseconds(seconds: i64, fraction: i64) -> i128 {
+    i128::from(seconds) * 1_000_000_000 + i128::from(fraction)
 }

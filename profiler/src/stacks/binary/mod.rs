@@ -3,9 +3,11 @@
 mod binaries;
 mod bytes;
 mod debug_file;
+mod dynamic;
 mod elf;
 mod go;
 mod identity;
+mod listing;
 mod root;
 #[cfg(test)]
 mod tests;
@@ -24,7 +26,7 @@ use std::{
     },
 };
 
-pub use binaries::{Binaries, MappedFile};
+pub use binaries::Binaries;
 pub use bytes::die_on_truncation;
 pub use elf::{RawSection, Section, Segment, Symbol, SymbolTable};
 pub use go::{GoFunction, GoTable, GoVersion};
@@ -263,7 +265,7 @@ impl Binary {
 
     /// Found through the program headers, which every running file has.
     pub fn eh_frame_hdr(&self) -> Option<Section<'_>> {
-        let (address, size) = self.headers.eh_frame_hdr?;
+        let elf::Extent { address, size } = self.headers.eh_frame_hdr?;
         let data = self.bytes_at(address)?.get(..usize::try_from(size).ok()?)?;
         Some(Section {
             address,

@@ -19,15 +19,20 @@ const LOCATE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// A root directory, held open so that it outlives its processes.
 pub struct Root(OwnedFd);
 
-/// The mount, and the inode in it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct RootId(u64, u64);
+pub struct RootId {
+    mount: u64,
+    inode: u64,
+}
 
 impl RootId {
     pub fn of(path: &str) -> Option<Self> {
         let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
         let status = fs::statx(fs::CWD, path, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
-        Some(Self(status.stx_mnt_id, status.stx_ino))
+        Some(Self {
+            mount: status.stx_mnt_id,
+            inode: status.stx_ino,
+        })
     }
 }
 

@@ -16,19 +16,34 @@ use rustix::{
 };
 use tempfile::TempDir;
 
-use super::{Binaries, Binary, MappedFile};
+use super::{Binaries, Binary};
+use crate::sys::procfs::Mapped;
+
+struct Record {
+    mapped: Mapped,
+    time: u64,
+}
+
+impl Binaries {
+    fn open_record(&mut self, record: &Record) -> Arc<Binary> {
+        self.open(0, &record.mapped, record.time)
+    }
+}
 
 /// A record of this file being mapped now, by a process that is gone when we look.
-fn mapped(path: &Path) -> MappedFile<'_> {
+fn mapped(path: &Path) -> Record {
     let status = fs::metadata(path).unwrap();
     let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap();
-    MappedFile {
+    let mapped = Mapped {
         major: major(status.dev()),
         minor: minor(status.dev()),
         inode: status.ino(),
+        path: path.as_os_str().as_encoded_bytes().to_vec(),
+        ..Mapped::default()
+    };
+    Record {
+        mapped,
         time: now.as_nanos() as u64,
-        path: path.as_os_str().as_encoded_bytes(),
-        ..MappedFile::default()
     }
 }
 
@@ -52,10 +67,10 @@ fn let_the_clock_tick() {
 fn a_file_is_opened_once_and_outlives_its_name() {
     let (_folder, path) = copy_of("/bin/ls");
     let (mut binaries, record) = (Binaries::new(), mapped(&path));
-    let binary = binaries.open(&record);
+    let binary = binaries.open_record(&record);
     let_the_clock_tick();
     fs::remove_file(&path).unwrap();
-    assert!(Arc::ptr_eq(&binary, &binaries.open(&record)));
+    assert!(Arc::ptr_eq(&binary, &binaries.open_record(&record)));
     assert!(binary.is_intact() && is_copy_of(&binary, "/bin/ls"));
 }
 
@@ -63,13 +78,13 @@ fn a_file_is_opened_once_and_outlives_its_name() {
 fn a_file_overwritten_between_two_runs_is_two_binaries() {
     let (_folder, path) = copy_of("/bin/ls");
     let (mut binaries, first) = (Binaries::new(), mapped(&path));
-    let old = binaries.open(&first);
+    let old = binaries.open_record(&first);
     let_the_clock_tick();
     fs::copy("/bin/cat", &path).unwrap();
-    let new = binaries.open(&mapped(&path));
+    let new = binaries.open_record(&mapped(&path));
     assert!(new.id() != old.id() && !old.is_intact() && is_copy_of(&new, "/bin/cat"));
     // A record of the first run that arrives late gets neither.
-    assert!(binaries.open(&first).data().is_none());
+    assert!(binaries.open_record(&first).data().is_none());
 }
 
 #[test]
@@ -83,9 +98,9 @@ fn a_file_replaced_before_we_look_is_not_taken_for_the_mapped_one() {
         }
         fs::copy("/bin/cat", &path).unwrap();
         let mut binaries = Binaries::new();
-        let binary = binaries.open(&record);
+        let binary = binaries.open_record(&record);
         assert!(binary.data().is_none());
-        assert_eq!(binary.id(), binaries.open(&record).id());
+        assert_eq!(binary.id(), binaries.open_record(&record).id());
     }
 }
 
@@ -100,7 +115,7 @@ fn a_fifo_is_never_opened() {
             .unwrap()
             .success()
     );
-    assert!(Binaries::new().open(&mapped(&path)).data().is_none());
+    assert!(Binaries::new().open_record(&mapped(&path)).data().is_none());
 }
 
 #[test]
@@ -115,13 +130,16 @@ fn a_truncated_file_reads_as_zeros() {
 #[test]
 fn a_file_that_nobody_holds_is_closed_in_time() {
     let mut binaries = Binaries::new();
-    let held = binaries.open(&mapped(Path::new("/bin/ls")));
-    let idle = Arc::downgrade(&binaries.open(&mapped(Path::new("/bin/cat"))));
+    let held = binaries.open_record(&mapped(Path::new("/bin/ls")));
+    let idle = Arc::downgrade(&binaries.open_record(&mapped(Path::new("/bin/cat"))));
     binaries.trim();
     assert!(idle.upgrade().is_some());
     (0..60).for_each(|_| binaries.trim());
     assert!(idle.upgrade().is_none());
-    assert_eq!(held.id(), binaries.open(&mapped(Path::new("/bin/ls"))).id());
+    assert_eq!(
+        held.id(),
+        binaries.open_record(&mapped(Path::new("/bin/ls"))).id()
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use profiler_common::arch::x86_64::TRAMPOLINE;
 
 use super::Mapping;
 use crate::{
-    stacks::binary::{Binaries, Binary, MappedFile, Segment},
+    stacks::binary::{Binaries, Binary, Segment},
     sys::procfs::Mapped,
 };
 
@@ -39,22 +39,7 @@ impl PartialEq for Backing {
     }
 }
 
-/// Opens the file behind `mapped`. `time` is when it was mapped, or zero if that is not known.
-pub fn open(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) -> Arc<Binary> {
-    binaries.open(&MappedFile {
-        pid,
-        tid: mapped.tid,
-        start: mapped.start,
-        end: mapped.end,
-        major: mapped.major,
-        minor: mapped.minor,
-        inode: mapped.inode,
-        generation: mapped.generation,
-        time,
-        path: &mapped.path,
-    })
-}
-
+/// `time` is when it was mapped, or zero if that is not known.
 pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) -> Mapping {
     let whole = |backing: Backing| Mapping::new(mapped.start..mapped.end, backing);
     let binary = match &mapped.path[..] {
@@ -63,7 +48,7 @@ pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) ->
         b"[vdso]" | b"[vsyscall]" | b"[uprobes]" => return whole(Backing::Unknown),
         _ if mapped.inode == 0 && holds_trampolines(mapped) => return whole(Backing::Trampolines),
         _ if mapped.inode == 0 => return whole(Backing::Jit),
-        _ => open(binaries, pid, mapped, time),
+        _ => binaries.open(pid, mapped, time),
     };
     let is_memory = ["/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"]
         .iter()

@@ -11,7 +11,7 @@ mod tests;
 
 use std::{ops::Range, path::PathBuf};
 
-pub use backing::{Backing, open};
+pub use backing::Backing;
 use rustc_hash::FxHashMap;
 pub use sideband::{SidebandEvent, SidebandKind};
 pub use space::{AddressSpace, Mapping};

@@ -129,7 +129,7 @@ impl Client {
     fn fetch_with_supplement(&self, download: &Download) -> Option<Fetched> {
         let debug_file = self.fetch(&download.build_id, download)?;
         let link = debug_file.supplement_link();
-        let supplement = link.and_then(|(_, id)| self.fetch(&id, download));
+        let supplement = link.and_then(|link| self.fetch(&link.build_id, download));
         Some(Fetched {
             debug_file,
             supplement,

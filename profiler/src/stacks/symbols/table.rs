@@ -10,7 +10,10 @@ use profiler_common::address::ElfAddress;
 use rustc_hash::FxHashMap;
 
 use super::demangle::{demangle, without_version};
-use crate::stacks::binary::{Binary, Symbol, SymbolTable};
+use crate::stacks::{
+    binary::{Binary, Symbol, SymbolTable},
+    unwind::next_function,
+};
 
 /// How far back a lookup goes, past functions that lie inside the one that it wants.
 const MAX_NESTED: usize = 64;
@@ -20,12 +23,12 @@ const MAX_SYMBOLS: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Table {
-    /// By address.
+    /// Sorted by address.
     entries: Vec<Entry>,
     /// The file with the `.symtab`, unless that is the binary itself.
     other_file: Option<Arc<Binary>>,
     has_symtab: bool,
-    /// By the index of an entry.
+    /// The demangled names found so far, by the index of their entry.
     names: FxHashMap<usize, Option<Arc<str>>>,
     name_bytes: usize,
 }
@@ -34,7 +37,7 @@ pub struct Table {
 struct Entry {
     start: u64,
     size: u32,
-    /// In its table, with [`EXPORTED`] set for `.dynsym`.
+    /// The symbol's index in its table, with [`EXPORTED`] set for `.dynsym`.
     index: u32,
 }
 
@@ -83,7 +86,7 @@ impl Table {
         self.has_symtab
     }
 
-    /// In bytes.
+    /// The memory that the table takes, in bytes.
     pub fn size(&self) -> usize {
         let unpacked = self.other_file.as_ref().filter(|_| !self.has_symtab);
         let unpacked = unpacked.and_then(|file| file.data()).map_or(0, <[u8]>::len);
@@ -194,20 +197,7 @@ fn is_label(symbols: &SymbolTable, symbol: &Symbol) -> bool {
 /// the next function that has unwind data.
 fn reach(binary: &Binary, start: u64) -> Option<Range<u64>> {
     let end = binary.code_section_at(ElfAddress(start))?.end;
-    Some(start..next_unwound_function(binary, start).map_or(end, |next| next.min(end)))
-}
-
-/// From the sorted table in `.eh_frame_hdr`, in the one encoding that linkers write.
-fn next_unwound_function(binary: &Binary, after: u64) -> Option<u64> {
-    let header = binary.eh_frame_hdr()?;
-    let rows = header.data.strip_prefix(&[1, 0x1b, 0x03, 0x3b])?.get(8..)?;
-    let start = |&[a, b, c, d, ..]: &[u8; 8]| {
-        let offset = i32::from_le_bytes([a, b, c, d]);
-        header.address.0.wrapping_add_signed(offset.into())
-    };
-    let (rows, _) = rows.as_chunks();
-    rows.get(rows.partition_point(|row| start(row) <= after))
-        .map(start)
+    Some(start..next_function(binary, start).map_or(end, |next| next.min(end)))
 }
 
 /// Several functions of the vDSO are a jump to their body, which has no symbol.
@@ -217,8 +207,7 @@ fn add_jump_targets(binary: &Binary, entries: &mut Vec<Entry>) {
         let is_named = entries
             .iter()
             .any(|known| start.wrapping_sub(known.start) < known.size.into());
-        let end =
-            next_unwound_function(binary, start).or(reach(binary, start).map(|range| range.end))?;
+        let end = next_function(binary, start).or(reach(binary, start).map(|range| range.end))?;
         let size = end.checked_sub(start)?.try_into().ok()?;
         (!is_named).then_some(Entry {
             start,

@@ -268,6 +268,38 @@ impl Cfi {
 
 /// Returns `None` if the file has no usable `.eh_frame_hdr`.
 fn search_by_header(binary: &Binary, search: &mut Search, visit: Visit) -> Option<()> {
+    with_header_table(binary, |table| {
+        let frames = Frames::eh(binary.bytes_at(ElfAddress(table.eh_frame))?, table.eh_frame);
+        frames.search(table.entry, search, visit);
+        Some(())
+    })
+}
+
+/// Where the first function after an address starts, among those that `.eh_frame_hdr` lists.
+pub fn next_function(binary: &Binary, after: u64) -> Option<u64> {
+    with_header_table(binary, |table| {
+        let start = |index| (table.entry)(index).map(|entry| entry.start);
+        let (mut low, mut high) = (0, table.count);
+        while low < high {
+            let middle = low.midpoint(high);
+            match start(middle) {
+                Some(start) if start <= after => low = middle + 1,
+                _ => high = middle,
+            }
+        }
+        start(low)
+    })
+}
+
+/// The table in `.eh_frame_hdr`, which is sorted by address.
+struct HeaderTable<'a> {
+    /// The address of `.eh_frame`.
+    eh_frame: u64,
+    count: usize,
+    entry: &'a dyn Fn(usize) -> Option<IndexEntry>,
+}
+
+fn with_header_table<T>(binary: &Binary, read: impl FnOnce(HeaderTable) -> Option<T>) -> Option<T> {
     let section = binary.eh_frame_hdr()?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(section.address.0);
     let header = EhFrameHdr::new(&section.data, LittleEndian)
@@ -283,8 +315,11 @@ fn search_by_header(binary: &Binary, search: &mut Search, visit: Visit) -> Optio
         })
     };
     entry(0)?;
-    Frames::eh(binary.bytes_at(ElfAddress(address))?, address).search(entry, search, visit);
-    Some(())
+    read(HeaderTable {
+        eh_frame: address,
+        count,
+        entry: &entry,
+    })
 }
 
 #[cfg(test)]

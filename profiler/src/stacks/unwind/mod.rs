@@ -14,6 +14,7 @@ mod validate;
 
 use std::{
     mem,
+    ops::Range,
     sync::{Arc, Weak},
 };
 
@@ -24,11 +25,11 @@ use profiler_common::{
 };
 use rustc_hash::FxHashMap;
 
+pub use self::{cfi::next_function, jit::may_keep_frame_pointers, stack_copy::HandedOver};
 use self::{
     cfi::{Budget, Cfi},
     chunk::Rules,
 };
-pub use self::{jit::may_keep_frame_pointers, stack_copy::HandedOver};
 use crate::stacks::binary::{Binary, BinaryId};
 
 /// What is kept of all files' rows together, and as much again of what they are made from.
@@ -80,16 +81,24 @@ impl Unwinder {
         rules[usize::from(rows[after - 1].rule)]
     }
 
-    /// Where the function around an address starts, if the unwind data says.
+    /// The addresses of the function around an address, if the unwind data says.
+    pub fn function_extent(
+        &mut self,
+        binary: &Arc<Binary>,
+        address: ElfAddress,
+    ) -> Option<Range<u64>> {
+        let cfi = &mut self.files.get(binary).cfi;
+        cfi.with_fde_at(binary, address, &mut Budget(usize::MAX), |_, fde| {
+            Some(fde.initial_address()..fde.end_address())
+        })
+    }
+
     pub fn function_start(
         &mut self,
         binary: &Arc<Binary>,
         address: ElfAddress,
     ) -> Option<ElfAddress> {
-        let cfi = &mut self.files.get(binary).cfi;
-        cfi.with_fde_at(binary, address, &mut Budget(usize::MAX), |_, fde| {
-            Some(ElfAddress(fde.initial_address()))
-        })
+        Some(ElfAddress(self.function_extent(binary, address)?.start))
     }
 
     /// Forgets the files that no one holds any more, and returns which chunks they had.

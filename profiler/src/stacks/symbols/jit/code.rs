@@ -29,7 +29,7 @@ impl Range {
 impl Code {
     /// A line that cannot be read is skipped.
     pub fn add_line(&mut self, line: &[u8]) {
-        let Some((start, end, name)) = parse(line) else {
+        let Some(Entry { start, end, name }) = parse(line) else {
             return;
         };
         let name = String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]);
@@ -85,11 +85,22 @@ impl Code {
     }
 }
 
-fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+/// One line of a perf map.
+struct Entry<'a> {
+    start: u64,
+    end: u64,
+    name: &'a [u8],
+}
+
+fn parse(line: &[u8]) -> Option<Entry<'_>> {
     let (start, rest) = hex_field(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line))?;
     let (size, rest) = hex_field(rest)?;
     let name = rest.trim_ascii();
-    (size > 0 && !name.is_empty()).then_some((start, start.checked_add(size)?, name))
+    (size > 0 && !name.is_empty()).then_some(Entry {
+        start,
+        end: start.checked_add(size)?,
+        name,
+    })
 }
 
 fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
