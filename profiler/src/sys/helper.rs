@@ -28,20 +28,22 @@ const EXIT_TIMEOUT: Timespec = Timespec {
 
 static HELPERS: Mutex<Helpers> = Mutex::new(Helpers {
     running: Vec::new(),
-    ended: Usage {
-        cpu: Duration::ZERO,
-        peak_kib: 0,
-    },
+    ended_cpu: Duration::ZERO,
+    peak_kib: 0,
 });
 
 struct Helpers {
     running: Vec<Process>,
-    ended: Usage,
+    ended_cpu: Duration,
+    /// The most that we and a helper have been seen to hold together.
+    peak_kib: u64,
 }
 
 struct Process {
     pid: u32,
     pidfd: OwnedFd,
+    /// Our own peak when it started, in KiB.
+    earlier_peak: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +67,12 @@ impl Helper {
             let _ = child.kill().and_then(|()| child.wait());
         })?;
         let pid = child.id();
-        helpers.running.push(Process { pid, pidfd });
+        let earlier_peak = kib(std::process::id(), "VmHWM").unwrap_or(0);
+        helpers.running.push(Process {
+            pid,
+            pidfd,
+            earlier_peak,
+        });
         Ok(Self { pid })
     }
 
@@ -80,7 +87,7 @@ impl Helper {
         let mut pids = helpers.running.iter().map(|process| process.pid);
         let index = pids.position(|pid| pid == self.pid)?;
         let process = helpers.running.swap_remove(index);
-        process.end(&mut helpers.ended)
+        process.end(&mut helpers)
     }
 }
 
@@ -94,36 +101,49 @@ impl Drop for Helper {
 pub fn end_all() {
     let mut helpers = helpers();
     for process in mem::take(&mut helpers.running) {
-        process.end(&mut helpers.ended);
+        process.end(&mut helpers);
     }
     // The lock stays taken, so that no thread reports these deaths or starts another helper.
     mem::forget(helpers);
 }
 
-/// What we and our helpers have used so far. Our peak and the largest helper's are added up.
+/// What we and our helpers have used so far.
 pub fn own_usage() -> Usage {
-    let helpers = helpers();
-    let mut theirs = helpers.ended;
-    for process in &helpers.running {
-        theirs.cpu += cpu_time(process.pid).unwrap_or_default();
-        theirs.peak_kib = theirs.peak_kib.max(peak_kib(process.pid).unwrap_or(0));
-    }
-    let pid = std::process::id();
+    note_memory();
+    let (helpers, pid) = (helpers(), std::process::id());
+    let running = helpers.running.iter().map(|process| process.pid);
     Usage {
-        cpu: cpu_time(pid).unwrap_or_default() + theirs.cpu,
-        peak_kib: peak_kib(pid).unwrap_or(0) + theirs.peak_kib,
+        cpu: helpers.ended_cpu + running.chain([pid]).filter_map(cpu_time).sum::<Duration>(),
+        peak_kib: helpers.peak_kib.max(kib(pid, "VmHWM").unwrap_or(0)),
     }
 }
 
+/// To be called after a helper has worked, since the kernel keeps no joint peak of two processes.
+pub fn note_memory() {
+    let mut helpers = helpers();
+    let joint = |process: &Process| Some(process.own_memory()? + kib(process.pid, "VmHWM")?);
+    let peaks = helpers.running.iter().filter_map(joint);
+    helpers.peak_kib = peaks.fold(helpers.peak_kib, u64::max);
+}
+
 impl Process {
+    /// What we hold beside this helper, in KiB: our peak if that came in its lifetime.
+    fn own_memory(&self) -> Option<u64> {
+        let peak = kib(std::process::id(), "VmHWM")?;
+        match peak > self.earlier_peak {
+            true => Some(peak),
+            false => kib(std::process::id(), "VmRSS"),
+        }
+    }
+
     /// Kills and reaps it, and adds what it used to `total`.
-    fn end(self, total: &mut Usage) -> Option<ExitStatus> {
+    fn end(self, total: &mut Helpers) -> Option<ExitStatus> {
         // The figure from `wait4` is never below our own peak at the time of the spawn.
-        let peak = peak_kib(self.pid);
+        let peak = kib(self.pid, "VmHWM");
         let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
         let mut exit = [PollFd::new(&self.pidfd, PollFlags::IN)];
         let _ = retry_on_intr(|| poll(&mut exit, Some(&EXIT_TIMEOUT)));
-        total.cpu += cpu_time(self.pid).unwrap_or_default();
+        total.ended_cpu += cpu_time(self.pid).unwrap_or_default();
         let (pid, mut status) = (self.pid as libc::pid_t, 0);
         // SAFETY: all zeros is a valid `rusage`, and both pointers are to live values.
         let usage = unsafe {
@@ -131,7 +151,8 @@ impl Process {
             (libc::wait4(pid, &mut status, libc::WNOHANG, &mut usage) == pid).then_some(usage)
         };
         let peak = peak.or(usage.map(|usage| usage.ru_maxrss as u64));
-        total.peak_kib = total.peak_kib.max(peak.unwrap_or(0));
+        let joint = self.own_memory().unwrap_or(0) + peak.unwrap_or(0);
+        total.peak_kib = total.peak_kib.max(joint);
         usage.map(|_| ExitStatus::from_raw(status))
     }
 }
@@ -152,7 +173,10 @@ fn cpu_time(pid: u32) -> Option<Duration> {
     }
 }
 
-fn peak_kib(pid: u32) -> Option<u64> {
-    let peak = procfs::status(pid, "VmHWM")?;
-    peak.strip_suffix(" kB")?.parse().ok()
+/// A size in `/proc/PID/status`.
+fn kib(pid: u32, field: &str) -> Option<u64> {
+    procfs::status(pid, field)?
+        .strip_suffix(" kB")?
+        .parse()
+        .ok()
 }

@@ -32,7 +32,7 @@ use super::{
     requests::Ticket,
     worker_thread::Worker,
 };
-use crate::stacks::binary::Binary;
+use crate::{stacks::binary::Binary, sys::helper};
 
 /// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
 const BUDGET: usize = 512 << 20;
@@ -82,6 +82,7 @@ impl Worker for Dwarf {
         }
         for job in jobs {
             self.refine(job, progress);
+            helper::note_memory();
             self.trim();
         }
     }
