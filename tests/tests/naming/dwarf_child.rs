@@ -87,7 +87,7 @@ fn a_file_that_crashes_the_child_keeps_its_names_and_the_user_is_told() {
     let program = build("named.c", &["-g"]);
     // One function over all the code, in which each byte opens another level of inlined calls.
     let abbreviations = b"\x01\x11\x01\x11\x01\x12\x07\x10\x17\0\0\x02\x2e\x01\x11\x01\x12\x07\0\0\x03\x1d\x01\0\0\0";
-    let range = [0x1000_u64, 0x1000].map(u64::to_le_bytes).concat();
+    let range = [0x100_u64, 1 << 20].map(u64::to_le_bytes).concat();
     let levels = vec![3; 1 << 20];
     let unit = [
         b"\x04\0\0\0\0\0\x08\x01",
