@@ -21,17 +21,15 @@ static NAME: Array<[u8; NAME_SIZE]> = Array::with_max_entries(1, 0);
 #[unsafe(no_mangle)]
 static FORMAT: [u8; 8] = *b"%ps\0\0\0\0\0";
 
-/// Returns zero if it has written `NAME`.
 #[raw_tracepoint]
-fn name_address(context: RawTracePointContext) -> u32 {
+fn name_address(context: RawTracePointContext) {
     let mut address: u64 = context.arg(0);
     let Some(name) = NAME.get_ptr_mut(0) else {
-        return 1;
+        return;
     };
     let format = FORMAT.as_ptr().cast();
     // SAFETY: `name` is the map's value, and the one argument is the eight bytes of `address`.
-    let length = unsafe { bpf_snprintf(name.cast(), NAME_SIZE as u32, format, &mut address, 8) };
-    (length < 0).into()
+    unsafe { bpf_snprintf(name.cast(), NAME_SIZE as u32, format, &mut address, 8) };
 }
 
 // The library has these two as well, but linking it would bring in its filter's maps.

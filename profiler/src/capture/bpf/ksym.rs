@@ -1,6 +1,6 @@
 //! Names for kernel addresses, from a program that has the kernel format them with `%ps`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Array,
@@ -39,8 +39,7 @@ impl KernelLookup for KernelSymbols {
         }
         let mut options = RawTracePointRunOptions::new();
         options.args[0] = address;
-        let status = program.test_run(options)?.return_value;
-        ensure!(status == 0, "the kernel would not format an address");
+        program.test_run(options)?;
         let name: Array<_, [u8; NAME_SIZE]> =
             ebpf.map("NAME").context("no NAME map")?.try_into()?;
         let name = name.get(&0, 0)?;
