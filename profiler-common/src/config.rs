@@ -75,7 +75,9 @@ pub struct Sampling {
     pub kernel_stacks: u32,
     /// This kernel can hang if user memory is read while it is interrupted.
     pub user_read_hangs: u32,
-    pub timed: u64,
+    pub timed: u32,
+    /// Add a thread's very frequent waits together, which loses their own times.
+    pub merge_waits: u32,
 }
 
 /// Words of the `COUNTERS` map.

@@ -151,7 +151,7 @@ impl Meta {
         let ends = [&*self, other].map(|meta| meta.start?.checked_add(meta.span()));
         self.start = self.start.into_iter().chain(other.start).min();
         let end = ends.into_iter().flatten().max();
-        self.merged_span = end
+        self.elapsed = end
             .zip(self.start)
             .and_then(|(end, start)| end.duration_since(start).ok());
         self.duration = self.duration.saturating_add(other.duration);

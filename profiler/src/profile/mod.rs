@@ -52,8 +52,8 @@ pub struct Meta {
     pub start: Option<SystemTime>,
     /// For how long it was sampling. Merged profiles add theirs up.
     pub duration: Duration,
-    /// From the start to the end, if merging has made that differ from `duration`.
-    pub merged_span: Option<Duration>,
+    /// From the start to the end, where that is not `duration`, as after a merge.
+    pub elapsed: Option<Duration>,
     pub target: String,
     /// The machine's name, or "".
     pub host: String,
@@ -62,7 +62,7 @@ pub struct Meta {
 impl Meta {
     /// From the start to the end.
     pub fn span(&self) -> Duration {
-        self.merged_span.unwrap_or(self.duration)
+        self.elapsed.unwrap_or(self.duration)
     }
 }
 

@@ -54,7 +54,7 @@ impl Profile {
             .start
             .and_then(|start| start.checked_add(range.start));
         part.meta.duration = span.min(self.meta.duration);
-        part.meta.merged_span = self.meta.merged_span.and(Some(span));
+        part.meta.elapsed = self.meta.elapsed.and(Some(span));
 
         let mut carrier = Carrier::new(self, &|_, _| true);
         for timed in &self.timeline {

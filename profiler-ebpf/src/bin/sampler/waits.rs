@@ -2,7 +2,8 @@
 //!
 //! A thread that switches very often mostly repeats itself. Its user stack is still walked every
 //! time, but a repeat is added to the earlier sample, with no kernel stack and no record. So the
-//! totals stay exact while the traffic to user space stays small.
+//! totals stay exact while the traffic to user space stays small. A timeline needs each
+//! wait's own time, and turns this off.
 
 use core::{
     ffi::c_void,
@@ -148,7 +149,7 @@ fn switch_out<const WALK: bool>(
     waits.since = 0;
     waits.woken = if runnable { time } else { 0 };
 
-    if !merge(waits, scratch) {
+    if setting!(SAMPLING, merge_waits) == 0 || !merge(waits, scratch) {
         scratch.sample.tag.kind = Tag::WAIT;
         if !complete(context, scratch, Interrupted::Scheduler) {
             return None;

@@ -18,10 +18,7 @@ use super::{
     Event, PerfEvent, Programs, Rate, Sideband, Tables, host, ksym::KernelSymbols,
     perf::use_our_clock, programs::loader, waits::WaitMap,
 };
-use crate::{
-    capture::targets::Selector,
-    stacks::pipeline::{Losses, SampleBatch},
-};
+use crate::{capture::targets::Selector, profile::Losses, stacks::pipeline::SampleBatch};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/sampler.x86_64.o");
@@ -47,6 +44,8 @@ pub struct Plan {
     /// None for time off the CPU alone.
     pub event: Option<(Event, Rate)>,
     pub off_cpu: bool,
+    /// Never add waits together in the kernel, so that each has its own start and length.
+    pub true_wait_times: bool,
     pub halves: Halves,
     pub include_idle: bool,
 }
@@ -97,6 +96,7 @@ impl Sampler {
             kernel_stacks: halves.kernel.into(),
             user_read_hangs: host::user_read_hangs().into(),
             timed: log::log_enabled!(log::Level::Debug).into(),
+            merge_waits: (!plan.true_wait_times).into(),
         };
         let globals = [("SAMPLING", bytemuck::bytes_of(&sampling))];
         let mut sizes: Vec<_> = RINGS[..rings]

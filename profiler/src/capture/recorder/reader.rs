@@ -18,9 +18,9 @@ use crate::{
         bpf::{Plan, Rate, Sampler},
         targets::{Target, cgroup_members},
     },
-    profile::{Measure, Meta},
+    profile::{Losses, Measure, Meta, Summary},
     stacks::{
-        pipeline::{Interval, Losses, Pipeline, SampleBatch, Summary},
+        pipeline::{Interval, Pipeline, SampleBatch},
         process::SidebandEvent,
     },
     sys::clock,
@@ -39,6 +39,7 @@ pub struct Reader {
     events: Vec<SidebandEvent>,
     /// Describes the current interval.
     meta: Meta,
+    on_tracepoint: bool,
     running_since: Option<u64>,
     lost_before: Losses,
     /// When sampling last stopped.
@@ -82,8 +83,13 @@ impl Reader {
             meta: Meta {
                 measure,
                 target: target.describe(),
+                host: rustix::system::uname()
+                    .nodename()
+                    .to_string_lossy()
+                    .into_owned(),
                 ..Meta::default()
             },
+            on_tracepoint: matches!(&settings.plan.event, Some((event, _)) if event.is_tracepoint()),
             running_since: None,
             lost_before: Losses::default(),
             stopped: 0,
@@ -246,6 +252,7 @@ impl Reader {
             meta,
             aggregator,
             summary,
+            on_tracepoint: self.on_tracepoint,
         })
     }
 }

@@ -24,6 +24,7 @@ fn settings() -> Settings {
     let plan = Plan {
         event: Some((Event::cpu_clock(), Rate::Frequency(999))),
         off_cpu: false,
+        true_wait_times: false,
         halves: Halves {
             user: true,
             kernel: true,

@@ -37,6 +37,7 @@ pub fn record_ourselves() -> Result<Summary> {
         plan: Plan {
             event: Some((Event::cpu_clock(), Rate::Frequency(rate))),
             off_cpu: false,
+            true_wait_times: false,
             halves: Halves {
                 user: true,
                 kernel: true,

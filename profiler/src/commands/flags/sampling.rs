@@ -71,6 +71,7 @@ impl SamplingArgs {
             plan: Plan {
                 event: Some(self.event.choose(self.frequency, usual)?).filter(|_| !self.off_cpu),
                 off_cpu: self.off_cpu || self.wall,
+                true_wait_times: false,
                 halves: Halves {
                     user: !self.kernel_only,
                     kernel: !self.user_only,

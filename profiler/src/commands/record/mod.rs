@@ -107,10 +107,9 @@ fn record(args: &Args) -> Result<ExitCode> {
         ));
     }
     let stdout_is_ours = outputs.uses_stdout() || summary_file == Some(Destination::Stdout);
-    let settings = Settings {
-        timeline: args.timeline || outputs.wants_timeline(),
-        ..args.sampling.settings(&target)?
-    };
+    let mut settings = args.sampling.settings(&target)?;
+    settings.timeline = args.timeline || outputs.wants_timeline();
+    settings.plan.true_wait_times = settings.timeline;
 
     let mut watch = Watch::new(&target.selector)?;
     let recorder = Recorder::new(&target, &settings, watch.on_failure())?;

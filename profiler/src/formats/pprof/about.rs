@@ -23,7 +23,7 @@ pub fn comments(profile: &Profile) -> serde_json::Result<Vec<String>> {
         ));
     }
     comments.extend(
-        meta.merged_span
+        meta.elapsed
             .map(|span| format!("{SPAN}{}", span.as_nanos())),
     );
     for (prefix, text) in [(TARGET, &meta.target), (HOST, &meta.host)] {
@@ -48,7 +48,7 @@ pub fn read(comments: &[&str], profile: &mut Profile, remarks: &mut Vec<String>)
     let first = |prefix| starting(comments, prefix).next().unwrap_or("");
     profile.meta.target = first(TARGET).to_owned();
     profile.meta.host = first(HOST).to_owned();
-    profile.meta.merged_span = first(SPAN).parse().ok().map(Duration::from_nanos);
+    profile.meta.elapsed = first(SPAN).parse().ok().map(Duration::from_nanos);
     profile.notes = starting(comments, NOTE).map(str::to_owned).collect();
     // `go tool pprof` keeps the comments of every file that it merges.
     for json in starting(comments, SUMMARY) {

@@ -38,7 +38,7 @@ pub fn drawn(lines: &[String], inverted: bool) -> String {
     }
     for (index, line) in lines.iter().enumerate() {
         let place = match inverted {
-            true => format!("y=\"100%\" dy=\"-{}\"", height + 16 - FRAME_HEIGHT * index),
+            true => format!("y=\"100%\" dy=\"-{}\"", height + 8 - FRAME_HEIGHT * index),
             false => format!("y=\"{}\"", TOP + 11 + FRAME_HEIGHT * index),
         };
         svg += &format!(

@@ -25,6 +25,8 @@ pub struct Interval {
     pub meta: Meta,
     pub aggregator: Aggregator,
     pub summary: Summary,
+    /// Samples were taken on a tracepoint, so their stacks end in the frames of its machinery.
+    pub on_tracepoint: bool,
 }
 
 impl Interval {
@@ -39,12 +41,19 @@ impl Interval {
             meta,
             aggregator,
             mut summary,
+            on_tracepoint,
         } = self;
         let names = aggregator.naming.finish();
         let is_time = matches!(meta.measure, Measure::OffCpu | Measure::Wall);
         let mut profile = Profile::new(meta);
         let locations = locations(&mut profile, &aggregator.frames, &names);
-        let stacks = stacks(&mut profile, &aggregator.stacks, &locations, &names);
+        let stacks = stacks(
+            &mut profile,
+            &aggregator.stacks,
+            &locations,
+            &names,
+            on_tracepoint,
+        );
 
         let tasks = aggregator.tasks.iter().map(|(key, cgroup)| {
             profile.task(Task {
@@ -105,6 +114,13 @@ impl Interval {
                     is_counted,
                 });
             }
+            // Nor does the last sample end exactly at the cut. The span must hold them all.
+            let ends = profile
+                .timeline()
+                .iter()
+                .map(|timed| timed.nanoseconds + profile.length_of(timed).max(1));
+            let last = Duration::from_nanos(ends.max().unwrap_or(0));
+            profile.meta.elapsed = Some(last.max(profile.meta.duration + early));
         }
 
         summary.samples = aggregator.counts.samples;
@@ -184,10 +200,9 @@ fn stacks(
     stacks: &Stacks,
     locations: &[LocationId],
     names: &[Symbolized],
+    on_tracepoint: bool,
 ) -> Vec<StackId> {
     let named = |frame_index: &FrameIndex| names.get(frame_index.0 as usize);
-    let on_tracepoint =
-        matches!(&profile.meta.measure, Measure::Events { name, .. } if name.contains(':'));
     let mut stack: Vec<LocationId> = Vec::new();
     let mut convert = |raw: RawStack| {
         let indices = raw.frames;

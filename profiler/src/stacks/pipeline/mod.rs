@@ -29,7 +29,6 @@ pub use self::{
     interval::Interval,
     tables::KernelTables,
 };
-pub use crate::profile::{Losses, Summary};
 use crate::{
     profile::Measure,
     stacks::{

@@ -16,7 +16,10 @@ use profiler_common::{
 };
 
 use super::*;
-use crate::{profile::Meta, sys::procfs::Mapped};
+use crate::{
+    profile::{Meta, Summary},
+    sys::procfs::Mapped,
+};
 
 /// No process has this PID.
 const PID: u32 = 5_000_000;
@@ -169,6 +172,7 @@ impl Replay {
             },
             aggregator: self.pipeline.next_aggregator(unreported),
             summary: Summary::default(),
+            on_tracepoint: false,
         };
         let profile = interval.finish();
         let mut folded = Vec::new();
