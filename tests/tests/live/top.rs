@@ -129,7 +129,7 @@ fn finds_the_hot_function_on_every_screen() {
         .arg(terminal.0.path().join(saved.unwrap()))
         .output();
     let report = text(&report.unwrap().stdout);
-    let title = report.lines().next().unwrap();
+    let (title, _) = report.split_once("; recorded on ").unwrap();
     assert!(
         title.contains("samples") && paused.contains(title),
         "{report}{paused}"
