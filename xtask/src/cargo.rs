@@ -47,7 +47,7 @@ pub fn release(subcommand: &str) -> Command {
 pub fn incremental(subcommand: &str) -> Command {
     let mut cargo = release(subcommand);
     for (package, level) in [
-        ("profiler", 1),
+        ("profiler", 0),
         ("profiler-common", 1),
         ("profiler-tests", 0),
         ("xtask", 0),
