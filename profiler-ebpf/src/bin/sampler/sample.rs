@@ -34,7 +34,17 @@ pub enum Interrupted {
     User,
     /// Kernel code, which may hold any lock.
     Kernel,
+    /// A context switch, which holds the run queue's lock.
     Scheduler,
+}
+
+impl Interrupted {
+    /// Some kernels take a lock to copy user memory, which hangs them if the interrupted code holds
+    /// that lock, or one that its holder waits for. Every walker must ask before it reads.
+    #[inline(always)]
+    pub fn may_read_user_memory(self) -> bool {
+        self == Self::User || setting!(SAMPLING, user_read_hangs) == 0
+    }
 }
 
 #[inline(always)]
@@ -137,9 +147,7 @@ fn user_half<const WALK: bool>(
     let mut end = match without_walking(&scratch.handover.registers) {
         Some(WalkEnd::NO_USER_HALF) => return WalkEnd::NO_USER_HALF,
         Some(end) => end,
-        None if interrupted == Interrupted::Kernel && setting!(SAMPLING, user_read_hangs) != 0 => {
-            WalkEnd::UNSAFE_KERNEL
-        }
+        None if !interrupted.may_read_user_memory() => WalkEnd::UNSAFE_KERNEL,
         None if WALK => walk(slot, scratch),
         None => WalkEnd::NO_TABLE,
     };
