@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use profiler_common::records::MAX_THREADS;
 
-use super::{Gap, Profile, Summary, grouped, percent, share, time};
+use super::{Gap, Pace, Profile, Summary, grouped, percent, share, time};
 
 /// Of a long command, a heading shows this many characters.
 const LONGEST_TARGET: usize = 70;
@@ -110,8 +110,9 @@ impl Summary {
         let mut lines = Vec::new();
         if losses.ring_full > 0 {
             lines.push(format!(
-                "{} of samples were lost: the profiler fell behind, or was paused. Try a lower -F.",
-                self.share_of_seen(losses.ring_full)
+                "{} of samples were lost: the profiler fell behind, or was paused. {}",
+                self.share_of_seen(losses.ring_full),
+                self.pace.how_to_slow()
             ));
         }
         if losses.too_many_threads > 0 {
@@ -131,8 +132,13 @@ impl Summary {
         if self.throttled > 0 {
             lines.push(format!(
                 "The kernel throttled sampling {} times, at kernel.perf_event_max_sample_rate, so \
-                 samples are missing. Use a lower -F or a higher -c.",
-                grouped(self.throttled)
+                 samples are missing. {}",
+                grouped(self.throttled),
+                Pace {
+                    by_waits: false,
+                    ..self.pace
+                }
+                .how_to_slow()
             ));
         }
         for gap in self.truncations.iter().take(2) {
@@ -151,6 +157,13 @@ impl Summary {
                 gap.place, gap.remedy
             ));
         }
+        for gap in self.without_lines.iter().take(3) {
+            let share = share(gap.count, frames);
+            lines.push(format!(
+                "{share} of frames, in {}, lack their lines or inlined calls: {}.",
+                gap.place, gap.remedy
+            ));
+        }
         if self.frames_lacking_debug_info > 0 {
             lines.push(format!(
                 "{} of frames lack their lines and inlined calls: debug information was too slow to \
@@ -159,5 +172,40 @@ impl Summary {
             ));
         }
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{Losses, Measure};
+
+    #[test]
+    fn losses_are_met_with_flags_that_the_recording_takes() {
+        let by_count = Measure::Events {
+            name: "page-faults".into(),
+            period: 10,
+        };
+        for (measure, advice) in [
+            (Measure::CpuTime { frequency: 99 }, "Try a lower -F."),
+            (by_count, "Try a higher -c."),
+            (Measure::OffCpu, "Choose fewer processes."),
+        ] {
+            let summary = Summary {
+                losses: Losses {
+                    ring_full: 1,
+                    ..Losses::default()
+                },
+                throttled: (measure != Measure::OffCpu).into(),
+                pace: Pace::of(&measure),
+                ..Summary::default()
+            };
+            let warnings = summary.warnings();
+            assert_eq!(warnings.len() as u64, 1 + summary.throttled);
+            assert!(
+                warnings.iter().all(|line| line.ends_with(advice)),
+                "{warnings:?}"
+            );
+        }
     }
 }

@@ -33,7 +33,7 @@ pub use measure::{Measure, grouped, percent, share, time};
 pub use options::{Filters, Query, ViewOptions};
 use rustc_hash::FxBuildHasher;
 pub use stack::{Stack, ThreadState};
-pub use summary::{Absorb, Gap, Losses, Summary, added_up};
+pub use summary::{Absorb, Gap, Losses, Pace, Summary, added_up};
 pub use sums::{Direction, Sum};
 pub use task::{Label, Task};
 pub use timeline::TimedSample;

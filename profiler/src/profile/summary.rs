@@ -6,6 +6,8 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::Measure;
+
 /// A run of months meets ever more files, so only so many are told apart.
 const MAX_PLACES: usize = 64;
 
@@ -40,6 +42,42 @@ absorbing! {
 }
 
 absorbing! {
+    /// What made samples come, where that is not just the rate that `-F` sets.
+    #[derive(Copy)]
+    pub struct Pace {
+        /// One for each so many events.
+        pub by_count: bool,
+        /// One for each wait.
+        pub by_waits: bool,
+        /// There is no rate for `-F` to set.
+        pub lacks_rate: bool,
+    }
+}
+
+impl Pace {
+    pub fn of(measure: &Measure) -> Self {
+        let by_count = matches!(measure, Measure::Events { period: 1.., .. });
+        Self {
+            by_count,
+            by_waits: matches!(measure, Measure::OffCpu | Measure::Wall),
+            lacks_rate: by_count || *measure == Measure::OffCpu,
+        }
+    }
+
+    /// A sentence on how to get fewer samples, with flags that such a recording takes.
+    pub fn how_to_slow(self) -> &'static str {
+        match self {
+            Self { by_count: true, .. } => "Try a higher -c.",
+            Self {
+                lacks_rate: true, ..
+            } => "Choose fewer processes.",
+            Self { by_waits: true, .. } => "Choose fewer processes, or try a lower -F.",
+            _ => "Try a lower -F.",
+        }
+    }
+}
+
+absorbing! {
     /// It describes the whole recording, whatever filters have kept. A profile from another tool
     /// has the default value.
     pub struct Summary {
@@ -64,6 +102,9 @@ absorbing! {
         pub truncations: Vec<Gap>,
         /// Counts of frames with no name, largest first. Small ones are left out.
         pub unnamed: Vec<Gap>,
+        /// Counts of frames whose DWARF could not be read, largest first.
+        pub without_lines: Vec<Gap>,
+        pub pace: Pace,
     }
 }
 

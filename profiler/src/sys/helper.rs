@@ -121,7 +121,7 @@ pub fn own_usage() -> Usage {
 /// To be called after a helper has worked, since the kernel keeps no joint peak of two processes.
 pub fn note_memory() {
     let mut helpers = helpers();
-    let joint = |process: &Process| Some(process.own_memory()? + kib(process.pid, "VmHWM")?);
+    let joint = |process: &Process| Some(process.own_memory()? + process.unshared_peak()?);
     let peaks = helpers.running.iter().filter_map(joint);
     helpers.peak_kib = peaks.fold(helpers.peak_kib, u64::max);
 }
@@ -136,10 +136,17 @@ impl Process {
         }
     }
 
+    /// Its peak in KiB, less its code. It runs our program, so those pages are ours already. Between
+    /// jobs it has no other file's pages.
+    fn unshared_peak(&self) -> Option<u64> {
+        let code = kib(self.pid, "RssFile")?.min(kib(std::process::id(), "RssFile")?);
+        Some(kib(self.pid, "VmHWM")?.saturating_sub(code))
+    }
+
     /// Kills and reaps it, and adds what it used to `total`.
     fn end(self, total: &mut Helpers) -> Option<ExitStatus> {
         // The figure from `wait4` is never below our own peak at the time of the spawn.
-        let peak = kib(self.pid, "VmHWM");
+        let peak = self.unshared_peak();
         let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
         let mut exit = [PollFd::new(&self.pidfd, PollFlags::IN)];
         let _ = retry_on_intr(|| poll(&mut exit, Some(&EXIT_TIMEOUT)));
@@ -179,4 +186,22 @@ fn kib(pid: u32, field: &str) -> Option<u64> {
         .strip_suffix(" kB")?
         .parse()
         .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_that_a_helper_shares_with_us_is_left_out_of_its_peak() {
+        // A helper that is ourselves shares all of its code.
+        let pid = rustix::process::getpid();
+        let twin = Process {
+            pid: std::process::id(),
+            pidfd: pidfd_open(pid, PidfdFlags::empty()).unwrap(),
+            earlier_peak: 0,
+        };
+        let unshared = twin.unshared_peak().unwrap();
+        assert!(unshared + 1024 < kib(twin.pid, "VmHWM").unwrap());
+    }
 }

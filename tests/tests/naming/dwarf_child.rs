@@ -104,10 +104,18 @@ fn a_file_that_crashes_the_child_keeps_its_names_and_the_user_is_told() {
         &program.folder,
         "objcopy --update-section .debug_abbrev=abbrev --update-section .debug_info=info named bad",
     );
-    let mut recorder = Recorder::new();
+    let mut recorder = Recorder::new().args(["-o", "saved.pb.gz"]);
     recorder.command.current_dir(&program.folder);
     let recording = recorder.launch("sh", &["-c", &format!("./bad {MS}; ./named {MS}")]);
-    recording.assert_says("/bad lack their lines and inlined calls");
+    recording.assert_says("in bad, lack their lines or inlined calls");
+    let saved = program.folder.path().join("saved.pb.gz");
+    let report = Command::new(profiler_path())
+        .arg("report")
+        .arg(saved)
+        .output()
+        .unwrap();
+    let warnings = String::from_utf8_lossy(&report.stderr);
+    assert!(warnings.contains("in bad, lack their lines"), "{warnings}");
     recording.assert_says("crashed");
     recording
         .folded

@@ -152,3 +152,19 @@ fn with_only_the_capabilities_for_sampling() {
         .folded;
     folded.assert_true_stacks(&named_with_inlining());
 }
+
+#[test]
+fn running_out_of_descriptors_is_not_blamed_on_the_file() {
+    let program = build("named.c", &["-g"]);
+    let mut recorder = Recorder::new();
+    recorder.command.current_dir(&program.folder);
+    let script =
+        "prlimit --pid $PPID --nofile=12:; ./named 300; prlimit --pid $PPID --nofile=1024:";
+    let recording = recorder.launch("sh", &["-c", script]);
+    recording.assert_says("in named. The profiler ran out of descriptors");
+    assert!(
+        !recording.stderr.contains("install libc"),
+        "{}",
+        recording.stderr
+    );
+}

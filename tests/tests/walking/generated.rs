@@ -70,9 +70,13 @@ fn a_jvm_is_walked_only_if_it_keeps_frame_pointers() {
     generated.assert_all(|stack| stack.has_run(&["[truncated]", "[unknown]"]));
     without.assert_says("-XX:+PreserveFramePointer");
 
-    let generated = record("-XX:+PreserveFramePointer")
-        .folded
-        .only(|stack| stack.has("[unknown]"));
+    let with = record("-XX:+PreserveFramePointer");
+    assert!(
+        !with.stderr.contains("PreserveFramePointer"),
+        "{}",
+        with.stderr
+    );
+    let generated = with.folded.only(|stack| stack.has("[unknown]"));
     let truth =
         Truth::jvm().library_work("JavaMain;...;JavaCalls::call_helper;[unknown];*|[unknown]+?");
     generated.assert_true_stacks(&truth.truncated_at_most(3.0));

@@ -11,12 +11,13 @@ use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
 use super::{
-    Binary, Origin, Root, bytes,
+    Binary, Origin, Root, Shortage,
+    bytes::{self, Bytes},
     identity::{Inode, Route, Stamp},
     open_regular, path_from,
     root::RootId,
 };
-use crate::sys::procfs::Mapped;
+use crate::sys::{files::is_out_of_descriptors, procfs::Mapped};
 
 /// How many files that nobody maps stay open, in case they are run again.
 const MAX_IDLE: usize = 256;
@@ -104,7 +105,17 @@ impl Binaries {
         let entry = self
             .unreadable
             .entry((Inode::of(mapped), origin.path.clone()));
-        Arc::clone(entry.or_insert_with(|| Arc::new(Binary::new(origin, None))))
+        Arc::clone(entry.or_insert_with(|| {
+            let shortage = if Bytes::is_out_of_mappings() {
+                Some(Shortage::Mappings)
+            } else {
+                is_out_of_descriptors().then_some(Shortage::Descriptors)
+            };
+            Arc::new(Binary {
+                shortage,
+                ..Binary::new(origin, None)
+            })
+        }))
     }
 
     fn known(&mut self, inode: Inode, mapped: &Mapped, time: u64) -> Option<Arc<Binary>> {

@@ -29,8 +29,12 @@ pub enum Bytes {
 }
 
 impl Bytes {
+    pub fn is_out_of_mappings() -> bool {
+        MAPPED.load(Relaxed) >= *MAX_MAPPED
+    }
+
     pub fn map(file: &File) -> Option<Self> {
-        if MAPPED.load(Relaxed) >= *MAX_MAPPED {
+        if Self::is_out_of_mappings() {
             return None;
         }
         survive_truncation();

@@ -50,6 +50,13 @@ struct Origin {
     debug_dirs: Arc<[PathBuf]>,
 }
 
+/// What we had run out of when a file could not be opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    Descriptors,
+    Mappings,
+}
+
 /// One version of one file. It has no contents if it could not be opened, or is not ELF.
 pub struct Binary {
     id: BinaryId,
@@ -60,6 +67,7 @@ pub struct Binary {
     /// The mapping keeps the contents, so this may be closed when descriptors run short.
     file: Mutex<Option<Arc<File>>>,
     stamp: Option<Stamp>,
+    shortage: Option<Shortage>,
     changed: AtomicBool,
     go: OnceLock<Option<GoTable>>,
     debug_file: OnceLock<Option<Arc<Binary>>>,
@@ -77,6 +85,7 @@ impl Binary {
             headers: headers.unwrap_or_default(),
             file: Mutex::new(None),
             stamp: None,
+            shortage: None,
             changed: AtomicBool::new(false),
             go: OnceLock::new(),
             debug_file: OnceLock::new(),
@@ -144,6 +153,11 @@ impl Binary {
     /// The whole file. What is truncated away under us reads as zeros: see [`Self::is_intact`].
     pub fn data(&self) -> Option<&[u8]> {
         self.bytes.as_deref().map(|bytes| &**bytes)
+    }
+
+    /// Why it has no contents, where that is no fault of the file's.
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.shortage
     }
 
     /// False once the file has been truncated or overwritten. Ask after reading, not before.

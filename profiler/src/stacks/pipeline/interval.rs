@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     profile::{
-        Kind, Line, LocationId, Measure, Meta, ModuleId, Profile, Stack, StackId, Summary, Task,
-        ThreadState, TimedSample, UNKNOWN,
+        Kind, Line, LocationId, Measure, Meta, ModuleId, Pace, Profile, Stack, StackId, Summary,
+        Task, ThreadState, TimedSample, UNKNOWN,
     },
     stacks::{
         symbols::{CodeAddress, Symbolized, UnresolvedReason},
@@ -123,6 +123,7 @@ impl Interval {
             profile.meta.elapsed = Some(last.max(profile.meta.duration + early));
         }
 
+        summary.pace = Pace::of(&profile.meta.measure);
         summary.samples = aggregator.counts.samples;
         summary.handed_over = aggregator.counts.handed_over;
         summary.merged = aggregator.counts.merged;

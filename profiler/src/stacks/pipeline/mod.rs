@@ -8,6 +8,7 @@ mod summary;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod truncation;
 mod uploader;
 mod waits;
 

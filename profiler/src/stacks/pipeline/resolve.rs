@@ -80,6 +80,7 @@ impl FrameResolver<'_> {
                     self.stack
                         .push(self.aggregator.jit_frame(&runtime.perf_map, address));
                     if !runtime.may_keep_frame_pointers {
+                        runtime.perf_map.lacks_flag("-XX:+PreserveFramePointer");
                         return Err(WalkEnd::NO_FRAME_POINTER);
                     }
                 }

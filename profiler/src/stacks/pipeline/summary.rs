@@ -4,7 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use profiler_common::walk::WalkEnd;
 
-use super::aggregator::Stacks;
+use super::{
+    aggregator::Stacks,
+    truncation::{self, Code},
+};
 use crate::{
     profile::{Gap, Summary, added_up},
     stacks::symbols::{self, CodeAddress, Symbolized, UnresolvedReason},
@@ -28,7 +31,7 @@ pub fn count_stacks(
     frames: &[CodeAddress],
 ) -> Vec<u64> {
     let mut uses = vec![0; frames.len()];
-    let mut truncations: BTreeMap<(WalkEnd, &str), u64> = BTreeMap::new();
+    let mut truncations: BTreeMap<(WalkEnd, Code, &str), u64> = BTreeMap::new();
     for (stack, &samples) in stacks.iter().zip(samples) {
         for frame_index in stack.frames {
             summary.frames += samples;
@@ -49,12 +52,18 @@ pub fn count_stacks(
                 }
                 _ => stack.end,
             };
-            *truncations.entry((end, place(outermost))).or_default() += samples;
+            let key = (end, Code::of(outermost), place(outermost));
+            *truncations.entry(key).or_default() += samples;
         }
     }
     let gaps = truncations
         .into_iter()
-        .map(|((end, place), count)| truncation(end, place, count));
+        .map(|((end, code, place), count)| Gap {
+            place: place.into(),
+            reason: truncation::reason(end).into(),
+            remedy: truncation::remedy(end, code, summary),
+            count,
+        });
     summary.truncations = added_up(gaps);
     uses
 }
@@ -73,9 +82,14 @@ pub fn count_names(
     names: &[Symbolized],
     uses: &[u64],
 ) {
-    let mut unnamed = BTreeMap::new();
+    let (mut unnamed, mut without_lines) = (BTreeMap::new(), BTreeMap::new());
     for ((example, named), &uses) in frames.iter().zip(names).zip(uses) {
         summary.frames_lacking_debug_info += if named.lacks_debug_info { uses } else { 0 };
+        if let Some(cause) = &named.debug_info_fault {
+            *without_lines
+                .entry((place(Some(example)), &**cause))
+                .or_default() += uses;
+        }
         match named.missing {
             Some(reason) if named.lines.is_empty() => {
                 let entry = unnamed.entry((place(Some(example)), reason));
@@ -90,6 +104,15 @@ pub fn count_names(
             _ => summary.frames_named += uses,
         }
     }
+    let gaps = without_lines
+        .into_iter()
+        .map(|((place, cause), count)| Gap {
+            place: place.into(),
+            reason: String::new(),
+            remedy: cause.into(),
+            count,
+        });
+    summary.without_lines = added_up(gaps);
     let mut unnamed: Vec<Unnamed> = unnamed.into_values().collect();
     unnamed.sort_by_key(|group| Reverse(group.count));
     // Finding a remedy can mean a look through the package lists.
@@ -103,63 +126,4 @@ pub fn count_names(
         count: group.count,
     });
     summary.unnamed = gaps.collect();
-}
-
-/// Says why stacks ended so. The remedy is worded to follow "N% of stacks stop in FILE: ".
-fn truncation(end: WalkEnd, place: &str, count: u64) -> Gap {
-    let (reason, remedy) = match end {
-        WalkEnd::NO_RULE => (
-            "no_unwind_data",
-            "it has no unwind data there, or switches stacks by hand. If it is your own code, \
-             build it with -fasynchronous-unwind-tables.",
-        ),
-        WalkEnd::NO_FRAME_POINTER => (
-            "no_frame_pointer",
-            "it has no unwind data and keeps no frame pointer. For a JVM, pass \
-             -XX:+PreserveFramePointer; else build with unwind tables or frame pointers.",
-        ),
-        WalkEnd::NOT_CODE | WalkEnd::BAD_FRAME | WalkEnd::UNREADABLE => (
-            "bad_frame",
-            "no valid caller follows. The stack is a coroutine's, or is corrupt, or is swapped out; \
-             or the code keeps no frame pointer (for a JVM, pass -XX:+PreserveFramePointer).",
-        ),
-        WalkEnd::NO_FILE => (
-            "no_file",
-            "the file could not be read, so it gave no unwind data.",
-        ),
-        WalkEnd::TOO_DEEP => (
-            "too_deep",
-            "they are deeper than 2,048 frames. The leaf side is kept.",
-        ),
-        WalkEnd::THIRTY_TWO_BIT => ("32_bit", "32-bit stacks are not walked. Build for 64 bits."),
-        WalkEnd::RING_FILLING => ("ring_filling", "the profiler fell behind. Try a lower -F."),
-        WalkEnd::NOT_COPIED => (
-            "stack_not_copied",
-            "they go beyond what is copied of a stack while its tables load. A longer recording \
-             has fewer.",
-        ),
-        WalkEnd::CODE_REPLACED => (
-            "code_replaced",
-            "it had just taken the place of other code. A longer recording has fewer.",
-        ),
-        WalkEnd::MAPPINGS_LOST => (
-            "mappings_lost",
-            "the profiler fell behind and missed what was mapped. Keep it from being paused.",
-        ),
-        WalkEnd::UNSAFE_KERNEL => (
-            "unsafe_kernel",
-            "this kernel can hang if a stack is read during a system call. Update to 6.1.36, \
-             6.3.10 or later.",
-        ),
-        _ => (
-            "unsupported_rule",
-            "its unwind data there cannot be followed. Please report it.",
-        ),
-    };
-    Gap {
-        place: place.into(),
-        reason: reason.into(),
-        remedy: remedy.into(),
-        count,
-    }
 }

@@ -14,7 +14,10 @@ use super::{
     table::Table,
     worker_thread::{Worker, WorkerThread, catch},
 };
-use crate::stacks::binary::Binary;
+use crate::{
+    stacks::binary::{Binary, Shortage},
+    sys::files::is_out_of_descriptors,
+};
 
 /// In bytes, for the indexes of all symbol tables.
 const BUDGET: usize = 64 << 20;
@@ -50,6 +53,8 @@ struct Sources {
     debug_file: Option<Arc<Binary>>,
     supplement: Option<Arc<Binary>>,
     has_dwarf: bool,
+    /// The search for a debug file lacked descriptors, so it may have missed one.
+    is_in_doubt: bool,
     /// The download of a better debug file, while it is under way.
     download: Option<Arc<Download>>,
 }
@@ -71,6 +76,9 @@ impl Files {
         let sources = self
             .sources
             .get_or(binary, || catch(load).unwrap_or_default());
+        if sources.is_in_doubt && !is_out_of_descriptors() {
+            *sources = catch(load).unwrap_or_default();
+        }
         sources.take_download(binary, &self.debug_dirs);
 
         let mut names = Vec::with_capacity(frames.len());
@@ -165,8 +173,13 @@ impl Worker for Files {
             if binary.data().is_some() {
                 catch(|| self.name_all(&binary, frames));
             } else {
+                let reason = match binary.shortage() {
+                    Some(Shortage::Descriptors) => UnresolvedReason::OutOfDescriptors,
+                    Some(Shortage::Mappings) => UnresolvedReason::OutOfMappings,
+                    None => UnresolvedReason::Unreadable,
+                };
                 for job in frames {
-                    job.ticket.answer(UnresolvedReason::Unreadable.into());
+                    job.ticket.answer(reason.into());
                 }
             }
         }
@@ -180,7 +193,9 @@ impl Sources {
     fn find(binary: &Arc<Binary>, debug_dirs: &[PathBuf], servers: Option<&Debuginfod>) -> Self {
         let find = || binary.find_debug_file(debug_dirs);
         let debug_file = if has_dwarf(binary) { None } else { find() };
+        let is_in_doubt = debug_file.is_none() && !has_dwarf(binary) && is_out_of_descriptors();
         let mut sources = Self::with(binary, debug_file.map(Arc::new), debug_dirs);
+        sources.is_in_doubt = is_in_doubt;
         if !sources.has_dwarf && binary.go().is_none() {
             sources.download = servers.and_then(|servers| servers.fetch(binary.build_id()));
         }
@@ -197,6 +212,7 @@ impl Sources {
             supplement: dwarf_file.find_supplement(debug_dirs).map(Arc::new),
             has_dwarf: has_dwarf(dwarf_file),
             debug_file,
+            is_in_doubt: false,
             download: None,
         }
     }
@@ -221,6 +237,7 @@ impl Sources {
         match name.or_else(|| plt::name_at(binary, address, &mut self.table)) {
             Some(name) => Symbolized::function(name),
             None if self.download.is_some() => UnresolvedReason::Slow.into(),
+            None if self.is_in_doubt => UnresolvedReason::OutOfDescriptors.into(),
             None if self.table.has_symtab() => UnresolvedReason::NoSymbol.into(),
             None => UnresolvedReason::Stripped.into(),
         }

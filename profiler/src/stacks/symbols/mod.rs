@@ -62,6 +62,8 @@ pub struct Symbolized {
     pub missing: Option<UnresolvedReason>,
     /// The frame's file has DWARF that was not read in time, so lines and inlined calls are absent.
     pub lacks_debug_info: bool,
+    /// Why the frame's DWARF could not be read.
+    pub debug_info_fault: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +82,10 @@ pub enum UnresolvedReason {
     NoSymbol,
     /// The file could not be opened, or is malformed.
     Unreadable,
+    /// The file, its debug file or its perf map could not be opened, for want of descriptors.
+    OutOfDescriptors,
+    /// We had mapped as many files as the kernel lets us.
+    OutOfMappings,
     /// The file was truncated or overwritten.
     Changed,
     /// Its file or debuginfod server did not answer in time.
@@ -108,6 +114,7 @@ impl Symbolized {
             lines,
             missing: None,
             lacks_debug_info: false,
+            debug_info_fault: None,
         }
     }
 }
@@ -118,6 +125,7 @@ impl From<UnresolvedReason> for Symbolized {
             lines: Vec::new(),
             missing: Some(reason),
             lacks_debug_info: false,
+            debug_info_fault: None,
         }
     }
 }

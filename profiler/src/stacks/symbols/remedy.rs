@@ -10,6 +10,9 @@ use crate::{
 
 pub fn remedy(frame: &CodeAddress, reason: UnresolvedReason) -> String {
     let sentence = match frame {
+        _ if reason == UnresolvedReason::OutOfDescriptors => {
+            "The profiler ran out of descriptors to open files with: raise `ulimit -n`.".into()
+        }
         CodeAddress::File { binary, .. } => for_file(binary, reason),
         CodeAddress::Jit { .. } if reason == UnresolvedReason::PerfMapsTooLarge => {
             "The perf maps in use are too large to hold together: choose fewer processes.".into()
@@ -45,11 +48,14 @@ fn for_jit(map: &PerfMap, reason: UnresolvedReason) -> String {
         known.any(|known| names.iter().any(|name| known.starts_with(name)))
     };
     let (name, pid) = (map.runtime(), map.pid());
-    let how = if is(&["java"]) {
+    let how = if is(&["java"]) || map.missing_flag().is_some() {
+        let flag = map
+            .missing_flag()
+            .map(|flag| format!("; either way it needs {flag}"));
         format!(
             "run `jcmd {pid} Compiler.perfmap` before the recording ends, or start Java with \
-             -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit; either way it needs \
-             -XX:+PreserveFramePointer"
+             -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit{}",
+            flag.unwrap_or_default()
         )
     } else if reason == UnresolvedReason::NotInPerfMap {
         return format!("The perf map of {name} leaves out some of its generated code.");
@@ -91,6 +97,9 @@ fn for_file(binary: &Binary, reason: UnresolvedReason) -> String {
         UnresolvedReason::Unreadable => {
             "It could not be read: gone or replaced before we opened it, not ours to read, or not ELF."
         }
+        UnresolvedReason::OutOfMappings => {
+            "The profiler had mapped as many files as it may: raise vm.max_map_count."
+        }
         UnresolvedReason::Changed => {
             "It or its debug file was overwritten while we recorded: record again."
         }
@@ -98,7 +107,9 @@ fn for_file(binary: &Binary, reason: UnresolvedReason) -> String {
             "Its symbols came too slowly: record for longer, or use --debug-dir."
         }
         _ if binary.is_vdso() => "Install the kernel's debug package.",
-        UnresolvedReason::NoSymbol => "Part of it is stripped: build all of it without stripping.",
+        UnresolvedReason::NoSymbol => {
+            "Its symbol table leaves this code out. If it is your own, strip no part of it, and give assembly .type and .size directives."
+        }
         _ => {
             let ours = Root::at("/");
             let root = binary.root().or(ours.as_ref());

@@ -114,6 +114,14 @@ impl Ticket {
         }
     }
 
+    /// Says why DWARF adds nothing to the answer, or less than it should.
+    pub fn note_fault(&self, cause: &Arc<str>) {
+        if let Some(slot) = lock(&self.shared.state).names.get_mut(self.index) {
+            slot.lacks_debug_info = false;
+            slot.debug_info_fault = Some(Arc::clone(cause));
+        }
+    }
+
     /// Has the frame named once more in `SymbolRequests::finish`.
     pub fn retry(&self, frame: CodeAddress, after: Option<Arc<Download>>) {
         lock(&self.shared.state).retries.push(Retry {

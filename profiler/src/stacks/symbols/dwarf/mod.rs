@@ -23,7 +23,7 @@ use rustix::process::{Resource, getrlimit};
 pub use server::serve_if_dwarf_child;
 
 use self::{
-    client::{Client, Failure},
+    client::Client,
     protocol::{Limits, Line, Query},
 };
 use super::{
@@ -32,7 +32,10 @@ use super::{
     requests::Ticket,
     worker_thread::Worker,
 };
-use crate::{stacks::binary::Binary, sys::helper};
+use crate::{
+    stacks::binary::Binary,
+    sys::{files::is_out_of_descriptors, helper},
+};
 
 /// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
 const BUDGET: usize = 512 << 20;
@@ -68,8 +71,8 @@ pub struct Dwarf {
 struct FileState {
     /// In bytes, decompressed.
     dwarf_size: u64,
-    /// The file is not tried again.
-    has_failed: bool,
+    /// Why it gave no lines. The file is not tried again.
+    fault: Option<Arc<str>>,
 }
 
 impl Worker for Dwarf {
@@ -104,13 +107,18 @@ impl Dwarf {
                 .chain(&files.supplement)
                 .map(|file| copy::dwarf_size(file))
                 .sum(),
-            has_failed: false,
+            fault: None,
         });
         for chunk in unknown.chunks(FRAMES_PER_REQUEST) {
             progress();
-            let Some(answers) = state.resolve(&mut self.client, &files, chunk) else {
-                chunk.iter().for_each(|frame| frame.ticket.refine(None));
-                continue;
+            let answers = match state.resolve(&mut self.client, &files, chunk) {
+                Ok(answers) => answers,
+                Err(cause) => {
+                    chunk
+                        .iter()
+                        .for_each(|frame| frame.ticket.note_fault(&cause));
+                    continue;
+                }
             };
             if self.strings.is_full() {
                 self.strings = Strings::default();
@@ -128,11 +136,11 @@ impl Dwarf {
         // The child holds up to six descriptors for a file, however small it is.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let least = BUDGET / (descriptors / 32).clamp(4, 256) as usize;
-        self.files.trim(BUDGET, |file| match file.has_failed {
+        self.files.trim(BUDGET, |file| match file.fault.is_some() {
             true => 4096,
             false => (file.dwarf_size as usize).clamp(least, BUDGET / 4),
         });
-        let in_use = self.files.iter().filter(|(_, file)| !file.has_failed);
+        let in_use = self.files.iter().filter(|(_, file)| file.fault.is_none());
         self.client.keep_only(in_use.map(|(id, _)| id.0).collect());
     }
 }
@@ -143,28 +151,25 @@ impl FileState {
         client: &mut Client,
         files: &DwarfFiles,
         frames: &[Frame],
-    ) -> Option<Vec<Vec<Line>>> {
-        if self.has_failed {
-            return None;
+    ) -> Result<Vec<Vec<Line>>, Arc<str>> {
+        if let Some(cause) = &self.fault {
+            return Err(Arc::clone(cause));
         }
         let query = |frame: &Frame| Query {
             address: frame.address.0,
             has_name: frame.function.is_some(),
         };
         let queries: Vec<Query> = frames.iter().map(query).collect();
-        let path = files.main.path();
-        match client.resolve(files, &queries, limits(self.dwarf_size)) {
-            Ok(answers) if files.main.is_intact() => return Some(answers),
-            Ok(_) => log::debug!("{path} changed while its DWARF was read"),
-            Err(failure @ Failure::CannotStart(_)) => {
-                log::warn!("frames lack their lines and inlined calls: {failure}");
+        let cause = match client.resolve(files, &queries, limits(self.dwarf_size)) {
+            Ok(answers) if files.main.is_intact() => return Ok(answers),
+            _ if !files.main.is_intact() => {
+                "the file was overwritten while its DWARF was read".into()
             }
-            Err(failure) => {
-                log::warn!("frames in {path} lack their lines and inlined calls: {failure}");
-            }
-        }
-        self.has_failed = true;
-        None
+            Err(failure) if !is_out_of_descriptors() => failure.to_string(),
+            // Descriptors may be free again for the next frames.
+            _ => return Err("the profiler ran out of descriptors. Raise `ulimit -n`".into()),
+        };
+        Err(Arc::clone(self.fault.insert(cause.into())))
     }
 }
 

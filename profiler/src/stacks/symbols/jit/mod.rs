@@ -7,7 +7,7 @@ mod tidy;
 mod worker;
 
 use std::sync::{
-    Arc, Mutex,
+    Arc, Mutex, OnceLock,
     atomic::{AtomicU32, Ordering::Relaxed},
 };
 
@@ -22,6 +22,7 @@ pub struct PerfMap {
     source: Source,
     reader: Mutex<Reader>,
     epoch: AtomicU32,
+    missing_flag: OnceLock<&'static str>,
 }
 
 impl PerfMap {
@@ -33,12 +34,22 @@ impl PerfMap {
             source: Source::of(pid),
             reader: Mutex::default(),
             epoch: AtomicU32::new(0),
+            missing_flag: OnceLock::new(),
         })
     }
 
     /// Grows when an address that we named has been given to other code.
     pub fn epoch(&self) -> u32 {
         self.epoch.load(Relaxed)
+    }
+
+    /// Notes that the runtime would keep frame pointers with this flag, and was not given it.
+    pub fn lacks_flag(&self, flag: &'static str) {
+        self.missing_flag.get_or_init(|| flag);
+    }
+
+    pub fn missing_flag(&self) -> Option<&'static str> {
+        self.missing_flag.get().copied()
     }
 
     pub(super) fn pid(&self) -> u32 {

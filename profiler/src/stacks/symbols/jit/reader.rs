@@ -46,6 +46,7 @@ struct Start {
 enum State {
     #[default]
     Absent,
+    OutOfDescriptors,
     Foreign,
     Read,
     TooLarge,
@@ -60,6 +61,12 @@ impl Reader {
             && let Err(error) = self.read(&file, source)
         {
             log::debug!("cannot read a perf map: {error}");
+        }
+        if matches!(self.state, State::Absent | State::OutOfDescriptors) {
+            self.state = match crate::sys::files::is_out_of_descriptors() {
+                true => State::OutOfDescriptors,
+                false => State::Absent,
+            };
         }
         self.code.take_outdated()
     }
@@ -84,6 +91,7 @@ impl Reader {
     pub fn name_at(&mut self, address: u64) -> Result<&str, UnresolvedReason> {
         self.code.name_at(address).ok_or(match self.state {
             State::Absent => UnresolvedReason::NoPerfMap,
+            State::OutOfDescriptors => UnresolvedReason::OutOfDescriptors,
             State::Foreign => UnresolvedReason::ForeignPerfMap,
             State::Read => UnresolvedReason::NotInPerfMap,
             State::TooLarge => UnresolvedReason::PerfMapsTooLarge,
