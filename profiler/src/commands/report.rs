@@ -187,11 +187,16 @@ impl Args {
         if let Some(text) = &self.callees {
             around.push((Direction::Callees, pattern("--callees", text)?));
         }
-        let asks = self.by.is_some() || self.tree || !around.is_empty();
-        if asks && outputs.iter().all(|output| output.format != Format::Text) {
+        let is_flat = !self.tree && around.is_empty();
+        let answers = |format| match format {
+            Format::Text | Format::Markdown => true,
+            Format::Json => is_flat,
+            _ => is_flat && self.by.is_none(),
+        };
+        if !outputs.iter().any(|output| answers(output.format)) {
             return Err(Failure::usage(
-                "--by, --tree, --callers and --callees are for the text table. For a graph, use \
-                 --focus, --reverse, --lines or --split",
+                "--by, --tree, --callers and --callees are for the text table, and --by for JSON \
+                 too. For a graph, use --focus, --reverse, --lines or --split",
             ));
         }
         let by = match self.by.unwrap_or(By::Function) {

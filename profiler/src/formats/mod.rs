@@ -4,6 +4,8 @@ mod callgrind;
 mod firefox;
 mod folded;
 mod input;
+mod json;
+mod markdown;
 mod open;
 mod perf_script;
 mod pprof;
@@ -17,6 +19,8 @@ mod text;
 use std::io::{self, Write};
 
 pub use input::Reading;
+pub use json::write_diff as write_diff_json;
+pub use markdown::write_diff as write_diff_markdown;
 pub use open::read;
 pub use safe::{printable, shortened};
 pub use svg::write_diff as write_diff_svg;
@@ -33,9 +37,11 @@ pub enum Format {
     Speedscope,
     Firefox,
     Callgrind,
+    Json,
+    Markdown,
 }
 
-const ENDINGS: [(&str, Format); 9] = [
+const ENDINGS: [(&str, Format); 11] = [
     (".svg", Format::Svg),
     (".folded", Format::Folded),
     (".collapsed", Format::Folded),
@@ -45,6 +51,8 @@ const ENDINGS: [(&str, Format); 9] = [
     (".speedscope.json", Format::Speedscope),
     (".firefox.json", Format::Firefox),
     (".callgrind", Format::Callgrind),
+    (".json", Format::Json),
+    (".md", Format::Markdown),
 ];
 
 impl Format {
@@ -79,6 +87,8 @@ impl Format {
             Self::Pprof => pprof::write(profile, to),
             Self::Speedscope => speedscope::write(profile, options, to),
             Self::Firefox => firefox::write(profile, options, to),
+            Self::Json => json::write(profile, options, to),
+            Self::Markdown => markdown::write(profile, options, to),
             Self::Callgrind => callgrind::write(profile, options, to),
         }
     }

@@ -1,9 +1,12 @@
-//! Comparing two profiles, and telling a change from sampling noise.
+//! Comparing two profiles, or two sets of runs, and telling a change from noise.
 
-use anyhow::Result;
+use std::ops::Range;
+
+use anyhow::{Context, Result};
 
 use super::{
-    Amount, DisplayFrame, GroupBy, Measure, Profile, Role, View, ViewOptions, intern, percent,
+    Amount, DisplayFrame, GroupBy, Measure, Profile, Role, Sum, View, ViewOptions, intern,
+    matching::share_names, noise, percent,
 };
 
 /// The two-sided 99% point of the normal distribution.
@@ -14,7 +17,10 @@ const FEWEST_SAMPLES: f64 = 5.0;
 
 /// Two profiles: before, and after.
 pub struct Comparison {
+    /// A side of several runs has them added up.
     pub sides: [Profile; 2],
+    /// Each side's runs, if it has several.
+    several: [Vec<Profile>; 2],
     /// Compare weights, not shares.
     pub absolute: bool,
 }
@@ -22,10 +28,11 @@ pub struct Comparison {
 /// One weight, before and after.
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
+    /// The mean of a side's runs.
     pub weights: [u64; 2],
     /// From 0 to 100.
     pub shares: [f64; 2],
-    /// Whether sampling alone could well explain the change: in share, and in weight.
+    /// Whether chance could well explain the change: in share, and in weight.
     pub share_is_noise: bool,
     pub weight_is_noise: bool,
 }
@@ -44,16 +51,76 @@ pub struct Difference<'a> {
 }
 
 impl Comparison {
-    pub fn new(mut sides: [Profile; 2], absolute: bool) -> Result<Self> {
+    /// Each side has at least one run.
+    pub fn new(mut runs: [Vec<Profile>; 2], absolute: bool) -> Result<Self> {
         // Shares need no common unit, only a common subject. Folded counts are taken as samples.
-        let of_cpu = |side: &Profile| {
-            side.meta.measure.is_cpu_time() || matches!(side.meta.measure, Measure::Counts { .. })
+        let of_cpu = |run: &Profile| {
+            run.meta.measure.is_cpu_time() || matches!(run.meta.measure, Measure::Counts { .. })
         };
-        if absolute || !sides.iter().all(of_cpu) {
-            Profile::share_measure(sides.each_mut())?;
+        let needs_one_unit = absolute
+            || !runs.iter().flatten().all(of_cpu)
+            || runs.iter().any(|runs| runs.len() > 1);
+        let mut all = runs.iter_mut().flatten();
+        let first = all.next().context("there is nothing to compare")?;
+        let mut others: Vec<&mut Profile> = all.collect();
+        // The first round brings the first run to the common form, and the second round the others.
+        for _ in 0..2 {
+            for other in &mut others {
+                if needs_one_unit {
+                    Profile::share_measure([first, other])?;
+                }
+                Profile::share_roots([first, other]);
+            }
         }
-        Profile::share_roots(sides.each_mut());
-        Ok(Self { sides, absolute })
+        share_names(&mut runs);
+
+        let mut sides: [Profile; 2] = Default::default();
+        for (side, runs) in sides.iter_mut().zip(&mut runs) {
+            if runs.len() < 2 {
+                *side = runs.pop().context("there is nothing to compare")?;
+                continue;
+            }
+            *side = runs[0].clone();
+            for run in &runs[1..] {
+                side.merge(run.clone())?;
+            }
+            side.notes
+                .insert(0, format!("{} runs together", runs.len()));
+        }
+        Ok(Self {
+            sides,
+            several: runs,
+            absolute,
+        })
+    }
+
+    pub fn runs(&self, side: usize) -> &[Profile] {
+        match &self.several[side][..] {
+            [] => std::slice::from_ref(&self.sides[side]),
+            several => several,
+        }
+    }
+
+    pub fn run_counts(&self) -> [usize; 2] {
+        [0, 1].map(|side| self.runs(side).len())
+    }
+
+    pub fn has_several_runs(&self) -> bool {
+        self.run_counts() != [1, 1]
+    }
+
+    /// The rows of every run, by function, and which rows are each run's.
+    pub(super) fn view_of_runs(&self, options: &ViewOptions) -> (View<'_>, [Vec<Range<usize>>; 2]) {
+        let (mut view, mut rows) = (View::default(), [Vec::new(), Vec::new()]);
+        for (side, rows) in rows.iter_mut().enumerate() {
+            for run in self.runs(side) {
+                let start = view.rows.len();
+                view.append(run, options, GroupBy::Name);
+                rows.push(start..view.rows.len());
+            }
+        }
+        self.join_roots(&mut view, rows[1][0].start);
+        (view, rows)
     }
 
     /// The rows of both sides, and the index of the first row after.
@@ -61,8 +128,12 @@ impl Comparison {
         let mut view = View::new(&self.sides[0], options, group_by);
         let split = view.rows.len();
         view.append(&self.sides[1], options, group_by);
+        self.join_roots(&mut view, split);
+        (view, split)
+    }
 
-        // Two builds of a program often have two names, and that is no change in where time goes.
+    /// Two builds of a program often have two names, and that is no change in where time goes.
+    fn join_roots(&self, view: &mut View, split: usize) {
         let is_folded = self
             .sides
             .iter()
@@ -79,7 +150,6 @@ impl Comparison {
                 view.cells[row.span.start] = both;
             }
         }
-        (view, split)
     }
 
     /// Whether both sides say how many samples they have, without which nothing counts as noise.
@@ -91,8 +161,9 @@ impl Comparison {
 
     pub fn change(&self, amounts: [Amount; 2]) -> Change {
         let totals = self.sides.each_ref().map(Profile::total);
-        let weights = amounts.map(|amount| amount.weight);
-        let shares = [0, 1].map(|side| percent(weights[side], totals[side].weight));
+        let runs = self.run_counts().map(|count| count as f64);
+        let means = [0, 1].map(|side| amounts[side].weight as f64 / runs[side]);
+        let shares = [0, 1].map(|side| percent(amounts[side].weight, totals[side].weight));
         let judged = self.knows_noise();
 
         // The two-proportion test. Shares are by weight, for samples may stand for unequal times.
@@ -108,16 +179,47 @@ impl Comparison {
         let share_is_noise = judged && (too_few || (p[1] - p[0]).abs() <= Z_99 * spread);
 
         // A count of n samples varies by the square root of n.
-        let variance =
-            amounts.map(|amount| (amount.weight as f64).powi(2) / amount.samples.max(1) as f64);
+        let variance = [0, 1].map(|side| means[side].powi(2) / amounts[side].samples.max(1) as f64);
         let spread = (variance[0] + variance[1]).sqrt();
-        let weight_is_noise = judged && weights[0].abs_diff(weights[1]) as f64 <= Z_99 * spread;
+        let weight_is_noise = judged && (means[1] - means[0]).abs() <= Z_99 * spread;
+        let weights = [0, 1].map(|side| {
+            let runs = self.run_counts()[side] as u64;
+            amounts[side].weight / runs + u64::from(amounts[side].weight % runs * 2 >= runs)
+        });
         Change {
             weights,
             shares,
             share_is_noise,
             weight_is_noise,
         }
+    }
+
+    /// Like [`Self::change`], from each run's amount. It is noise if the runs' spread explains it.
+    fn change_of_runs(&self, amounts: [Vec<Amount>; 2], critical_value: f64) -> Change {
+        let mut sums = [Amount::default(); 2];
+        for (sum, runs) in sums.iter_mut().zip(&amounts) {
+            runs.iter().for_each(|&amount| *sum += amount);
+        }
+        let mut change = self.change(sums);
+        if !self.has_several_runs() {
+            return change;
+        }
+        let is_within_spread = |value: fn(u64, u64) -> f64| {
+            let sides = [0, 1].map(|side| {
+                let runs = amounts[side].iter().zip(self.runs(side));
+                let values = runs.map(|(amount, run)| value(amount.weight, run.total.weight));
+                values.collect::<Vec<f64>>()
+            });
+            let moved = noise::mean(&sides[1]) - noise::mean(&sides[0]);
+            moved.abs() <= critical_value * noise::standard_error(&sides)
+        };
+        // Waits are not sampled, so their number is no guide once their spread is known.
+        if self.sides[0].meta.measure == Measure::OffCpu {
+            (change.share_is_noise, change.weight_is_noise) = (false, false);
+        }
+        change.share_is_noise |= is_within_spread(percent);
+        change.weight_is_noise |= is_within_spread(|weight, _| weight as f64);
+        change
     }
 
     /// Whether the change is noise, in the terms that were asked for.
@@ -140,17 +242,26 @@ impl Comparison {
 
     /// Every function: those that changed beyond noise first, by how far their self weight moved.
     pub fn by_function(&self, options: &ViewOptions) -> Vec<Difference<'_>> {
-        let (view, split) = self.view(options, GroupBy::Name);
-        let [before, after] = [0..split, split..view.rows.len()].map(|rows| view.totals(rows).sums);
-        let pairs = before.iter().zip(&after);
-        let mut differences: Vec<Difference> = pairs
-            .filter(|(before, after)| before.total.weight > 0 || after.total.weight > 0)
-            .map(|(before, after)| Difference {
-                frame: view.frame(before.frame).clone(),
-                own: self.change([before.own, after.own]),
-                total: self.change([before.total, after.total]),
-            })
-            .collect();
+        let (view, rows) = self.view_of_runs(options);
+        let sums =
+            rows.map(|runs| Vec::from_iter(runs.into_iter().map(|rows| view.totals(rows).sums)));
+        let freedom = self.run_counts().iter().sum::<usize>() - 2;
+        let critical_value = noise::critical_value(0.005, freedom);
+        let mut differences = Vec::new();
+        for (index, frame) in view.frames.iter().enumerate() {
+            let change = |amount: fn(&Sum) -> Amount| {
+                let of_side =
+                    |runs: &Vec<Vec<Sum>>| runs.iter().map(|run| amount(&run[index])).collect();
+                self.change_of_runs(sums.each_ref().map(of_side), critical_value)
+            };
+            if sums.iter().flatten().any(|run| run[index].total.weight > 0) {
+                differences.push(Difference {
+                    frame: frame.clone(),
+                    own: change(|sum| sum.own),
+                    total: change(|sum| sum.total),
+                });
+            }
+        }
         differences.sort_by_cached_key(|difference| {
             // The bits of floats that are not negative are in the floats' order.
             let size = |change| {

@@ -1,4 +1,4 @@
-//! `--focus`, `--ignore`, `--hide` and `--pid`.
+//! `--focus`, `--ignore`, `--hide`, `--show` and `--pid`.
 
 use std::borrow::Cow;
 
@@ -12,13 +12,20 @@ impl Profile {
         if filters.focus.is_empty()
             && filters.ignore.is_empty()
             && filters.hide.is_empty()
+            && filters.show.is_empty()
             && filters.pids.is_empty()
         {
             return Cow::Borrowed(self);
         }
         let focus = self.search(&filters.focus, options);
         let ignore = self.search(&filters.ignore, options);
-        let keep = |location: &Location, line| !self.matches(&filters.hide, location, line);
+        let keep = |location: &Location, line| {
+            // Without its markers, a cut stack would pass for a whole one, and a wait for work.
+            let is_shown = filters.show.is_empty()
+                || self.is_field_marker(location)
+                || self.matches(&filters.show, location, line);
+            is_shown && !self.matches(&filters.hide, location, line)
+        };
         let (mut kept, mut carrier) = (self.emptied(), Carrier::new(self, &keep));
         kept.add_all(self, |to, task, stack| {
             let wanted = (filters.pids.is_empty()

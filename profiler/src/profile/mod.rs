@@ -7,8 +7,11 @@ mod code;
 mod describe;
 mod diff;
 mod filter;
+mod gate;
+mod matching;
 mod measure;
 mod merge;
+mod noise;
 mod options;
 mod rebuild;
 mod stack;
@@ -28,6 +31,7 @@ use std::{
 
 pub use code::{Kind, Language, Line, LineIds, Location, Module, Placement};
 pub use diff::{Change, Comparison};
+pub use gate::{Growth, Verdict};
 use indexmap::{IndexMap, IndexSet};
 pub use measure::{Measure, grouped, percent, share, time};
 pub use options::{Filters, Query, ViewOptions};

@@ -41,6 +41,8 @@ pub struct Filters {
     pub ignore: Vec<Regex>,
     /// Drop the frames that match.
     pub hide: Vec<Regex>,
+    /// Drop the frames that match none of these, if any are given.
+    pub show: Vec<Regex>,
     /// Keep the samples of these processes, if any are given.
     pub pids: Vec<u32>,
 }

@@ -1,6 +1,6 @@
 //! Copying samples from one profile into another, changing them on the way.
 
-use super::{Label, Location, LocationId, Profile, StackId, Task, TaskId, TimedSample};
+use super::{Label, Line, Location, LocationId, Profile, StackId, Task, TaskId, TimedSample};
 
 /// Whether the line at an index stays in its location. A location goes with its last line.
 type KeepLine<'a> = &'a dyn Fn(&Location, usize) -> bool;
@@ -88,6 +88,29 @@ impl<'a> Carrier<'a> {
 }
 
 impl Profile {
+    /// The same samples, with other lines for the locations that `lines_of` gives some.
+    pub fn with_lines<'a>(
+        &self,
+        mut lines_of: impl FnMut(LocationId, &Location) -> Option<Vec<Line<'a>>>,
+    ) -> Self {
+        let (mut changed, mut carrier) = (self.emptied(), Carrier::new(self, &|_, _| true));
+        for (location, index) in self.locations().zip(0..) {
+            if let Some(lines) = lines_of(LocationId(index), location) {
+                let module = location.module.map(|id| self.module_of(id).clone());
+                let location = Location {
+                    module: module.map(|module| changed.insert_module(module)),
+                    lines: lines.iter().map(|line| changed.line(line)).collect(),
+                    ..*location
+                };
+                carrier.locations[index as usize] = Some(Some(changed.insert_location(location)));
+            }
+        }
+        changed.add_all(self, |to, task, stack| {
+            Some((carrier.task(to, task), carrier.stack(to, stack)))
+        });
+        changed
+    }
+
     /// A profile with this one's description and kinds of value, and no samples.
     pub(super) fn emptied(&self) -> Self {
         let mut empty = Self::new(self.meta.clone());

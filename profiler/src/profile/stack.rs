@@ -5,7 +5,7 @@
 
 use indexmap::Equivalent;
 
-use super::{LocationId, Profile, StackId, intern};
+use super::{Kind, Location, LocationId, Profile, StackId, intern};
 
 const TRUNCATED: &str = "[truncated]";
 const BLOCKED: &str = "[blocked]";
@@ -138,6 +138,12 @@ impl Profile {
         root.into_iter()
             .chain(stack.locations.iter().copied())
             .chain(leaf)
+    }
+
+    /// Whether the location is one of those that stand for a stack's fields.
+    pub(super) fn is_field_marker(&self, location: &Location) -> bool {
+        location.kind == Kind::Marker
+            && [TRUNCATED, BLOCKED, RUNNABLE].contains(&self.name_of(location))
     }
 
     /// Whether the stack is that of a thread off the CPU.

@@ -2,6 +2,7 @@
 
 mod annotate;
 mod diff;
+mod gate;
 mod merging;
 mod outputs;
 mod report;

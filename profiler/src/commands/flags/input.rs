@@ -26,9 +26,9 @@ pub struct LimitArgs {
 
 impl LimitArgs {
     pub fn rows(&self, outputs: &Outputs) -> Option<usize> {
-        let only_terminal = outputs
-            .iter()
-            .all(|output| output.is_terminal() || output.format != Format::Text);
+        let only_terminal = outputs.iter().all(|output| {
+            output.is_terminal() || !matches!(output.format, Format::Text | Format::Json)
+        });
         self.limit
             .or(only_terminal.then_some(TERMINAL_ROWS))
             .filter(|&rows| rows > 0)

@@ -34,6 +34,11 @@ enum FormatName {
     Firefox,
     /// For KCachegrind (.callgrind, callgrind.out*)
     Callgrind,
+    /// The table, for programs (.json)
+    Json,
+    /// The table, for a pull request (.md)
+    #[value(alias = "md")]
+    Markdown,
 }
 
 impl From<FormatName> for Format {
@@ -45,6 +50,8 @@ impl From<FormatName> for Format {
             FormatName::Text => Self::Text,
             FormatName::Speedscope => Self::Speedscope,
             FormatName::Firefox => Self::Firefox,
+            FormatName::Json => Self::Json,
+            FormatName::Markdown => Self::Markdown,
             FormatName::Callgrind => Self::Callgrind,
         }
     }

@@ -20,6 +20,9 @@ pub struct ViewArgs {
     /// Drop the frames that match, and give their time to their callers. Repeatable
     #[arg(long, value_name = "REGEX")]
     hide: Vec<String>,
+    /// Keep only the frames that match, and give the others' time to their callers. Repeatable
+    #[arg(long, value_name = "REGEX")]
+    show: Vec<String>,
     /// Give each process a root of its own, each thread name a frame, or both
     #[arg(
         long,
@@ -62,6 +65,7 @@ impl ViewArgs {
                 focus: patterns("--focus", &self.focus)?,
                 ignore: patterns("--ignore", &self.ignore)?,
                 hide: patterns("--hide", &self.hide)?,
+                show: patterns("--show", &self.show)?,
                 pids: Vec::new(),
             },
             split_pid: self.split.contains(&Split::Pid),

@@ -30,22 +30,31 @@ pub fn write_diff(
     let mut table = Table::new(&figures, &["Function"]);
     let differences = comparison.by_function(options);
     for difference in table.first(&differences, options.query.limit) {
-        let figures = [&difference.own, &difference.total].map(|change| cells(comparison, change));
+        let figures =
+            [&difference.own, &difference.total].map(|change| diff_cells(comparison, change));
         table.row(figures.concat(), [difference.frame.label()]);
     }
     table.write(to)?;
-    let unit = if comparison.absolute {
-        ""
-    } else {
-        "Changes are in points of share. "
-    };
-    match comparison.knows_noise() {
-        true => writeln!(to, "\n{unit}~ marks a change within sampling noise (99%)."),
-        false => writeln!(to, "\n{unit}There are no sample counts to judge noise by."),
-    }
+    writeln!(to, "\n{}", diff_legend(comparison))
 }
 
-fn cells(comparison: &Comparison, change: &Change) -> [String; 3] {
+pub fn diff_legend(comparison: &Comparison) -> String {
+    let unit = match comparison.absolute {
+        false => "Changes are in points of share. ",
+        true if comparison.has_several_runs() => "Weights are the means of the runs. ",
+        true => "",
+    };
+    let noise = if comparison.has_several_runs() {
+        "~ marks a change within the runs' spread or sampling noise (99%)."
+    } else if comparison.knows_noise() {
+        "~ marks a change within sampling noise (99%)."
+    } else {
+        "There are no sample counts to judge noise by."
+    };
+    format!("{unit}{noise}")
+}
+
+pub fn diff_cells(comparison: &Comparison, change: &Change) -> [String; 3] {
     let mark = if comparison.is_noise(change) {
         '~'
     } else {

@@ -8,7 +8,7 @@ use std::{
     io::{self, Write},
 };
 
-pub use diff::write_diff;
+pub use diff::{diff_cells, diff_legend, write_diff};
 use regex::Regex;
 pub use table::Table;
 
