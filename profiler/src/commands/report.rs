@@ -29,7 +29,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// pprof, folded stacks or `perf script` text, gzipped or not; `-` is stdin. Several are merged
+    /// pprof, folded stacks, or text from `perf script`, bpftrace or bcc, gzipped or not; `-` is stdin. Several are merged
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// What each row of the table stands for [default: function]

@@ -6,6 +6,7 @@
 use std::{
     borrow::Cow,
     collections::BTreeMap,
+    hash::Hash,
     io::{self, Write},
 };
 
@@ -98,12 +99,12 @@ impl<'a> Graph<'a> {
 /// Gives each name a number, and spells it out only the first time. That also keeps a name such as
 /// `(anonymous namespace)::f` from being taken for a number.
 #[derive(Default)]
-struct Names(IndexSet<String>);
+struct Names<Key>(IndexSet<Key>);
 
-impl Names {
-    fn of(&mut self, name: &str) -> String {
+impl<Key: Hash + Eq> Names<Key> {
+    fn of(&mut self, key: Key, name: &str) -> String {
         let name = printable(if name.trim().is_empty() { "???" } else { name });
-        match self.0.insert_full(name.to_string()) {
+        match self.0.insert_full(key) {
             (index, true) => format!("({}) {name}", index + 1),
             (index, false) => format!("({})", index + 1),
         }
@@ -150,16 +151,23 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
     )?;
 
     let graph = Graph::new(profile, options);
-    let [mut modules, mut files, mut functions]: [Names; 3] = Default::default();
+    let [mut modules, mut files]: [Names<&str>; 2] = Default::default();
+    // KCachegrind ties a function's number to the module and file that it first came with.
+    let mut functions: Names<usize> = Names::default();
     let mut name = |to: &mut dyn Write, [ob, fl, function]: [&str; 3], index: usize| {
         let Some(((module, name, suffix), file)) = graph.functions.get_index(index) else {
             return Ok(());
         };
-        writeln!(to, "{ob}={}\n{fl}={}", modules.of(module), files.of(file))?;
+        writeln!(
+            to,
+            "{ob}={}\n{fl}={}",
+            modules.of(module, module),
+            files.of(file, file)
+        )?;
         writeln!(
             to,
             "{function}={}",
-            functions.of(&format!("{name}{suffix}"))
+            functions.of(index, &format!("{name}{suffix}"))
         )
     };
     let mut current = None;

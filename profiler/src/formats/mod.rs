@@ -3,6 +3,7 @@
 mod callgrind;
 mod firefox;
 mod folded;
+mod foreign;
 mod input;
 mod json;
 mod markdown;
@@ -15,6 +16,7 @@ mod svg;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tracers;
 
 use std::io::{self, Write};
 

@@ -9,12 +9,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{
-    folded,
-    input::{
-        Lines, Loaded, READABLE, Reading,
-        bytes::{self, GZIP_MAGIC},
-    },
+    folded, foreign,
+    input::{Lines, Loaded, NotUnderstood, READABLE, Reading, bytes},
     perf_script, pprof,
+    tracers::{bcc, bpftrace},
 };
 
 /// `-` is stdin. Errors and remarks start with the file's name.
@@ -51,12 +49,20 @@ pub fn read_from(source: impl Read, name: &str, reading: Reading) -> Result<Load
         return pprof::read(file.source, reading);
     }
     let text = bytes::as_utf8(file.source)?;
-    refuse_other_formats(text.head.trim_ascii_start(), name)?;
-    let mut lines = Lines::new(text.source);
-    let mut loaded = match is_perf_script(&String::from_utf8_lossy(&text.head)) {
-        true => perf_script::read(&mut lines, reading)?,
-        false => folded::read(&mut lines, reading)?,
+    if let Some(refusal) = foreign::refusal(text.head.trim_ascii_start(), name) {
+        bail!(refusal);
+    }
+    let (mut lines, head) = (Lines::new(text.source), String::from_utf8_lossy(&text.head));
+    let read = if bpftrace::is_start(&head) {
+        bpftrace::read
+    } else if bcc::is_start(&head) {
+        bcc::read
+    } else if is_perf_script(&head) {
+        perf_script::read
+    } else {
+        folded::read
     };
+    let mut loaded = read(&mut lines, reading).map_err(|error| with_likely_format(error, &head))?;
     loaded.remarks.extend(lines.remark());
     Ok(loaded)
 }
@@ -68,47 +74,23 @@ fn is_perf_script(head: &str) -> bool {
         .filter(|line| !line.starts_with('#'));
     let (mut stacks, mut of_perf) = (0, 0);
     for line in first_lines.filter(|line| !line.trim().is_empty()).take(200) {
-        match folded::is_stack(line) {
-            true => stacks += 1,
-            false => of_perf += usize::from(perf_script::is_line(line)),
+        // Some of perf's fields are numbers that end the line.
+        let is_stack = folded::is_stack(line);
+        if !(is_stack && line.contains(';')) && perf_script::is_line(line) {
+            of_perf += 1;
+        } else if is_stack && (line.contains(';') || !line.starts_with(' ')) {
+            stacks += 1;
         }
     }
     of_perf > 0 && of_perf >= stacks
 }
 
-/// Names a well-known kind of file that is given by mistake, and says what to do with it.
-fn refuse_other_formats(head: &[u8], name: &str) -> Result<()> {
-    let starts = |magics: &[&[u8]]| magics.iter().any(|magic| head.starts_with(magic));
-    let drawn = |what| {
-        format!("this is {what}, which cannot be read back. Record with `-o profile.pb.gz` as well")
-    };
-    let packed = |tool| format!("the file is packed with {tool}, and only gzip is read. Unpack it");
-    let json_key = head.strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
-    bail!(if starts(&[b"PERFILE2", b"2ELIFREP"]) {
-        format!("this is perf's own format. Convert it: perf script -i {name} | profiler report -")
-    } else if starts(&[b"<?xml", b"<svg", b"<!DOCTYPE svg"]) {
-        drawn("an SVG picture")
-    } else if starts(&[b"<!DOCTYPE html", b"<!doctype html", b"<html"]) {
-        format!("this is a web page. {READABLE}")
-    } else if json_key.is_some_and(|key| key.starts_with(b"\"")) {
-        drawn("JSON")
-    } else if starts(&[b"# callgrind format"]) {
-        drawn("a callgrind file")
-    } else if starts(&[b"\x7fELF"]) {
-        format!(
-            "this is a program, not a profile. Record it: sudo profiler -o profile.pb.gz -- {name}"
-        )
-    } else if starts(&[GZIP_MAGIC]) {
-        "the file is gzipped twice. Unpack it once, with gunzip".to_owned()
-    } else if starts(&[b"\x28\xb5\x2f\xfd"]) {
-        packed("zstd")
-    } else if starts(&[b"\xfd7zXZ"]) {
-        packed("xz")
-    } else if starts(&[b"BZh"]) && head.get(4..10) == Some(b"1AY&SY") {
-        packed("bzip2")
-    } else if starts(&[b"PK\x03\x04"]) {
-        packed("zip")
-    } else {
-        return Ok(());
-    })
+fn with_likely_format(error: anyhow::Error, head: &str) -> anyhow::Error {
+    if !error.is::<NotUnderstood>() {
+        return error;
+    }
+    match foreign::likely_format(head) {
+        Some(format) => anyhow!("{error}. It looks like {format}"),
+        None => anyhow!("{error}. {READABLE}"),
+    }
 }

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use super::listing::{CONTEXT, Entry, Heat, Subject};
 use crate::{
     formats::printable,
-    profile::percent,
+    profile::{Kind, Language, LineIds, Location, Role, percent},
     stacks::binary::{Binary, open_regular},
     sys::text::hex,
 };
@@ -22,8 +22,18 @@ pub fn write(subject: &Subject, to: &mut dyn Write, remarks: &mut Vec<String>) -
     let profile = subject.profile;
     let mut files: BTreeMap<&str, BTreeMap<usize, Heat>> = BTreeMap::new();
     let mut unplaced = 0;
-    for ((file, line), heat) in subject.heat(false, |_, ids| (profile.text_of(ids.file), ids.line))
-    {
+    // A perf map has no lines. Profiles from 0.1.0 hold that of a JavaScript function's start.
+    let is_from_perf_map =
+        |location: &Location| location.kind == Kind::Jit && location.language == Language::Native;
+    let place = |location, ids: LineIds| {
+        let starts_there =
+            is_from_perf_map(location) && subject.frame.name.ends_with(&format!(":{}", ids.line));
+        (
+            profile.text_of(ids.file),
+            if starts_there { 0 } else { ids.line },
+        )
+    };
+    for ((file, line), heat) in subject.heat(false, place) {
         match line {
             0 => unplaced += heat.total,
             _ => _ = files.entry(file).or_default().insert(line as usize, heat),
@@ -31,6 +41,10 @@ pub fn write(subject: &Subject, to: &mut dyn Write, remarks: &mut Vec<String>) -
     }
     if files.is_empty() {
         let remedy = match profile.modules().len() {
+            _ if subject.frame.role == Role::Jit => {
+                "A perf map names generated code, and does not say which line a sample fell on"
+            }
+            _ if subject.frame.role == Role::Kernel => "Kernel frames have none",
             0 => "Save the recording as .pb.gz: other formats keep no lines",
             _ => {
                 "Build with -g, or install the debug symbols, and record again. --asm needs neither"

@@ -37,7 +37,7 @@ impl LimitArgs {
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// Which perf event or pprof sample type to read, if a file has several
+    /// Which perf event, pprof sample type or bpftrace map to read, if a file has several
     #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     formats::input::{
-        Lines, Loaded, NOT_UTF8, READABLE, Reading, Skipped, TextLine,
+        Lines, Loaded, NOT_UTF8, NotUnderstood, Reading, Skipped, TextLine,
         limits::{Budget, TOO_HEAVY},
     },
     profile::{Measure, Profile, StackId, Task},
@@ -65,6 +65,7 @@ struct Reader {
     lines: u64,
     /// How many lines have a number before their count.
     doubled: u64,
+    has_callers: bool,
     possible_title: Option<PossibleTitle>,
     skipped: Skipped,
     budget: Budget,
@@ -115,8 +116,8 @@ impl Reader {
             });
         }
         self.lines += 1;
-        let last_word = frames.trim_end_matches(|character: char| character.is_ascii_digit());
-        self.doubled += u64::from(last_word.ends_with([' ', '\t']));
+        self.doubled += u64::from(!frames.ends_with(';') && is_stack(frames));
+        self.has_callers = self.has_callers || frames.trim_end_matches(';').contains(';');
         self.total = self.total.checked_add(value).context(TOO_HEAVY)?;
 
         let (locations, depth) =
@@ -135,21 +136,7 @@ impl Reader {
     }
 
     fn finish(mut self) -> Result<Loaded> {
-        let mut remarks: Vec<String> = self
-            .skipped
-            .remark("a stack and a count")
-            .into_iter()
-            .collect();
-        if self.lines == 0 {
-            let skipped = remarks
-                .pop()
-                .map(|remark| format!(" ({remark})"))
-                .unwrap_or_default();
-            bail!("the file has no stacks{skipped}. {READABLE}");
-        }
-        if self.lines >= 3 && self.doubled == self.lines {
-            remarks.push("every line has two numbers, and the first is taken as part of a name. To compare profiles, use `profiler diff`".into());
-        }
+        let mut remarks = self.check_form()?;
         if let Some(PossibleTitle { number, text }) = self.possible_title.take()
             && self.first_stands_alone()
         {
@@ -188,6 +175,38 @@ impl Reader {
         }
         let profile = self.profile;
         Ok(Loaded { profile, remarks })
+    }
+
+    /// Refuses a text that only happens to have lines that end in numbers. Returns the remarks.
+    fn check_form(&self) -> Result<Vec<String>> {
+        const WANTED: &str = "a stack and a count";
+        if self.lines == 0 {
+            let skipped = self
+                .skipped
+                .remark(WANTED)
+                .map(|remark| format!(" ({remark})"));
+            bail!(NotUnderstood(format!(
+                "the file has no stacks{}",
+                skipped.unwrap_or_default()
+            )));
+        }
+        // With no `;` anywhere, there is little to say that these are stacks.
+        if !self.has_callers && self.skipped.count() >= self.lines.max(2) {
+            bail!(self.skipped.refusal(self.lines, WANTED));
+        }
+        let mut remarks = self.skipped.verdict(self.lines, WANTED)?;
+        if self.doubled == self.lines {
+            let remedy = "To compare profiles, give the two files to `profiler diff`";
+            ensure!(
+                self.lines == 1,
+                "every line has two counts, as from difffolded.pl. {remedy}. If the first number \
+                 ends a name, put `;` after it"
+            );
+            remarks.push(format!(
+                "the line has two counts, as from difffolded.pl, and the first is taken as part of a name. {remedy}"
+            ));
+        }
+        Ok(remarks)
     }
 
     /// Whether the first stack's root is in no other stack, all of which have callers.

@@ -65,4 +65,10 @@ pub fn check_depth(frames: usize) -> Result<()> {
     Ok(())
 }
 
+/// For a stack whose text is held until its count comes.
+pub fn check_stack(frames: usize, bytes: usize) -> Result<()> {
+    check_depth(frames)?;
+    check_memory(4 * bytes as u64)
+}
+
 pub const TOO_HEAVY: &str = "the counts add up to more than 64 bits can hold. Scale them down";

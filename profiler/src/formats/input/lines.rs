@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    fmt,
     io::{BufRead, BufReader},
 };
 
@@ -106,6 +107,18 @@ impl<'a> Lines<'a> {
     }
 }
 
+/// A text that is not in the format that it was read as. It holds the evidence.
+#[derive(Debug)]
+pub struct NotUnderstood(pub String);
+
+impl fmt::Display for NotUnderstood {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotUnderstood {}
+
 /// The lines that a reader could make nothing of.
 #[derive(Default)]
 pub struct Skipped {
@@ -126,6 +139,28 @@ impl Skipped {
             self.first = format!("line {number}: {}", shortened(text.trim(), 60));
         }
         self.count += 1;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The remark on what was skipped, or an error if that is most of the file. A few lines do not
+    /// count against it: a title, and a last line that was cut.
+    pub fn verdict(&self, understood: u64, wanted: &str) -> Result<Vec<String>, NotUnderstood> {
+        const SPARE: u64 = 2;
+        match self.count - u64::from(self.last_is_unended) > understood.max(SPARE) {
+            true => Err(self.refusal(understood, wanted)),
+            false => Ok(self.remark(wanted).into_iter().collect()),
+        }
+    }
+
+    pub fn refusal(&self, understood: u64, wanted: &str) -> NotUnderstood {
+        let (count, all) = (grouped(self.count), grouped(self.count + understood));
+        NotUnderstood(format!(
+            "most of the file is not understood: {count} of {all} lines are not {wanted}; the first is {}",
+            self.first
+        ))
     }
 
     /// Tells how many lines were skipped. `wanted` describes a good line, as in "a stack".

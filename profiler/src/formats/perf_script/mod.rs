@@ -3,64 +3,31 @@
 //! inferno has a reader too, but it drops `(anonymous namespace)` frames, splits `operator->`,
 //! misreads thread names that hold a number, and keeps neither modules nor times.
 
-mod syntax;
+mod frame;
+mod heading;
+mod samples;
 
-use std::{ops::Range, time::Duration};
+use anyhow::{Context, Result, bail};
+pub use frame::StackLine;
 
-use anyhow::{Result, bail, ensure};
-use indexmap::IndexMap;
-use syntax::{Heading, StackLine};
-
-use super::input::{
-    Lines, Loaded, NOT_UTF8, Reading, Skipped, TextLine,
-    limits::{Budget, TOO_HEAVY, check_depth},
-};
-use crate::profile::{
-    Kind, Language, Line, LineIds, Location, Measure, ModuleId, Profile, Task, TaskId, TimedSample,
-    UNKNOWN, file_name, grouped,
-};
-
-/// How many of a file's other events are named in a remark.
-const MAX_EVENTS: usize = 16;
+use self::{frame::ADDRESS_WIDTH, heading::Heading, samples::Samples};
+use super::input::{Lines, Loaded, NOT_UTF8, Reading, Skipped, TextLine};
 
 /// Whether the line could only be from `perf script`.
 pub fn is_line(line: &str) -> bool {
-    Heading::parse(line).is_some_and(|heading| heading.is_certain())
-        || StackLine::parse_indented(line).is_some()
+    let line = frame::without_machine_state(line);
+    let heading = Heading::parse(line).or_else(|| Heading::with_frame(line));
+    heading.is_some_and(|heading| heading.is_certain())
+        || StackLine::parse(line).is_some_and(|frame| frame.is_certain(line))
 }
 
 pub fn read(lines: &mut Lines, reading: Reading) -> Result<Loaded> {
     let mut reader = Reader {
-        chosen: reading.event.map(syntax::event_name),
-        wants_timeline: reading.timeline,
+        samples: Samples::new(reading),
         ..Reader::default()
     };
     lines.each(|line| reader.line(line))?;
-    reader.end_sample()?;
     reader.finish()
-}
-
-struct Sample {
-    task: TaskId,
-    nanoseconds: Option<u64>,
-    weight: u64,
-    /// Leaf first.
-    frames: Vec<Frame>,
-}
-
-struct Frame {
-    address: u64,
-    kind: Kind,
-    module: Option<ModuleId>,
-    line: LineIds,
-    inlined: bool,
-}
-
-/// The extremes of the samples' periods.
-#[derive(Clone, Copy)]
-struct Periods {
-    least: u64,
-    most: u64,
 }
 
 /// A line that is kept until the next one shows whether it is a heading.
@@ -69,255 +36,167 @@ struct BareLine {
     number: u64,
 }
 
+/// How much of a sample has been read.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Place {
+    #[default]
+    BetweenSamples,
+    /// If the heading has a frame and others follow, that one was a data address.
+    AfterHeading { has_frame: bool },
+    /// Every frame of a stack is set as its first one was. Other lines there are other fields.
+    InStack { has_tabs: bool, has_symbols: bool },
+}
+
 #[derive(Default)]
 struct Reader {
-    profile: Profile,
-    chosen: Option<String>,
-    wants_timeline: bool,
-    /// How many samples each event has.
-    events: IndexMap<String, u64>,
-    /// Whether a heading has come since the last blank line.
-    in_sample: bool,
-    /// None while the frames are those of another event.
-    sample: Option<Sample>,
-    periods: Option<Periods>,
-    /// From the time of the first sample to that of the latest, in nanoseconds.
-    times: Option<Range<u64>>,
+    samples: Samples,
+    place: Place,
     /// A line that is a heading only if frames follow it: `-F comm,tid` leaves little to know it by.
     bare: Option<BareLine>,
+    /// Whether any frame has ended in a module.
+    has_modules: bool,
+    /// The number of the last line, if it is not whole.
+    cut_at: Option<u64>,
+    lines: u64,
     skipped: Skipped,
-    budget: Budget,
 }
 
 impl Reader {
     fn line(&mut self, line: TextLine) -> Result<()> {
-        let text = line.text.trim_end();
-        if text == "#" || text.starts_with("# ") {
+        if line.text.trim_end() == "#"
+            || line.text.starts_with("# ")
+            || frame::is_source_code(line.text)
+        {
             return Ok(());
         }
-        let heading = Heading::parse(text).filter(|heading| {
-            let may_be_frame = self.in_sample && text.starts_with(' ');
-            !text.starts_with('\t') && (heading.is_certain() || !may_be_frame)
-        });
-        let frame = match heading {
-            Some(_) => None,
-            None => StackLine::parse_indented(text),
-        };
+        let text = frame::without_machine_state(line.text);
+        let is_blank = text.trim().is_empty();
+        self.lines += u64::from(!is_blank);
+        let frame = StackLine::parse(text).filter(|frame| self.is_frame(frame, text));
+        let heading = self.heading(text, frame.is_some());
+        let frame = frame.filter(|_| heading.is_none());
         if let Some(bare) = self.bare.take() {
             match frame {
-                Some(_) => self.start_sample(&Heading::bare(&bare.text))?,
+                Some(_) => self.start(&Heading::bare(&bare.text))?,
                 None => self.skipped.add_ended(&bare.text, bare.number),
             }
         }
-        if let Some(heading) = heading {
-            self.start_sample(&heading)?;
-            if let Some(frame) = heading.frame() {
-                self.frame(&frame)?;
-            }
-        } else if text.is_empty() {
-            self.end_sample()?;
-        } else if let (Some(frame), true) = (frame, self.in_sample) {
-            self.frame(&frame)?;
-        } else if self.in_sample && text.starts_with(' ') {
-            self.source_line(text.trim_start())?;
+        let in_sample = self.place != Place::BetweenSamples;
+        if let Some(heading) = &heading {
+            self.start(heading)?;
+        } else if let Some(frame) = &frame {
+            self.frame(frame, text)?;
+        } else if is_blank && (line.ended || text.len() < line.text.len()) {
+            self.place = Place::BetweenSamples;
+            return self.samples.end_sample();
+        } else if in_sample && text.starts_with([' ', '\t']) {
+            self.samples.source_line(text.trim())?;
+        } else if is_blank {
+            return Ok(());
         } else if !line.is_utf8 && Heading::bare(text).tid == 0 {
             bail!(NOT_UTF8);
-        } else if text.starts_with('\t') || !line.ended {
+        } else if text.starts_with('\t') || !line.ended && !in_sample {
             self.skipped.add(line);
-        } else {
+            return Ok(());
+        } else if line.ended {
             self.bare = Some(BareLine {
                 text: text.to_owned(),
                 number: line.number,
             });
         }
+        if !line.ended {
+            self.check_last_line(frame.or_else(|| heading?.frame()), line.number);
+        }
         Ok(())
     }
 
-    fn start_sample(&mut self, heading: &Heading) -> Result<()> {
-        self.end_sample()?;
-        self.in_sample = true;
-        if heading.rest.starts_with("PERF_RECORD_") {
-            return Ok(());
-        }
-        let event = syntax::event_name(heading.event);
-        let wanted = *self.chosen.get_or_insert_with(|| event.clone()) == event;
-        if wanted || self.events.len() < MAX_EVENTS || self.events.contains_key(&event) {
-            *self.events.entry(event).or_default() += 1;
-        }
-        if !wanted {
-            return Ok(());
-        }
-        if let Some(period) = heading.period {
-            let periods = self.periods.get_or_insert(Periods {
-                least: period,
-                most: period,
-            });
-            periods.least = periods.least.min(period);
-            periods.most = periods.most.max(period);
-        }
-        let nanoseconds = heading.nanoseconds.map(|now| {
-            let times = self.times.get_or_insert(now..now);
-            times.end = times.end.max(now);
-            now.saturating_sub(times.start)
-        });
-        let task = self.profile.task(Task {
-            pid: heading.pid,
-            tid: heading.tid,
-            process: heading.name,
-            thread: heading.name,
-            ..Task::default()
-        });
-        self.sample = Some(Sample {
-            task,
-            nanoseconds,
-            weight: heading.period.unwrap_or(1),
-            frames: Vec::new(),
-        });
-        Ok(())
-    }
-
-    fn frame(&mut self, line: &StackLine) -> Result<()> {
-        let Some(sample) = &mut self.sample else {
-            return Ok(());
-        };
-        let inlined = line.module == "inlined";
-        let path = Some(line.module).filter(|path| !inlined && !["", UNKNOWN].contains(path));
-        let name = match (line.symbol, path) {
-            ("" | UNKNOWN, Some(path)) => {
-                &format!("[{}]", file_name(path).trim_matches(['[', ']']))
-            }
-            (symbol, _) => symbol,
-        };
-        sample.frames.push(Frame {
-            address: line.address,
-            kind: line.kind(),
-            module: path.map(|path| self.profile.module(path, "")),
-            line: self.profile.line(&Line::named(name)),
-            inlined,
-        });
-        self.budget.watch(&self.profile)?;
-        check_depth(sample.frames.len())
-    }
-
-    /// `-F +srcline` puts `file.c:12` under each frame.
-    fn source_line(&mut self, text: &str) -> Result<()> {
-        if let Some(frame) = self
-            .sample
-            .as_mut()
-            .and_then(|sample| sample.frames.last_mut())
-        {
-            let place = text.strip_suffix(" (inlined)");
-            frame.inlined |= place.is_some();
-            if let Some((file, number)) = place.unwrap_or(text).rsplit_once(':')
-                && let Ok(number @ 1..) = number.parse()
-            {
-                (frame.line.file, frame.line.line) = (self.profile.text(file), number);
+    fn is_frame(&self, frame: &StackLine, text: &str) -> bool {
+        let is_indented = text.starts_with([' ', '\t']);
+        match self.place {
+            Place::InStack { has_tabs: true, .. } if !text.starts_with('\t') => false,
+            Place::InStack {
+                has_symbols: true, ..
+            } if frame.symbol.is_empty() => frame.has_module(),
+            Place::BetweenSamples => frame.is_certain(text) || is_indented && self.bare.is_some(),
+            // A bare heading such as `cc 1234` starts with a word that could be an address.
+            _ => {
+                is_indented
+                    || frame.is_certain(text)
+                    || frame.symbol.parse::<u32>().is_err() && !frame.symbol.is_empty()
             }
         }
-        self.budget.watch(&self.profile)
     }
 
-    fn end_sample(&mut self) -> Result<()> {
-        self.in_sample = false;
-        let Some(mut sample) = self.sample.take() else {
-            return Ok(());
-        };
-        sample.frames.reverse();
-        // An inlined call has the address of the function that holds it.
-        let machine_frames = sample
-            .frames
-            .chunk_by(|a, b| b.inlined && a.address == b.address);
-        let locate = |frames: &[Frame]| {
-            self.profile.insert_location(Location {
-                kind: frames[0].kind,
-                language: Language::Native,
-                module: frames[0].module,
-                // perf prints file offsets or run-time addresses, and does not say which.
-                address: 0,
-                lines: frames.iter().map(|frame| frame.line).collect(),
-            })
-        };
-        let locations: Vec<_> = machine_frames.map(locate).collect();
-        let stack = self.profile.stack(&locations);
-        ensure!(
-            self.profile
-                .total()
-                .weight
-                .checked_add(sample.weight)
-                .is_some(),
-            TOO_HEAVY
-        );
-        self.profile.add(sample.task, stack, 1, sample.weight);
-        if self.wants_timeline
-            && let Some(nanoseconds) = sample.nanoseconds
-        {
-            self.profile.add_to_timeline(TimedSample {
-                nanoseconds,
-                task: sample.task,
-                stack,
-                weight: sample.weight,
-                is_counted: true,
-            });
+    fn heading<'a>(&self, text: &'a str, may_be_frame: bool) -> Option<Heading<'a>> {
+        if text.starts_with('\t') {
+            return None;
         }
-        self.budget.sample(&self.profile, sample.frames.len())
+        let in_sample = self.place != Place::BetweenSamples;
+        let is_doubtful = in_sample && (may_be_frame || text.starts_with(' '));
+        let labelled = Heading::parse(text).filter(|heading| heading.is_certain() || !is_doubtful);
+        labelled.or_else(|| {
+            let heading = Heading::with_frame(text)?;
+            // A frame alone is a sample only as `-F ip,sym` sets it, with no call graph.
+            let address_end = text.len() - heading::first_word(text).1.len();
+            let awaits_frames = self.bare.is_some()
+                || in_sample && self.place != Place::AfterHeading { has_frame: true };
+            let is_alone = heading.rest.len() == text.len();
+            (!is_alone || address_end == ADDRESS_WIDTH && !awaits_frames).then_some(heading)
+        })
+    }
+
+    fn start(&mut self, heading: &Heading) -> Result<()> {
+        self.samples.start_sample(heading)?;
+        let frame = heading.frame();
+        self.place = Place::AfterHeading {
+            has_frame: frame.is_some(),
+        };
+        frame.map_or(Ok(()), |frame| {
+            self.has_modules |= frame.has_module();
+            self.samples.frame(&frame)
+        })
+    }
+
+    fn frame(&mut self, frame: &StackLine, text: &str) -> Result<()> {
+        if self.place == Place::BetweenSamples {
+            // `-F ip,sym` prints a blank heading.
+            self.start(&Heading::default())?;
+        }
+        if let Place::AfterHeading { .. } = self.place {
+            self.samples.forget_frames();
+            self.place = Place::InStack {
+                has_tabs: text.starts_with('\t'),
+                has_symbols: !frame.symbol.is_empty(),
+            };
+        }
+        self.has_modules |= frame.has_module();
+        self.samples.frame(frame)
+    }
+
+    /// A last line with no end is whole if it ends in a module, or where stacks are known to end.
+    fn check_last_line(&mut self, frame: Option<StackLine>, number: u64) {
+        let is_whole = match frame {
+            Some(frame) if self.has_modules => frame.has_module(),
+            _ => self.samples.is_at_root(),
+        };
+        if !is_whole {
+            self.samples.forget_sample();
+            self.cut_at = Some(number);
+        }
     }
 
     fn finish(mut self) -> Result<Loaded> {
+        self.samples.end_sample()?;
         if let Some(bare) = &self.bare {
             self.skipped.add_ended(&bare.text, bare.number);
         }
-        let name = self.chosen.unwrap_or_default();
-        let taken = self.events.shift_remove(&name);
-        let others = self
-            .events
-            .iter()
-            .map(|(name, &count)| format!("{name} ({})", grouped(count)));
-        let others = others.collect::<Vec<_>>().join(", ");
-        let Some(taken) = taken else {
-            ensure!(
-                !others.is_empty(),
-                "the file has no samples. Run `perf script` with its default fields"
-            );
-            bail!("no sample is of the event {name}. The file has {others}");
+        let understood = self.lines - self.skipped.count();
+        let mut remarks = self.skipped.verdict(understood, "from `perf script`")?;
+        let Some(number) = self.cut_at else {
+            return self.samples.finish(remarks);
         };
-        let mut remarks: Vec<String> = self
-            .skipped
-            .remark("from `perf script`")
-            .into_iter()
-            .collect();
-        if !others.is_empty() {
-            let taken = grouped(taken);
-            remarks.push(format!(
-                "took the {taken} samples of {name}, and left {others}. --event picks another"
-            ));
-        }
-        let mut profile = self.profile;
-        let is_clock = name.starts_with("cpu-clock") || name.starts_with("task-clock");
-        if !name.is_empty() && (is_clock || self.periods.is_none()) {
-            profile.notes.push(format!("perf's {name} event"));
-        }
-        match self.periods {
-            None => {}
-            Some(Periods {
-                least: period @ 1..,
-                most,
-            }) if is_clock && period == most => match Measure::at_period(period) {
-                Some(measure) => profile.reweigh(measure, |weight| weight.div_ceil(period)),
-                None => profile.meta.measure = Measure::cpu_nanoseconds(),
-            },
-            Some(_) if is_clock => profile.meta.measure = Measure::cpu_nanoseconds(),
-            Some(Periods { least, most }) => {
-                let name = if name.is_empty() {
-                    "events".into()
-                } else {
-                    name
-                };
-                let period = if least == most { least } else { 0 };
-                profile.meta.measure = Measure::Events { name, period };
-            }
-        }
-        let times = self.times.unwrap_or_default();
-        profile.meta.duration = Duration::from_nanos(times.end - times.start);
-        Ok(Loaded { profile, remarks })
+        let cut = format!("the file is cut short in line {number}");
+        remarks.push(format!("{cut}, so its last sample is left out"));
+        self.samples.finish(remarks).context(cut)
     }
 }

@@ -2,6 +2,7 @@
 
 mod about;
 mod code;
+mod columns;
 mod fields;
 mod messages;
 mod read;

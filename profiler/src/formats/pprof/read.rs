@@ -5,7 +5,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::BytesMut;
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::{
     about,
     code::{File, damaged, find},
+    columns::{Columns, Decreases},
     fields, messages as pb, timeline,
 };
 use crate::{
@@ -31,7 +32,7 @@ pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
         profile: Profile::default(),
         remarks: Vec::new(),
     };
-    let columns = file.columns(reading.event, &samples, &mut loaded.remarks)?;
+    let columns = Columns::choose(&file, reading.event, &samples, &mut loaded.remarks)?;
     let profile = &mut loaded.profile;
     let measures = columns
         .kept
@@ -44,6 +45,7 @@ pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
     let mut reader = SampleReader {
         file: &file,
         columns: &columns,
+        decreases: Decreases::of(&samples, &columns, &mut budget)?,
         locations: file.locations(profile, &mut budget)?,
         frames: Vec::new(),
         labels: Vec::new(),
@@ -69,6 +71,18 @@ pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
     profile.meta.start = (tables.time_nanos > 0).then(|| UNIX_EPOCH + time(tables.time_nanos));
     profile.meta.duration = time(tables.duration_nanos);
     about::read(&file.comments(), profile, &mut loaded.remarks);
+    if let fall @ 1.. = reader.decreases.remaining() {
+        let measure = &profile.meta.measure;
+        let fall = file.plain_measure(columns.weight)?.quantity(fall);
+        ensure!(
+            profile.total().weight > 0,
+            "the file is a difference of profiles, and only growth can be shown. No stack's {} grew, and together they fell by {fall}",
+            measure.name()
+        );
+        let note = format!("only growth is shown, and negative values of {fall} are left out");
+        loaded.remarks.push(note.clone());
+        profile.notes.push(note);
+    }
     if wants_timeline && !timeline::read(&tables.timeline, &indices, profile, &mut budget)? {
         loaded.remarks.push(match columns.is_default {
             true => "its timeline is left out, since it does not add up to its samples".into(),
@@ -115,20 +129,11 @@ fn split(source: impl Read, budget: &mut Budget) -> Result<(pb::Profile, Vec<u8>
     Ok((tables, samples))
 }
 
-/// What each of a sample's values is, by its place in the sample.
-struct Columns {
-    weight: usize,
-    samples: Option<usize>,
-    /// The values that the profile keeps, `weight` among them.
-    kept: Vec<usize>,
-    /// Whether `weight` is the file's default, which is the one that its measure and timeline are of.
-    is_default: bool,
-}
-
 /// Adds a file's samples to a profile, once its locations are there.
 struct SampleReader<'a> {
     file: &'a File<'a>,
     columns: &'a Columns,
+    decreases: Decreases,
     locations: FxHashMap<u64, LocationId>,
     /// These three are reused for each sample.
     frames: Vec<LocationId>,
@@ -137,60 +142,6 @@ struct SampleReader<'a> {
 }
 
 impl File<'_> {
-    fn columns(
-        &self,
-        event: Option<&str>,
-        samples: &[u8],
-        remarks: &mut Vec<String>,
-    ) -> Result<Columns> {
-        let types = self.tables.sample_types.iter().take(1000);
-        let names: Vec<&str> = types
-            .map(|kind| self.string(kind.name))
-            .collect::<Result<_>>()?;
-        let last = names
-            .len()
-            .checked_sub(1)
-            .ok_or_else(|| damaged("it has no sample type"))?;
-        let find = |name| names.iter().position(|known| *known == name);
-        let default = find(self.string(self.tables.default_sample_type)?).unwrap_or(last);
-        let weight = match event.map(|event| (event, find(event))) {
-            None => default,
-            Some((_, Some(column))) => column,
-            Some((name, None)) => bail!(
-                "no sample type is named {name}. The file has {}",
-                names.join(", ")
-            ),
-        };
-        let others = names
-            .iter()
-            .filter(|name| !["samples", names[weight]].contains(name));
-        let others = others.copied().collect::<Vec<_>>().join(", ");
-        if event.is_none() && !others.is_empty() {
-            remarks.push(format!(
-                "took {}, and left {others}. --event picks another",
-                names[weight]
-            ));
-        }
-        let counts = find("samples").or(find("sample"));
-        let mut kept: Vec<usize> = (0..=last)
-            .filter(|&column| column == weight || Some(column) != counts)
-            .collect();
-        // The model has no negative values, and only the selected ones are a reason to refuse a file.
-        if kept.len() > 1 {
-            let (mut rest, mut sample) = (samples, pb::SampleValues::default());
-            while !rest.is_empty() && sample.merge_length_delimited(&mut rest).is_ok() {
-                kept.retain(|&column| column == weight || sample.values.get(column) >= Some(&0));
-                sample.values.clear();
-            }
-        }
-        Ok(Columns {
-            weight,
-            samples: counts,
-            kept,
-            is_default: weight == default,
-        })
-    }
-
     fn plain_measure(&self, column: usize) -> Result<Measure> {
         let kind = self.tables.sample_types[column];
         Ok(Measure::Other {
@@ -220,7 +171,9 @@ impl File<'_> {
                 name: name.into(),
                 period,
             }),
-            ("", _, "cpu", "nanoseconds") => Measure::at_period(period),
+            ("", _, "cpu", "nanoseconds") if is_sampling_period(period, columns, profile) => {
+                Measure::at_period(period)
+            }
             _ => None,
         };
         if let Some(measure) = measure {
@@ -237,6 +190,17 @@ impl File<'_> {
     }
 }
 
+/// Some tools give a period of 1, or one that their own counts of samples belie.
+fn is_sampling_period(nanoseconds: u64, columns: &Columns, profile: &Profile) -> bool {
+    /// No kernel samples more often.
+    const SHORTEST: u64 = 10_000;
+    let total = profile.total();
+    match columns.samples {
+        Some(_) => total.samples.checked_mul(nanoseconds) == Some(total.weight),
+        None => nanoseconds >= SHORTEST,
+    }
+}
+
 impl SampleReader<'_> {
     /// Gives the sample's task and stack, unless all its values are 0.
     fn add(
@@ -250,21 +214,22 @@ impl SampleReader<'_> {
             values == types,
             damaged(format_args!("{values} values for {types} sample types"))
         );
-        let value = |column: usize| {
-            let value = sample.values[column];
-            let negative =
-                "is negative, as in a difference of profiles. To compare them, use `profiler diff`";
-            u64::try_from(value).map_err(|_| anyhow!("the value {value} {negative}"))
-        };
-        let weight = value(self.columns.weight)?;
-        let samples = self.columns.samples.map_or(Ok(0), value)?;
+        let value = |column: usize| u64::try_from(sample.values[column]).unwrap_or(0);
+        let weight = self
+            .decreases
+            .net(&sample.locations, value(self.columns.weight));
+        let samples = self.columns.samples.map_or(0, value);
         ensure!(
             profile.total().weight.checked_add(weight).is_some(),
             TOO_HEAVY
         );
         self.values.clear();
         for &column in &self.columns.kept {
-            self.values.push(value(column)?);
+            self.values.push(if column == self.columns.weight {
+                weight
+            } else {
+                value(column)
+            });
         }
         self.frames.clear();
         let mut depth = 0;

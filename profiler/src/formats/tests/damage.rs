@@ -32,11 +32,13 @@ fn whatever_is_read_from_a_damaged_file_can_be_written() {
     );
     check(
         1500,
-        (profile(), 0..3, damage(), separators),
+        (profile(), 0..5, damage(), separators),
         |(profile, source, mut damage, separators)| {
             let mut bytes = match source {
                 0 => plain_pprof(&profile),
                 1 => text(&profile, Format::Folded).into(),
+                2 => tracers::BPFTRACE.into(),
+                3 => tracers::BCC.into(),
                 _ => perf_script::SCRIPT.into(),
             };
             for (at, separator) in separators.into_iter().filter(|_| source > 0) {
@@ -112,6 +114,60 @@ fn other_files_are_named_for_what_they_are() {
     for (bytes, cause) in cases {
         assert!(refusal(&bytes).contains(cause), "{}", refusal(&bytes));
     }
+}
+
+#[test]
+fn a_file_that_is_mostly_not_understood_is_refused_with_its_likely_format() {
+    let convert = "go tool pprof -proto PROGRAM file";
+    let words = |words: [u64; 5]| words.map(u64::to_le_bytes).concat();
+    assert!(refusal(words([0, 3, 0, 10_000, 0])).contains(convert));
+    assert!(refusal([0_u32, 3, 0, 10_000].map(u32::to_be_bytes).concat()).contains(convert));
+    for (text, cause) in [
+        (
+            "heap profile: 1: 64 [2: 96] @ heap/1048576\n1: 64 [2: 96] @ 0x4010\n",
+            convert,
+        ),
+        ("goroutine profile: total 3\n3 @ 0x4010 0x4020\n", convert),
+        (
+            "--- mutex:\ncycles/second=1000\nsampling period=1\n",
+            convert,
+        ),
+        ("heap_v2/524288\n  t*: 1: 64 [0: 0]\n", "jeprof"),
+        (
+            "version: 1\ncmd: a\nevents: Ir\nfn=f\n3 20\n4 10\n5 1\n6 1\n7 1\n",
+            "callgrind",
+        ),
+        (
+            "# tracer: nop\n sh-7 [000] d..2 10.000001: sched_switch: x\n",
+            "ftrace",
+        ),
+        (
+            "goroutine 1 [running]:\nmain.f()\n\t/a/m.go:3 +0x1d\nexit status 2\n",
+            "debug=2",
+        ),
+        (
+            "Type: cpu\nShowing top 5\n flat flat% cum cum%\n 1s 50% 1s 50% f\n",
+            "table from pprof",
+        ),
+        (
+            "CPU ID\n  libc.so`read+0x15\n  app`main+0x9\n   12\n",
+            "DTrace",
+        ),
+        (
+            "Dear reader,\n  a word\n  be there at 5\nbye\n",
+            "3 of 4 lines",
+        ),
+        ("int a; x = 1\nif (a)\n{\n}\nreturn;\n", "4 of 5 lines"),
+        ("0.512: [GC pause]\n0.734: [GC pause]\n", "no stacks"),
+        ("a;b 10 20\na;c 0 3.5\n", "two counts"),
+    ] {
+        assert!(refusal(text).contains(cause), "{text}: {}", refusal(text));
+    }
+    assert!(load("a;b 10 20\n").unwrap().remarks[0].contains("two counts"));
+    assert_eq!(
+        refolded("a;step 1; 20\na;step 2; 5\n"),
+        "a;step_1 20\na;step_2 5\n"
+    );
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 mod damage;
 mod folded;
+mod other_pprof;
 mod perf_script;
 mod round_trips;
 mod saved;
+mod tracers;
 mod units;
 
 use std::time::{Duration, UNIX_EPOCH};

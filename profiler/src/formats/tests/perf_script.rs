@@ -133,3 +133,131 @@ fn any_choice_of_fields_gives_the_same_stack() {
         },
     );
 }
+
+#[test]
+fn other_fields_add_no_frames_and_change_no_names() {
+    let fields = (
+        any::<[bool; 13]>(),
+        prop::sample::select(vec!["app", "cc", "pool 2"]),
+    );
+    check(1000, fields, |(fields, name)| {
+        let [
+            cpu,
+            mode,
+            date,
+            time,
+            period,
+            event,
+            data,
+            source,
+            weight,
+            module,
+            state,
+            physical,
+            graph,
+        ] = fields;
+        let field = |wanted: bool, text: &'static str| if wanted { text } else { "" };
+        let heading = [
+            "  4242 ",
+            field(cpu, "[003] "),
+            field(mode, "U     "),
+            field(date, "2024-05-01 09:06:02.931211 "),
+            field(time, " 1343.368865: "),
+            field(period, "         7 "),
+            field(event, "page-faults: "),
+            field(data, "    7f0012345678"),
+            field(
+                data && !source,
+                if module {
+                    " table+0x8 (/opt/app)"
+                } else {
+                    " table"
+                },
+            ),
+            field(source, "      1e05080021 |OP N/A|LVL N/A or N/A|BLK  N/A"),
+            field(weight, "              31"),
+        ];
+        let after = [
+            field(
+                state,
+                " ABI:2    AX:0x13    BX:0x7ffd  ilen: 3 insn: 8b 45 10",
+            ),
+            field(physical, "        1234abcd 4K"),
+        ];
+        let (heading, after, module) = (
+            heading.concat(),
+            after.concat(),
+            field(module, " (/opt/app)"),
+        );
+        let sample = match graph {
+            true => format!(
+                "{name} {heading}\n\t{0:16x} leaf+0x3b{module}\n\t{0:16x} root{module}\n{after}\n|12       i++;\n",
+                0x11e5
+            ),
+            false => format!(
+                "{name:>16} {heading} {:16x} leaf+0x3b{module}{after}\n",
+                0x4011e5
+            ),
+        };
+        let loaded = load(sample.repeat(2)).unwrap();
+        let (stack, weight) = (
+            if graph { "root;leaf" } else { "leaf" },
+            if period { 14 } else { 2 },
+        );
+        assert_eq!(
+            text(&loaded.profile, Format::Folded),
+            format!("{name};{stack} {weight}\n"),
+            "{sample}"
+        );
+        assert_eq!(loaded.remarks, [""; 0], "{sample}");
+    });
+}
+
+#[test]
+fn frames_need_no_indentation_and_no_heading() {
+    assert_eq!(
+        refolded(
+            SCRIPT
+                .lines()
+                .map(|line| line.trim().to_owned() + "\n")
+                .collect::<String>()
+        ),
+        refolded(SCRIPT)
+    );
+    let frame = |name| format!("{:16x} {name}\n", 0x11e5);
+    let (leaf, root) = (frame("leaf"), frame("root"));
+    assert_eq!(
+        refolded(format!("\n\t{leaf}\t{root}\n").repeat(2)),
+        "root;leaf 2\n"
+    );
+    assert_eq!(
+        refolded(format!(" {leaf} {root} {leaf}")),
+        "leaf 2\nroot 1\n"
+    );
+}
+
+#[test]
+fn a_file_that_is_cut_in_mid_line_gives_no_false_stack() {
+    for module in ["", " (/opt/app)"] {
+        let sample = format!(
+            "app 7 1.000000: 1 cycles: \n\t    11e5 leaf(int){module}\n\t    10b0 root{module}\n\n"
+        );
+        let whole = sample.repeat(2);
+        for length in sample.len() + 1..sample.trim_end().len() + sample.len() {
+            // A cut at the end of a line looks like a file whose last blank line was trimmed.
+            if whole[..=length].ends_with('\n') && !module.is_empty()
+                || whole[..length].ends_with('\n')
+            {
+                continue;
+            }
+            let loaded = load(&whole[..length]).unwrap();
+            assert_eq!(
+                text(&loaded.profile, Format::Folded),
+                "app;root;leaf(int) 1\n",
+                "{length}"
+            );
+            assert!(loaded.remarks[0].contains("cut short"), "{length}");
+        }
+        assert_eq!(refolded(whole.trim_end()), "app;root;leaf(int) 2\n");
+    }
+}

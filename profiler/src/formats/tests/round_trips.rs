@@ -227,3 +227,14 @@ fn a_crowded_graph_drops_narrow_frames_and_keeps_the_widths() {
     assert_eq!(widths, [10_000, 30_000, 50_000]);
     assert!(svg.contains("frames up to 0.002% are not drawn"));
 }
+
+#[test]
+fn callgrind_numbers_namesakes_apart() {
+    let script = "a 1 1.000000: 1 cycles: 1000 init (/liba.so)\na 1 1.000001: 1 cycles: 1000 init (/libb.so)\n";
+    let text = text(&load(script).unwrap().profile, Format::Callgrind);
+    let numbers = text
+        .lines()
+        .filter_map(|line| line.strip_suffix(" init")?.split_once('='));
+    let numbers: Vec<&str> = numbers.map(|(_, number)| number).collect();
+    assert!(numbers.len() == 2 && numbers[0] != numbers[1], "{text}");
+}

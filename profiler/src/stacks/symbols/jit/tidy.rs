@@ -48,7 +48,8 @@ fn v8(name: &str) -> Option<NamedLine> {
     Some(NamedLine {
         function: format!("{function} {short}:{line}").into(),
         file: Some(file.into()),
-        line,
+        // The map gives where the function starts, not where a sample fell.
+        line: 0,
     })
 }
 
@@ -87,9 +88,6 @@ mod tests {
             assert_eq!(&*tidy(name).function, function);
         }
         let line = tidy(cases[0].0);
-        assert_eq!(
-            (line.file.as_deref(), line.line),
-            (Some("/app/json.js"), 12)
-        );
+        assert_eq!((line.file.as_deref(), line.line), (Some("/app/json.js"), 0));
     }
 }
