@@ -6,11 +6,11 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     arch::Arch,
-    shell::{Run, as_root, command, entries, remove_dir, step, which},
+    shell::{Run, as_root, command, entries, remove_dir, step, which, write},
 };
 
 /// A package, and the program or absolute path that shows that it, or its like, is there.
@@ -65,6 +65,8 @@ fn present(proof: &str) -> bool {
 pub struct Archive {
     state: PathBuf,
     arch: Arch,
+    /// A list that takes the place of the machine's sources.
+    sources: Option<PathBuf>,
 }
 
 impl Archive {
@@ -73,9 +75,29 @@ impl Archive {
         let state = folder.join("apt");
         fs::create_dir_all(state.join("lists/partial"))?;
         fs::create_dir_all(state.join("archives/partial"))?;
-        let archive = Self { state, arch };
+        let archive = Self {
+            state,
+            arch,
+            sources: None,
+        };
         update(archive.tool("apt-get"));
         Ok(archive)
+    }
+
+    /// Turns to another suite, on the mirror of Debian that the machine uses.
+    pub fn switch_to(&mut self, suite: &str) -> Result<()> {
+        const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+        let mirrors = self
+            .tool("apt-get")
+            .args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"])
+            .read()?;
+        let mirror = mirrors.lines().next();
+        let mirror = mirror.context("none of apt's sources is Debian's archive")?;
+        let sources = self.state.join("sources.list");
+        let line = format!("deb [signed-by={KEYS}] {mirror} {suite} main\n");
+        write(&sources, line)?;
+        self.sources = Some(sources);
+        self.tool("apt-get").arg("update").run()
     }
 
     fn tool(&self, program: &str) -> Command {
@@ -92,6 +114,10 @@ impl Archive {
         ] {
             tool.args(["-o", &option]);
         }
+        if let Some(sources) = &self.sources {
+            let list = format!("Dir::Etc::SourceList={}", sources.display());
+            tool.args(["-o", &list, "-o", "Dir::Etc::SourceParts=-"]);
+        }
         tool
     }
 
@@ -101,9 +127,8 @@ impl Archive {
         Ok(names.lines().map(str::to_owned).collect())
     }
 
-    pub fn unpack(self, packages: &[&str]) -> Result<()> {
-        self.tool("apt-get").arg("download").args(packages).run()?;
-        self.unpack_downloads()
+    pub fn download(&self, package: &str) -> Result<()> {
+        self.tool("apt-get").args(["download", package]).run()
     }
 
     /// Unpacks a package, and whatever it needs that the machine lacks.
@@ -115,7 +140,7 @@ impl Archive {
         self.unpack_downloads()
     }
 
-    fn unpack_downloads(self) -> Result<()> {
+    pub fn unpack_downloads(self) -> Result<()> {
         for path in entries(&self.state.join("archives"))? {
             if path.extension().is_some_and(|extension| extension == "deb") {
                 let folder = self.state.join("..");

@@ -81,17 +81,21 @@ fn add_libraries(arch: Arch, root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The C workload is built plainly, and as hardened distributions build: on arm64, with signed
+/// `shapes` is built plainly, and as hardened distributions build: on arm64, with signed
 /// return addresses.
 fn add_workloads(arch: Arch, root: &Path) -> Result<()> {
     let hardening = match arch {
         Arch::X86_64 => "-fcf-protection",
         Arch::Aarch64 => "-mbranch-protection=standard",
     };
-    for (name, flags) in [("shapes", None), ("hardened", Some(hardening))] {
+    for (name, source, flags) in [
+        ("shapes", "shapes", None),
+        ("hardened", "shapes", Some(hardening)),
+        ("contended", "contended", None),
+    ] {
         command(arch.gcc())
             .args(["-O2", "-fomit-frame-pointer", "-pthread"])
-            .args(["-Wall", "-Werror", "tests/workloads/shapes.c"])
+            .args(["-Wall", "-Werror", &format!("tests/workloads/{source}.c")])
             .args(flags)
             .arg("-o")
             .arg(root.join("bin").join(name))

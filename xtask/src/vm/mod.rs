@@ -8,32 +8,58 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use self::{kernel::Kernel, qemu::Qemu};
+use self::{
+    kernel::{Kernel, Source},
+    qemu::Qemu,
+};
 use crate::{apt, arch::Arch, cargo, flags::Flags, shell::step};
 
 #[derive(Clone, Copy)]
 struct Guest {
     name: &'static str,
     arch: Arch,
-    /// The first two numbers of its kernel's version.
+    /// How its kernel's version begins.
     series: &'static str,
+    source: Source,
+    /// More words for the kernel's command line.
+    options: &'static str,
+    /// Filters for the tests that it runs when none are asked for. With none, it runs them all.
+    usual_tests: &'static [&'static str],
 }
 
-const GUESTS: [Guest; 3] = [
+const GUESTS: [Guest; 4] = [
     Guest {
         name: "6.1",
         arch: Arch::X86_64,
         series: "6.1",
+        source: Source::Machine,
+        options: "",
+        usual_tests: &[],
     },
     Guest {
         name: "6.12",
         arch: Arch::X86_64,
         series: "6.12",
+        source: Source::Machine,
+        options: "",
+        usual_tests: &[],
+    },
+    // The other tests show nothing that depends on preemption or on a new verifier.
+    Guest {
+        name: "7",
+        arch: Arch::X86_64,
+        series: "7",
+        source: Source::Backports,
+        options: "preempt=full",
+        usual_tests: &["counting::", "preemption::", "verifier::"],
     },
     Guest {
         name: "arm64",
         arch: Arch::Aarch64,
         series: "6.1",
+        source: Source::Machine,
+        options: "",
+        usual_tests: &[],
     },
 ];
 
@@ -55,12 +81,13 @@ pub fn run(mut flags: Flags) -> Result<()> {
     if guests.is_empty() {
         guests = GUESTS.to_vec();
     }
-    let script = script.unwrap_or_else(|| tests(&filters));
-    boot_each(&guests, other_kernel.as_deref(), &script)
+    boot_each(&guests, other_kernel.as_deref(), |guest| {
+        script.clone().unwrap_or_else(|| tests(guest, &filters))
+    })
 }
 
 pub fn test_all(filters: &[String]) -> Result<()> {
-    boot_each(&GUESTS, None, &tests(filters))
+    boot_each(&GUESTS, None, |guest| tests(guest, filters))
 }
 
 /// Fetches all that the guests need.
@@ -76,7 +103,7 @@ fn prepare(guest: Guest) -> Result<(Qemu, Kernel)> {
     cargo::install_cross_compiler(guest.arch)?;
     Ok((
         Qemu::install(guest.arch)?,
-        Kernel::fetch(guest.arch, guest.series)?,
+        Kernel::fetch(guest.arch, guest.series, guest.source)?,
     ))
 }
 
@@ -88,16 +115,23 @@ fn named(name: &str) -> Result<Guest> {
 
 /// The shell command that runs the tests. They share one machine's settings, so they take turns,
 /// in the order of their names.
-fn tests(filters: &[String]) -> String {
-    let quote = |word: &String| format!(" '{}'", word.replace('\'', r"'\''"));
-    let filters: String = filters.iter().map(quote).collect();
+fn tests(guest: Guest, filters: &[String]) -> String {
+    let quote = |word: &str| format!(" '{}'", word.replace('\'', r"'\''"));
+    let filters: String = match filters {
+        [] => guest.usual_tests.iter().copied().map(quote).collect(),
+        _ => filters.iter().map(|word| quote(word)).collect(),
+    };
     format!("guest-tests --test-threads=1 --nocapture --color=never{filters}")
 }
 
-fn boot_each(guests: &[Guest], other_kernel: Option<&Path>, script: &str) -> Result<()> {
+fn boot_each(
+    guests: &[Guest],
+    other_kernel: Option<&Path>,
+    script: impl Fn(Guest) -> String,
+) -> Result<()> {
     let mut failures = Vec::new();
     for &guest in guests {
-        if let Err(error) = boot(guest, other_kernel, script) {
+        if let Err(error) = boot(guest, other_kernel, &script(guest)) {
             failures.push(format!("guest {}: {error:#}", guest.name));
         }
     }
@@ -109,5 +143,9 @@ fn boot(guest: Guest, other_kernel: Option<&Path>, script: &str) -> Result<()> {
     let (qemu, kernel) = prepare(guest)?;
     let initramfs = image::build(guest, &kernel, script)?;
     step(format!("Booting guest {}", guest.name));
-    qemu.boot(other_kernel.unwrap_or(&kernel.image), &initramfs)
+    qemu.boot(
+        other_kernel.unwrap_or(&kernel.image),
+        &initramfs,
+        guest.options,
+    )
 }

@@ -62,7 +62,7 @@ impl Qemu {
     }
 
     /// Shows the guest's console, and fails unless its script succeeds.
-    pub fn boot(&self, kernel: &Path, initramfs: &Path) -> Result<()> {
+    pub fn boot(&self, kernel: &Path, initramfs: &Path, options: &str) -> Result<()> {
         let (machine, cpu, console) = match self.arch {
             Arch::X86_64 => ("pc", "qemu64", "ttyS0"),
             // The architected signing algorithm is far slower to emulate.
@@ -71,7 +71,7 @@ impl Qemu {
         // A busy host would fail the timer check. The third CPU stays offline until a test wants
         // it. The tests look for the last word.
         let options = format!(
-            "console={console} quiet panic=-1 no_timer_check maxcpus=2 profiler-test-guest"
+            "console={console} quiet panic=-1 no_timer_check maxcpus=2 {options} profiler-test-guest"
         );
         let mut qemu = self
             .command()?
