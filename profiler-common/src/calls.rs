@@ -17,6 +17,17 @@ pub struct CallStats {
     pub buckets: [u64; BUCKETS],
 }
 
+/// What the loader tells the programs before it loads them.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Counting {
+    /// The profiler's PID. Its calls never count.
+    pub profiler: u32,
+    /// The offset of `real_parent` in `task_struct`.
+    pub task_parent: u32,
+    pub can_exchange: u32,
+}
+
 /// Values of the one word in the `STATE` map.
 pub mod state {
     pub const STOPPED: u64 = 0;
@@ -27,7 +38,7 @@ pub mod state {
     pub const ONLY: u64 = 1 << 32;
 }
 
-/// A uprobe's cookie is the index of its function's tally, plus some of these.
+/// A uprobe's cookie is the slot of its function's `CallStats`, plus some of these.
 pub mod cookie {
     pub const ENTERS: u64 = 1 << 32;
     pub const RETURNS: u64 = 1 << 33;
@@ -39,7 +50,7 @@ pub mod cookie {
     pub const GO: u64 = 1 << 36;
 }
 
-/// Native system calls have this many tallies, by number, and those of 32-bit programs as many
+/// Native system calls have this many slots, by number, and those of 32-bit programs as many
 /// after them. The last of each is for every higher number.
 pub const SYSCALLS: u32 = 600;
 
@@ -47,6 +58,6 @@ pub const SYSCALLS: u32 = 600;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ErrorKey {
-    pub tally: u32,
+    pub slot: u32,
     pub errno: u32,
 }

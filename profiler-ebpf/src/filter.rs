@@ -70,16 +70,18 @@ fn is_the_name(name: [u64; 2]) -> bool {
         && name[1] & setting!(FILTER, name_mask[1]) == setting!(FILTER, name[1])
 }
 
-/// For `sched_process_fork`. A new process is a target exactly if its parent is, whatever became
-/// of the last one with its PID.
+/// A new process is a target exactly if its parent is, whatever became of the last one with its PID.
+///
+/// This is for `sched_wakeup_new`, which runs in the parent with the run queue locked. At
+/// `sched_process_fork` it could be preempted, and the kernel would skip other forks meanwhile.
 #[inline(always)]
 pub fn follow_fork(context: &RawTracePointContext) {
-    let child = Task(context.arg(1));
+    let child = Task(context.arg(0));
     let pid = child.id();
     if pid == 0 || child.leader() != child {
         return;
     }
-    let forker = Task(context.arg(0));
+    let forker = Task::current();
     let parent = forker.leader().id();
     // The launcher's other threads start its own helpers.
     let is_launch = forker.id() == setting!(FILTER, launcher);

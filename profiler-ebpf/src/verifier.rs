@@ -43,3 +43,35 @@ pub unsafe fn atomic_add(word: *mut u64, amount: u64) {
     // SAFETY: the caller's promise.
     unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) word, in(reg) amount) };
 }
+
+/// Raises a word of this CPU's to `value`, and returns by how much it rose. With `can_exchange`,
+/// that is right even if another program raises it while this one is preempted. Without, there is
+/// no atomic instruction, which arm64 lacked until Linux 5.18.
+///
+/// # Safety
+/// `word` points into a map's value.
+#[inline(always)]
+pub unsafe fn raise(word: *mut u64, value: u64, can_exchange: bool) -> u64 {
+    // SAFETY: the caller's promise.
+    let mut old = unsafe { word.read_volatile() };
+    // The second try fails only if the program is preempted twice in a few instructions.
+    for _ in 0..2 {
+        if value <= old {
+            break;
+        }
+        let mut found = old;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if can_exchange {
+                asm!("r0 = cmpxchg_64({0} + 0, r0, {1})", in(reg) word, in(reg) value, inout("r0") found);
+            } else {
+                word.write_volatile(value);
+            }
+        }
+        if found == old {
+            return value - old;
+        }
+        old = found;
+    }
+    0
+}

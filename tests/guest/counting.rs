@@ -7,7 +7,7 @@ use crate::{machine::require_guest, verifier::assert_within_budget};
 
 /// Runs a line of arguments, checks that it loaded `program`, and returns its result.
 #[track_caller]
-fn count(subcommand: &str, rest: &str, program: Option<&str>) -> Value {
+pub fn count(subcommand: &str, rest: &str, program: Option<&str>) -> Value {
     require_guest();
     let mut command = profiler();
     let output = command
@@ -25,7 +25,7 @@ fn count(subcommand: &str, rest: &str, program: Option<&str>) -> Value {
 
 /// The `field` of the row of `table` whose `key` is `name`.
 #[track_caller]
-fn figure(result: &Value, [table, key, name, field]: [&str; 4]) -> u64 {
+pub fn figure(result: &Value, [table, key, name, field]: [&str; 4]) -> u64 {
     let row = result[table]
         .as_array()
         .and_then(|rows| rows.iter().find(|row| row[key] == name));
@@ -50,11 +50,7 @@ fn calls_of_a_function() {
 
 #[test]
 fn system_calls() {
-    let result = count(
-        "calls",
-        "--syscalls -- shapes calls 200",
-        Some("on_sys_exit"),
-    );
+    let result = count("calls", "--syscalls -- shapes calls 200", Some("on_free"));
     assert_eq!(
         figure(&result, ["syscalls", "name", "getppid", "calls"]),
         200

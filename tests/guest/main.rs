@@ -4,6 +4,7 @@
 mod counting;
 mod machine;
 mod outcome;
+mod preemption;
 mod settings;
 mod stacks;
 mod system;

@@ -237,3 +237,16 @@ fn a_wait_that_is_cut_short_is_not_added_to_another_callers() {
     );
     assert_near(naps, own[0] + own[1], 10.0);
 }
+
+#[test]
+fn no_stack_is_read_at_a_switch_where_that_could_hang_the_kernel() {
+    let program = build("waiting.c", &[]);
+    let mut recorder = Recorder::new().args(["--off-cpu"]);
+    recorder.command.env("PROFILER_USER_READ_HANGS", "1");
+    let recording = recorder.launch(&program.path, &["in_turn", "5"]);
+    let in_user_code = recording.folded.only(Stack::has_user_half);
+    in_user_code.assert_all(|stack| stack.is_truncated() && !stack.has("sleeps"));
+    assert!(in_user_code.count(|stack| stack.has_like("clock_nanosleep")) > 0);
+    assert!(recording.figure("/diagnostics/truncated/unsafe_kernel") >= 5);
+    assert_eq!(recording.figure("/diagnostics/handed_over"), 0);
+}

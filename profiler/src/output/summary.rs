@@ -36,6 +36,7 @@ pub fn json(summary: &Summary) -> Value {
             "lost": {
                 "ring_full": summary.losses.ring_full,
                 "too_many_threads": summary.losses.too_many_threads,
+                "skipped": summary.losses.skipped,
                 "periods_dropped": summary.dropped,
             },
             "truncated": reasons,

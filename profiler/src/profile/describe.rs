@@ -115,6 +115,13 @@ impl Summary {
                 self.pace.how_to_slow()
             ));
         }
+        if losses.skipped > 0 {
+            lines.push(format!(
+                "Up to {} of samples were lost: the kernel skipped the event while an eBPF program \
+                 was preempted or interrupted. `profiler stat -e` counts it exactly.",
+                self.share_of_seen(losses.skipped)
+            ));
+        }
         if losses.too_many_threads > 0 {
             lines.push(format!(
                 "{} of waits were lost: only {} threads can be followed. Choose fewer processes.",

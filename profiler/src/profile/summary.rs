@@ -33,11 +33,13 @@ macro_rules! absorbing {
 }
 
 absorbing! {
-    /// Samples that the kernel programs saw and could not send.
+    /// Samples that the kernel programs missed, or saw and could not send.
     #[derive(Copy)]
     pub struct Losses {
         pub ring_full: u64,
         pub too_many_threads: u64,
+        /// The kernel did not run the program, so these may be other processes' too.
+        pub skipped: u64,
     }
 }
 
@@ -127,6 +129,7 @@ impl Summary {
         losses
             .ring_full
             .saturating_add(losses.too_many_threads)
+            .saturating_add(losses.skipped)
             .saturating_add(self.dropped)
     }
 

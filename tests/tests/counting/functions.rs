@@ -258,3 +258,13 @@ fn says_why_nothing_can_be_probed() {
         .refusal(125);
     assert!(message.contains("is stripped"), "{message}");
 }
+
+#[test]
+fn without_links_the_missing_capability_is_named() {
+    let program = build("known_events.c", &[]);
+    let stderr = crate::through(crate::TWO_CAPABILITIES, "calls --function main")
+        .env("PROFILER_NO_UPROBE_LINKS", "1")
+        .launching(&program.path, "calls=1")
+        .refusal(125);
+    assert!(stderr.contains("needs CAP_SYS_ADMIN"), "{stderr}");
+}

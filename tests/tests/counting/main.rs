@@ -39,6 +39,7 @@ fn through(wrapper: &str, words: &str) -> Command {
 }
 
 const OWN_PID_NAMESPACE: &str = "unshare -pf --mount-proc --kill-child";
+const TWO_CAPABILITIES: &str = "setpriv --bounding-set=-all,+bpf,+perfmon --inh-caps=-all";
 
 struct Texts {
     stdout: String,

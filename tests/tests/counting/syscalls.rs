@@ -6,7 +6,8 @@ use profiler_tests::build;
 use serde_json::{Value, json};
 
 use crate::{
-    Cgroup, Launch, OWN_PID_NAMESPACE, Texts, entry, number, through, with, with_own_name,
+    Cgroup, Launch, OWN_PID_NAMESPACE, TWO_CAPABILITIES, Texts, entry, number, through, with,
+    with_own_name,
 };
 
 const COUNT: &str = "calls --syscalls --json";
@@ -122,4 +123,30 @@ fn the_table_has_errors_and_the_probes_cost() {
             .refusal(2)
             .contains("--syscalls")
     );
+}
+
+#[test]
+fn the_whole_system_leaves_out_the_profilers_own_calls() {
+    let program = build("known_events.c", &[]);
+    let calls = |command: &mut Command| -> BTreeMap<String, u64> {
+        let result = command.launching(&program.path, "calls=100").json();
+        let rows = result["syscalls"].as_array().unwrap().iter();
+        // The loader trims a library if its address needs it.
+        rows.filter(|row| row["name"] != "munmap")
+            .map(|row| (row["name"].to_string(), number(&row["calls"])))
+            .collect()
+    };
+    assert_eq!(
+        calls(through(OWN_PID_NAMESPACE, COUNT).arg("-a")),
+        calls(&mut with(COUNT))
+    );
+}
+
+#[test]
+fn two_capabilities_are_enough() {
+    let program = build("known_events.c", &[]);
+    let mut command = through(TWO_CAPABILITIES, COUNT);
+    let result = command.launching(&program.path, "calls=100").json();
+    let calls = number(&entry(&result["syscalls"], "name", "getppid")["calls"]);
+    assert!((calls..=calls + number(&result["skipped"])).contains(&100));
 }

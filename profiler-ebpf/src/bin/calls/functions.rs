@@ -3,6 +3,10 @@
 //! The stack pointer is the same at both, and no other open call of the process shares it. So
 //! recursion needs no care, and a call that is left by an exception or `longjmp` is never closed:
 //! the next one at that depth replaces it.
+//!
+//! From Linux 6.13 an eBPF function with a frame of 64 bytes or more, once rounded up to 16, gets
+//! one frame for each CPU, which a probe that preempts this one would overwrite. So the work is
+//! split among functions that are not inlined, and a test of the loader's checks their frames.
 
 use aya_ebpf::{
     EbpfContext,
@@ -13,7 +17,7 @@ use aya_ebpf::{
 };
 use profiler_common::{arch::native::Registers, calls::cookie};
 
-use crate::stats::{add_call, add_time, current_state, is_running, is_target, now};
+use crate::stats::{Caller, add_call, add_time, caller, now};
 
 const IS_ARM: bool = cfg!(bpf_target_arch = "aarch64");
 /// Registers, by DWARF number.
@@ -59,8 +63,7 @@ fn user_word(address: u64) -> u64 {
 
 #[inline(always)]
 pub fn hit(context: &ProbeContext) {
-    let state = current_state();
-    if !is_running(state) || !is_target(state) {
+    if !is_counted() {
         return;
     }
     // SAFETY: the context is this program's.
@@ -83,17 +86,35 @@ pub fn hit(context: &ProbeContext) {
             false => user_word(stack_pointer),
         };
 
-    if has(cookie::ENTERS) && !(has(cookie::LOOPS) && began(&place, returns_to).is_some()) {
-        add_call(place.function);
-        if has(cookie::TIMED) {
-            let began = now();
-            // If this fails, the call is reported as not timed.
-            let _ = OPEN.insert(place, Call { began, returns_to }, 0);
-        }
+    if has(cookie::ENTERS) {
+        enter(&place, returns_to, cookie);
     }
-    if has(cookie::RETURNS)
-        && let Some(began) = began(&place, returns_to)
-    {
+    if has(cookie::RETURNS) {
+        leave(&place, returns_to);
+    }
+}
+
+#[inline(never)]
+fn is_counted() -> bool {
+    caller() == Caller::Counted
+}
+
+#[inline(never)]
+fn enter(place: &Place, returns_to: u64, cookie: u64) {
+    if cookie & cookie::LOOPS != 0 && began(place, returns_to).is_some() {
+        return;
+    }
+    add_call(place.function);
+    if cookie & cookie::TIMED != 0 {
+        let began = now();
+        // If this fails, the call is reported as not timed.
+        let _ = OPEN.insert(place, Call { began, returns_to }, 0);
+    }
+}
+
+#[inline(never)]
+fn leave(place: &Place, returns_to: u64) {
+    if let Some(began) = began(place, returns_to) {
         add_time(place.function, now() - began);
         let _ = OPEN.remove(place);
     }

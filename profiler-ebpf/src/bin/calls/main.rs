@@ -8,10 +8,12 @@ mod stats;
 mod syscalls;
 
 use aya_ebpf::{
-    macros::{raw_tracepoint, uprobe},
-    programs::{ProbeContext, RawTracePointContext},
+    EbpfContext,
+    helpers::{bpf_get_current_task_btf, bpf_task_pt_regs},
+    macros::{raw_tracepoint, tracepoint, uprobe},
+    programs::{ProbeContext, RawTracePointContext, TracePointContext},
 };
-use profiler_ebpf::filter::follow_fork;
+use profiler_ebpf::{filter::follow_fork, task::Task};
 
 #[raw_tracepoint]
 fn on_fork(context: RawTracePointContext) -> i32 {
@@ -22,21 +24,21 @@ fn on_fork(context: RawTracePointContext) -> i32 {
 /// A launched command counts from its exec: until then it runs the profiler's code.
 #[raw_tracepoint]
 fn on_exec(_: RawTracePointContext) -> i32 {
-    if stats::start_at_exec() {
-        syscalls::count_current();
-    }
+    stats::start_at_exec();
+    syscalls::count_exec();
     0
 }
 
+/// For `sched_process_free`, which unlike a task's exit is never preempted, and so never skipped.
 #[raw_tracepoint]
-fn on_exit(_: RawTracePointContext) -> i32 {
-    syscalls::forget_thread();
+fn on_free(context: RawTracePointContext) -> i32 {
+    syscalls::forget_thread(Task(context.arg(0)));
     0
 }
 
 #[raw_tracepoint]
 fn on_sys_enter(context: RawTracePointContext) -> i32 {
-    syscalls::enter(context.arg(0), context.arg(1));
+    syscalls::enter(context.arg(1), || context.arg(0));
     0
 }
 
@@ -44,6 +46,28 @@ fn on_sys_enter(context: RawTracePointContext) -> i32 {
 fn on_sys_exit(context: RawTracePointContext) -> i32 {
     syscalls::leave(context.arg(1));
     0
+}
+
+/// The twins for the classic tracepoints, whose records hold a header, the call's number and then
+/// its result. They return 1, or other tools that count the tracepoint would see nothing.
+#[tracepoint]
+fn on_classic_enter(context: TracePointContext) -> u32 {
+    // SAFETY: the running task is a valid argument.
+    let registers = || unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64;
+    syscalls::enter(record_word::<1>(&context), registers);
+    1
+}
+
+#[tracepoint]
+fn on_classic_exit(context: TracePointContext) -> u32 {
+    syscalls::leave(record_word::<2>(&context));
+    1
+}
+
+#[inline(always)]
+fn record_word<const WORD: usize>(context: &TracePointContext) -> u64 {
+    // SAFETY: the kernel checks the offset against the record as it attaches the program.
+    unsafe { context.as_ptr().cast::<u64>().add(WORD).read() }
 }
 
 #[uprobe]

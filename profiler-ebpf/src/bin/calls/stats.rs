@@ -5,19 +5,24 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, PerCpuArray},
 };
-use profiler_common::calls::{BUCKETS, CallStats, state};
+use profiler_common::calls::{BUCKETS, CallStats, Counting, state};
 use profiler_ebpf::{
     filter::Target,
-    task::Task,
-    verifier::{atomic_add, opaque},
+    setting,
+    task::{AnyTask, Task},
+    verifier::{atomic_add, opaque, raise},
 };
+
+#[unsafe(no_mangle)]
+// SAFETY: all its fields are numbers.
+static COUNTING: Counting = unsafe { core::mem::zeroed() };
 
 #[map]
 static STATE: Array<u64> = Array::with_max_entries(1, 0);
 
-/// The loader sets its size. A uprobe's program can be preempted, so even these need atomic adds.
+/// The loader sets its size. The programs can be preempted, so even these need atomic changes.
 #[map]
-static TALLIES: PerCpuArray<CallStats> = PerCpuArray::with_max_entries(1, 0);
+static STATS: PerCpuArray<CallStats> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -26,56 +31,89 @@ pub fn now() -> u64 {
 }
 
 #[inline(always)]
-pub fn current_state() -> u64 {
+fn current_state() -> u64 {
     STATE.get(0).copied().unwrap_or(state::STOPPED)
 }
 
 /// Whether counting has begun and not yet ended.
 #[inline(always)]
-pub fn is_running(state: u64) -> bool {
+pub fn is_running() -> bool {
+    let state = current_state();
     state == state::RUNNING || state > state::ONLY
 }
 
+/// What the running task is to the counting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Other,
+    /// A target that still runs the profiler's code, as a launched command does until its exec.
+    Profiler,
+    Counted,
+}
+
 #[inline(always)]
-pub fn is_target(state: u64) -> bool {
-    if state > state::ONLY {
-        u64::from(Task::current().leader().id()) == state - state::ONLY
-    } else {
-        Target::current().is_some()
+pub fn caller() -> Caller {
+    match current_state() {
+        state::STOPPED => Caller::Other,
+        only @ state::ONLY.. => {
+            match u64::from(Task::current().leader().id()) == only - state::ONLY {
+                true => Caller::Counted,
+                false => Caller::Other,
+            }
+        }
+        state => match Target::current() {
+            None => Caller::Other,
+            Some(target) if state == state::UNTIL_EXEC || is_profiler(target) => Caller::Profiler,
+            Some(_) => Caller::Counted,
+        },
     }
 }
 
-/// Returns whether counting began with this exec.
+/// Whether it is the profiler, or a copy that the profiler has forked.
 #[inline(always)]
-pub fn start_at_exec() -> bool {
-    let starts = current_state() == state::UNTIL_EXEC && Target::current().is_some();
-    if starts && let Some(state) = STATE.get_ptr_mut(0) {
+fn is_profiler(Target { leader, pid, .. }: Target) -> bool {
+    let profiler = setting!(COUNTING, profiler);
+    let field = leader.0 + u64::from(setting!(COUNTING, task_parent));
+    // SAFETY: the verifier checks the load against the structure.
+    let parent = AnyTask::<true>(unsafe { (field as *const u64).read_volatile() });
+    let execs = |task: AnyTask<true>| task.space_key(0, task).execs;
+    // As a namespace's first process, the profiler is also the parent of orphans.
+    pid == profiler
+        || (execs(leader) == execs(parent)
+            && leader.name()[0] == parent.name()[0]
+            && parent.leader().id() == profiler)
+}
+
+#[inline(always)]
+pub fn start_at_exec() {
+    if current_state() == state::UNTIL_EXEC
+        && Target::current().is_some()
+        && let Some(state) = STATE.get_ptr_mut(0)
+    {
         // SAFETY: the pointer is the map's.
         unsafe { state.write(state::RUNNING) };
     }
-    starts
 }
 
 #[inline(always)]
-pub fn add_call(index: u32) {
-    if let Some(tally) = TALLIES.get_ptr_mut(index) {
+pub fn add_call(slot: u32) {
+    if let Some(stats) = STATS.get_ptr_mut(slot) {
         // SAFETY: the pointer is the map's.
-        unsafe { atomic_add(&raw mut (*tally).calls, 1) };
+        unsafe { atomic_add(&raw mut (*stats).calls, 1) };
     }
 }
 
 #[inline(always)]
-pub fn add_time(index: u32, nanoseconds: u64) {
-    let Some(tally) = TALLIES.get_ptr_mut(index) else {
+pub fn add_time(slot: u32, nanoseconds: u64) {
+    let Some(stats) = STATS.get_ptr_mut(slot) else {
         return;
     };
     let bucket = (opaque((nanoseconds | 1).ilog2().into()) as usize).min(BUCKETS - 1);
     // SAFETY: the pointer is the map's.
     unsafe {
-        atomic_add(&raw mut (*tally).nanoseconds, nanoseconds);
-        atomic_add(&raw mut (*tally).buckets[bucket], 1);
-        if nanoseconds > (*tally).longest {
-            (*tally).longest = nanoseconds;
-        }
+        atomic_add(&raw mut (*stats).nanoseconds, nanoseconds);
+        atomic_add(&raw mut (*stats).buckets[bucket], 1);
+        let can_exchange = setting!(COUNTING, can_exchange) != 0;
+        raise(&raw mut (*stats).longest, nanoseconds, can_exchange);
     }
 }

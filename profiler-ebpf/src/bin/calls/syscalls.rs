@@ -1,13 +1,13 @@
 //! System calls: counted as they begin, so that those that never return count too.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
-use profiler_common::calls::{ErrorKey, SYSCALLS, state};
+use profiler_common::calls::{ErrorKey, SYSCALLS};
 use profiler_ebpf::{
     task::{Task, read},
     verifier::atomic_add,
 };
 
-use crate::stats::{add_call, add_time, current_state, is_running, is_target, now};
+use crate::stats::{Caller, add_call, add_time, caller, is_running, now};
 
 const HIGHEST_ERRNO: u64 = 4095;
 
@@ -15,7 +15,8 @@ const HIGHEST_ERRNO: u64 = 4095;
 struct Call {
     /// Zero between calls.
     began: u64,
-    tally: u64,
+    slot: u32,
+    is_counted: u32,
 }
 
 /// By task, since exec can change a thread's id. The loader sets its size. An entry lasts as long
@@ -37,21 +38,23 @@ fn is_32_bit(registers: u64) -> bool {
 }
 
 #[inline(always)]
-pub fn enter(registers: u64, number: u64) {
-    let state = current_state();
-    if state == state::STOPPED || !is_target(state) {
+pub fn enter(number: u64, registers: impl FnOnce() -> u64) {
+    let caller = caller();
+    if caller == Caller::Other {
         return;
     }
-    let table = if is_32_bit(registers) { SYSCALLS } else { 0 };
-    let tally = table + (number as u32).min(SYSCALLS - 1);
-    if is_running(state) {
-        add_call(tally);
+    let table = if is_32_bit(registers()) { SYSCALLS } else { 0 };
+    let slot = table + (number as u32).min(SYSCALLS - 1);
+    let is_counted = caller == Caller::Counted;
+    if is_counted {
+        add_call(slot);
     }
     let task = Task::current().0;
     let known = THREADS.get_ptr_mut(task);
     let call = Call {
         began: now(),
-        tally: tally.into(),
+        slot,
+        is_counted: is_counted.into(),
     };
     match known {
         // SAFETY: the pointer is the map's.
@@ -61,28 +64,37 @@ pub fn enter(registers: u64, number: u64) {
     }
 }
 
-/// Counts the call that this thread began before counting did.
 #[inline(always)]
-pub fn count_current() {
-    // SAFETY: only this thread changes its entry.
-    if let Some(call) = unsafe { THREADS.get(Task::current().0) } {
-        add_call(call.tally as u32);
+fn current_call() -> Option<&'static mut Call> {
+    // SAFETY: the pointer is the map's, and only this thread changes its entry.
+    Some(unsafe { &mut *THREADS.get_ptr_mut(Task::current().0)? })
+}
+
+/// Counts the exec that has just turned the profiler's child into the command.
+#[inline(always)]
+pub fn count_exec() {
+    if let Some(call) = current_call()
+        && call.began != 0
+        && call.is_counted == 0
+        && caller() == Caller::Counted
+    {
+        call.is_counted = 1;
+        add_call(call.slot);
     }
 }
 
 #[inline(always)]
 pub fn leave(result: u64) -> Option<()> {
-    // SAFETY: the pointer is the map's, and only this thread changes its entry.
-    let call = unsafe { &mut *THREADS.get_ptr_mut(Task::current().0)? };
+    let call = current_call()?;
     let began = core::mem::take(&mut call.began);
-    if began == 0 || !is_running(current_state()) {
+    if began == 0 || call.is_counted == 0 || !is_running() {
         return None;
     }
-    let (tally, errno) = (call.tally as u32, result.wrapping_neg());
-    add_time(tally, now() - began);
+    let (slot, errno) = (call.slot, result.wrapping_neg());
+    add_time(slot, now() - began);
     if (1..=HIGHEST_ERRNO).contains(&errno) {
         let errno = errno as u32;
-        let key = ErrorKey { tally, errno };
+        let key = ErrorKey { slot, errno };
         let count = ERRORS.get_ptr_mut(key).or_else(|| {
             // Another CPU may be first.
             let _ = ERRORS.insert(key, 0, BPF_NOEXIST.into());
@@ -95,7 +107,7 @@ pub fn leave(result: u64) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn forget_thread() {
+pub fn forget_thread(task: Task) {
     // Most threads have no entry.
-    let _ = THREADS.remove(Task::current().0);
+    let _ = THREADS.remove(task.0);
 }

@@ -17,6 +17,7 @@ use profiler_ebpf::{
     filter::{Target, follow_fork},
     setting,
     task::{Task, read},
+    verifier::{atomic_add, raise},
 };
 
 #[repr(C)]
@@ -28,6 +29,7 @@ struct Settings {
     /// Offsets in `task_struct`.
     user_time: u32,
     system_time: u32,
+    can_exchange: u32,
 }
 
 #[unsafe(no_mangle)]
@@ -72,33 +74,49 @@ fn on_fork(context: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint]
 fn on_switch(context: RawTracePointContext) -> i32 {
-    end_stretch(Task(context.arg(2)));
+    end_stretch();
+    if let Some(last) = LAST.get_ptr_mut(0) {
+        let [user, system] = times(Task(context.arg(2)));
+        // SAFETY: the pointer is the map's, and nothing interrupts a switch.
+        unsafe { ((*last)[1], (*last)[2]) = (user, system) };
+    }
     0
 }
 
-/// For when the running task may be about to become a target, or cease to be one. The loader
-/// runs it too, on each CPU, before it reads the totals.
+/// For when the running task may be about to become a target, or cease to be one. A switch
+/// can preempt it.
 #[raw_tracepoint]
 fn on_change(_: RawTracePointContext) -> i32 {
-    end_stretch(Task::current());
+    end_stretch();
     0
+}
+
+/// The loader runs this on each CPU, before it reads the totals. It may interrupt `on_change`, and
+/// so must be another program, with a stack of its own.
+#[raw_tracepoint]
+fn on_read(_: RawTracePointContext) -> i32 {
+    end_stretch();
+    0
+}
+
+/// A task's user and system time.
+#[inline(always)]
+fn times(task: Task) -> [u64; 2] {
+    [
+        read(task.0 + u64::from(setting!(SETTINGS, user_time))),
+        read(task.0 + u64::from(setting!(SETTINGS, system_time))),
+    ]
 }
 
 #[inline(always)]
-fn end_stretch(next: Task) {
+fn end_stretch() {
     let target = Target::current();
     // SAFETY: no arguments.
     let now = unsafe { bpf_ktime_get_ns() };
-    let times = |task: Task| {
-        let user = read(task.0 + u64::from(setting!(SETTINGS, user_time)));
-        let system = read(task.0 + u64::from(setting!(SETTINGS, system_time)));
-        [now, user, system]
-    };
+    let [user, system] = times(Task::current());
     // The idle task uses no time, but what interrupts it does count.
-    if let Some(target) = target.filter(|target| target.pid != 0) {
-        settle(0, &times(target.task.untyped()), true);
-    }
-    settle(0, &times(next), false);
+    let uses_time = target.is_some_and(|target| target.pid != 0);
+    settle(0, &[now, user, system], uses_time);
     settle_counters(target.is_some());
 }
 
@@ -119,21 +137,19 @@ fn read_counter(counter: &PerfEventArray<u32>) -> Option<Reading> {
     }
 }
 
-/// Adds what has changed since the last reading to the total, if it is the targets'.
-#[inline(always)]
-fn settle(slot: u32, reading: &Reading, is_target: bool) -> Option<()> {
-    // SAFETY: the pointers are the maps', and this CPU's alone.
-    let (last, total) = unsafe {
-        (
-            &mut *LAST.get_ptr_mut(slot)?,
-            &mut *TOTALS.get_ptr_mut(slot)?,
-        )
+/// Adds what has changed since the last reading to the total, if it is the targets'. A reading
+/// from before this program was preempted is older than the last, and changes nothing.
+#[inline(never)]
+fn settle(slot: u32, reading: &Reading, is_target: bool) {
+    let (Some(last), Some(total)) = (LAST.get_ptr_mut(slot), TOTALS.get_ptr_mut(slot)) else {
+        return;
     };
-    for ((last, total), &now) in last.iter_mut().zip(total).zip(reading) {
-        if is_target {
-            *total = total.wrapping_add(now.saturating_sub(*last));
+    let can_exchange = setting!(SETTINGS, can_exchange) != 0;
+    for (word, &now) in reading.iter().enumerate() {
+        // SAFETY: the pointers are the maps', to values as long as the reading.
+        unsafe {
+            let change = raise(last.cast::<u64>().add(word), now, can_exchange);
+            atomic_add(total.cast::<u64>().add(word), change * u64::from(is_target));
         }
-        *last = now;
     }
-    Some(())
 }

@@ -129,8 +129,10 @@ pub fn has_bpf_loop() -> bool {
 }
 
 /// Whether reading user memory can deadlock this kernel, if the sample interrupted the kernel.
+/// `PROFILER_USER_READ_HANGS` forces that, for tests.
 pub fn user_read_hangs() -> bool {
-    KernelVersion::current().is_ok_and(has_user_read_hang)
+    std::env::var_os("PROFILER_USER_READ_HANGS").is_some()
+        || KernelVersion::current().is_ok_and(has_user_read_hang)
 }
 
 /// Hardened user copies took a lock from 5.19 until commit d319f344561d.
@@ -138,6 +140,17 @@ fn has_user_read_hang(version: KernelVersion) -> bool {
     let new = KernelVersion::new;
     (new(5, 19, 0)..new(6, 1, 36)).contains(&version)
         || (new(6, 2, 0)..new(6, 3, 10)).contains(&version)
+}
+
+/// Whether a program on a system call's raw tracepoint can be preempted.
+pub fn preempts_raw_tracepoints() -> bool {
+    KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(7, 2, 0))
+}
+
+/// Whether programs may use compare-and-exchange.
+pub fn can_exchange() -> bool {
+    cfg!(target_arch = "x86_64")
+        || KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(5, 18, 0))
 }
 
 pub fn online_cpus() -> Result<Vec<u32>> {

@@ -11,7 +11,7 @@ use aya::{
 use aya_log::EbpfLogger;
 use profiler_common::config::Filter;
 
-use super::{btf, host};
+use super::{btf, host, syscall};
 use crate::capture::targets::Selector;
 
 /// Lets plain data from `profiler-common` be a map's key or value.
@@ -91,7 +91,7 @@ impl Programs {
         }
         if let Some(pids) = selector.pids() {
             self.set_listed(pids, true)?;
-            self.attach_to_tracepoint("on_fork", "sched_process_fork")?;
+            self.attach_to_tracepoint("on_fork", "sched_wakeup_new")?;
         }
         Ok(())
     }
@@ -140,6 +140,15 @@ impl Programs {
         let program: &mut RawTracePoint = self.program(name)?.try_into()?;
         let attached = program.attach(tracepoint).map(drop);
         attached.with_context(|| format!("cannot attach to the tracepoint {tracepoint}"))
+    }
+
+    /// How often the kernel has skipped one of the programs, as it does while that program, or for
+    /// a classic tracepoint any user of a map, is preempted or interrupted on the same CPU.
+    pub fn skipped(&self) -> Result<u64> {
+        let loaded = self.ebpf.programs().flat_map(|(_, program)| program.fd());
+        loaded
+            .map(|fd| Ok(syscall::recursion_misses(fd.as_fd())?))
+            .sum()
     }
 
     /// The map must stay open until every program that uses it has been verified.

@@ -50,6 +50,16 @@ pub struct Plan {
     pub include_idle: bool,
 }
 
+impl Plan {
+    /// How many runs of the program make one sample. Only a tracepoint's runs for every event.
+    fn every(&self) -> u64 {
+        match &self.event {
+            Some((event, Rate::Every(every))) if event.is_tracepoint() => *every,
+            _ => 1,
+        }
+    }
+}
+
 pub struct Sampler {
     events: Vec<PerfEvent>,
     programs: Programs,
@@ -85,11 +95,7 @@ impl Sampler {
             .min(RINGS.len());
         let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(8 << 20, 16 << 20);
         let sampling = Sampling {
-            every: if let Some((_, Rate::Every(every))) = plan.event {
-                every
-            } else {
-                1
-            },
+            every: plan.every(),
             ring_bytes: ring_bytes as u64,
             rings: rings as u32,
             user_stacks: halves.user.into(),
@@ -218,6 +224,7 @@ impl Sampler {
         Ok(Losses {
             ring_full: self.sum(counter::RING_FULL)?,
             too_many_threads: self.sum(counter::TOO_MANY_THREADS)?,
+            skipped: self.programs.skipped()?.div_ceil(self.plan.every()),
         })
     }
 

@@ -7,7 +7,9 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
+use aya_obj::generated::{
+    bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_info, bpf_prog_type,
+};
 
 use super::PerfEvent;
 
@@ -42,6 +44,20 @@ pub fn set_counter(array: BorrowedFd, cpu: u32, counter: &PerfEvent) -> io::Resu
         })
     };
     result.map(drop)
+}
+
+/// How often the kernel has skipped a program. Classic tracepoints count this from Linux 6.7.
+pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
+    // SAFETY: all its fields are numbers, and it comes with its size.
+    unsafe {
+        let mut info: bpf_prog_info = std::mem::zeroed();
+        bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |request| {
+            request.info.bpf_fd = program.as_raw_fd() as u32;
+            request.info.info_len = size_of::<bpf_prog_info>() as u32;
+            request.info.info = &raw mut info as u64;
+        })?;
+        Ok(info.recursion_misses)
+    }
 }
 
 /// Loads a program for `link_uprobes`.

@@ -3,20 +3,25 @@
 //! The counters are opened on our own thread, switched off. The command inherits them, and the
 //! kernel switches its copies on when it calls exec.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 
 use super::{
     CpuTimes, Run, Wanted,
+    cores::{CorePmus, join},
     counter::{Count, Missing, Mode, Reading},
 };
-use crate::capture::bpf::PerfEvent;
+use crate::capture::bpf::{Event, PerfEvent};
 
 pub struct Opened {
     /// The event as it was opened, which may be for user mode only.
     wanted: Wanted,
-    pub counter: Result<PerfEvent, Missing>,
+    /// One for each kind of core that has the event.
+    pub counter: Result<Vec<PerfEvent>, Missing>,
 }
 
 pub struct Inherited {
@@ -38,38 +43,37 @@ impl Inherited {
         let elapsed = self.began.elapsed();
         let mut counts = Vec::new();
         for Opened { wanted, counter } in &self.counters {
-            let mut words = [0u64; 3];
-            if let Ok(counter) = counter {
+            let mut total = [0; 3];
+            for counter in counter.iter().flatten() {
+                let mut words = [0u64; 3];
                 rustix::io::read(counter, bytemuck::bytes_of_mut(&mut words))
                     .with_context(|| format!("cannot read the counter `{}`", wanted.label()))?;
+                total = join(total, words);
             }
             let opened = counter.as_ref().map_err(|missing| *missing);
             counts.push(Count {
                 of: wanted.clone(),
-                reading: opened.and_then(|_| Reading::new(words)),
+                reading: opened.and_then(|_| Reading::new(total)),
             });
         }
         Ok(Run {
             elapsed,
             times: times_if_ended(pid),
             counts,
+            skipped: 0,
         })
     }
 }
 
 /// Opens a counter, for user mode alone if `kernel.perf_event_paranoid` allows no more.
 pub fn open_as_allowed(wanted: &Wanted) -> Result<Opened> {
-    let mut attributes = wanted.attributes();
-    attributes.set_disabled(1);
-    attributes.set_inherit(1);
-    attributes.set_enable_on_exec(1);
     let as_wanted = |counter| Opened {
         wanted: wanted.clone(),
         counter,
     };
-    let missing = match PerfEvent::open(attributes, Some(0), None) {
-        Ok(counter) => return Ok(as_wanted(Ok(counter))),
-        Err(error) => Missing::from_error(error, wanted)?,
+    let missing = match open_on_each_kind_of_core(wanted)? {
+        Ok(counters) => return Ok(as_wanted(Ok(counters))),
+        Err(missing) => missing,
     };
     if missing != Missing::NotPermitted
         || wanted.mode != Mode::Any
@@ -87,6 +91,29 @@ pub fn open_as_allowed(wanted: &Wanted) -> Result<Opened> {
             ..
         } => as_wanted(Err(missing)),
         opened => opened,
+    })
+}
+
+fn open_on_each_kind_of_core(wanted: &Wanted) -> Result<Result<Vec<PerfEvent>, Missing>> {
+    static PMUS: LazyLock<CorePmus> = LazyLock::new(CorePmus::of_this_machine);
+    let open = |event: Event| -> Result<Result<PerfEvent, Missing>> {
+        let mut attributes = Wanted { event, ..*wanted }.attributes();
+        attributes.set_disabled(1);
+        attributes.set_inherit(1);
+        attributes.set_enable_on_exec(1);
+        match PerfEvent::open(attributes, Some(0), None) {
+            Ok(counter) => Ok(Ok(counter)),
+            Err(error) => Missing::from_error(error, wanted).map(Err),
+        }
+    };
+    let mut counters = Vec::new();
+    for event in PMUS.split(&wanted.event) {
+        counters.extend(open(event)?);
+    }
+    // Before Linux 6.6, arm64 cannot name a PMU in a hardware event.
+    Ok(match counters.is_empty() {
+        true => open(wanted.event.clone())?.map(|counter| vec![counter]),
+        false => Ok(counters),
     })
 }
 

@@ -1,6 +1,7 @@
 //! Events by name, and counting them: with counters that a command inherits, or for any other
 //! target with each CPU's counters, shared out in the kernel.
 
+mod cores;
 mod counter;
 mod inherited;
 mod names;
@@ -28,6 +29,8 @@ pub struct Run {
     pub times: Option<CpuTimes>,
     /// A count for each event that was wanted.
     pub counts: Vec<Count>,
+    /// How often the kernel skipped the program that shares out the counts.
+    pub skipped: u64,
 }
 
 #[derive(Clone, Copy)]

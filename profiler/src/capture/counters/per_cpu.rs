@@ -57,6 +57,7 @@ pub struct PerCpu {
     values_only: bool,
     began: Instant,
     totals_at_start: Vec<[u64; 3]>,
+    skipped_at_start: u64,
 }
 
 impl PerCpu {
@@ -109,11 +110,13 @@ impl PerCpu {
             values_only,
             began: Instant::now(),
             totals_at_start: Vec::new(),
+            skipped_at_start: 0,
         })
     }
 
     pub fn start(&mut self) -> Result<()> {
         self.began = Instant::now();
+        self.skipped_at_start = self.programs.skipped()?;
         self.totals_at_start = self.totals()?;
         Ok(())
     }
@@ -145,12 +148,13 @@ impl PerCpu {
                 system: Duration::from_nanos(system as u64),
             }),
             counts: self.slots.iter().map(count).collect(),
+            skipped: self.programs.skipped()? - self.skipped_at_start,
         })
     }
 
     /// Each slot's total, including the stretches that are running now.
     fn totals(&mut self) -> Result<Vec<[u64; 3]>> {
-        let program: &mut RawTracePoint = self.programs.program("on_change")?.try_into()?;
+        let program: &mut RawTracePoint = self.programs.program("on_read")?.try_into()?;
         for &cpu in &self.cpus {
             let mut options = RawTracePointRunOptions::new();
             options.cpu = Some(cpu);
@@ -191,6 +195,7 @@ fn load(
 ) -> Result<Programs> {
     let mut settings = vec![counters.len() as u32, values_only.into()];
     settings.extend(task_offsets(&["utime", "stime"])?);
+    settings.push(host::can_exchange().into());
     let globals = [("SETTINGS", bytemuck::cast_slice(&settings))];
     let sizes = ["LAST", "TOTALS"].map(|map| (map, counters.len() as u32 + 1));
     let is_whole_machine =
@@ -208,6 +213,7 @@ fn load(
                 .context("cannot give a counter to the eBPF program")?;
         }
     }
+    programs.program("on_read")?;
     programs.attach_to_tracepoint("on_switch", "sched_switch")?;
     // By a task's last switch it may have lost its PID. A new name may make it a target, or not.
     programs.attach_to_tracepoint("on_change", "sched_process_exit")?;

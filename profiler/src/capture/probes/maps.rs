@@ -25,7 +25,7 @@ impl CallMaps {
     pub fn take_from(programs: &mut Programs) -> Result<Self> {
         Ok(Self {
             state: programs.take_map("STATE")?,
-            stats: programs.take_map("TALLIES")?,
+            stats: programs.take_map("STATS")?,
             errors: programs.take_map("ERRORS")?,
         })
     }
@@ -58,7 +58,7 @@ impl CallMaps {
     pub fn errors(&self) -> Result<BTreeMap<u32, Vec<ErrorCount>>> {
         let mut by_slot: BTreeMap<u32, Vec<ErrorCount>> = BTreeMap::new();
         for entry in self.errors.iter() {
-            let (Plain(ErrorKey { tally: slot, errno }), count) = entry?;
+            let (Plain(ErrorKey { slot, errno }), count) = entry?;
             by_slot
                 .entry(slot)
                 .or_default()

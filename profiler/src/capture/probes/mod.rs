@@ -3,29 +3,30 @@
 mod code;
 mod cost;
 mod files;
+#[cfg(test)]
+mod frames;
 mod functions;
 mod libraries;
 mod maps;
+mod placing;
 mod symbols;
+mod syscalls;
 mod uprobes;
 
-use std::{
-    ops::Range,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use profiler_common::calls::{CallStats, SYSCALLS, state};
+use profiler_common::calls::{CallStats, Counting, SYSCALLS, state};
 
 pub use self::{
     cost::Cost,
     functions::{Function, Pattern},
     maps::ErrorCount,
 };
-use self::{files::Files, maps::CallMaps, uprobes::Uprobes};
+use self::{files::Files, maps::CallMaps, syscalls::SyscallProbes, uprobes::Uprobes};
 use crate::{
     capture::{
-        bpf::{Programs, host},
+        bpf::{Programs, host, task_offsets},
         targets::{Selector, Target},
     },
     formats::printable,
@@ -55,6 +56,10 @@ pub struct Counted<'a> {
     pub function_cost: Option<Cost>,
     /// None if system calls were not counted.
     pub syscall_cost: Option<Cost>,
+    /// How often the kernel skipped a program, for a target or for any other process.
+    pub skipped: u64,
+    /// Whether more privileges would have let it skip less.
+    pub lacked_tracefs: bool,
 }
 
 pub struct CountedFunction<'a> {
@@ -72,6 +77,7 @@ pub struct CountedSyscall {
 /// The probes in place. They are removed when this is dropped, or when the process dies.
 pub struct Calls {
     uprobes: Option<Uprobes>,
+    syscalls: Option<SyscallProbes>,
     programs: Programs,
     maps: CallMaps,
     functions: Vec<Function>,
@@ -81,6 +87,7 @@ pub struct Calls {
     function_cost: Option<Cost>,
     syscall_cost: Option<Cost>,
     began: Instant,
+    skipped_before: u64,
     /// What the user should know before counting starts.
     pub warnings: Vec<String>,
 }
@@ -108,22 +115,27 @@ impl Calls {
 
         let first_function = if settings.syscalls { 2 * SYSCALLS } else { 0 };
         let sizes = [
-            ("TALLIES", first_function + functions.len() as u32 + 1),
+            ("STATS", first_function + functions.len() as u32 + 1),
             ("THREADS", if settings.syscalls { MAX_OPEN } else { 1 }),
             ("OPEN", if files.is_some() { MAX_OPEN } else { 1 }),
         ];
-        let mut programs = Programs::load(OBJECT, &target.selector, false, &[], &sizes)?;
-        if matches!(target.selector, Selector::Launched) {
+        let counting = Counting {
+            profiler: std::process::id(),
+            task_parent: task_offsets(&["real_parent"])?[0],
+            can_exchange: host::can_exchange().into(),
+        };
+        let globals = [("COUNTING", bytemuck::bytes_of(&counting))];
+        let mut programs = Programs::load(OBJECT, &target.selector, false, &globals, &sizes)?;
+        if target.command.is_some() {
             programs.attach_to_tracepoint("on_exec", "sched_process_exec")?;
         }
-        if settings.syscalls {
-            programs.attach_to_tracepoint("on_exit", "sched_process_exit")?;
-            programs.program("on_sys_enter")?;
-            programs.program("on_sys_exit")?;
-        }
+        let syscalls = settings
+            .syscalls
+            .then(|| SyscallProbes::prepare(&mut programs));
         let uprobes = files.is_some().then(|| Uprobes::new(OBJECT, &mut programs));
         let mut calls = Self {
             uprobes: uprobes.transpose()?,
+            syscalls: syscalls.transpose()?,
             maps: CallMaps::take_from(&mut programs)?,
             programs,
             functions,
@@ -131,6 +143,7 @@ impl Calls {
             function_cost: None,
             syscall_cost: None,
             began: Instant::now(),
+            skipped_before: 0,
             warnings: Vec::new(),
         };
         if files.is_some() {
@@ -139,9 +152,7 @@ impl Calls {
                 .inspect_err(|error| log::debug!("{error:#}"))
                 .ok();
         }
-        if settings.syscalls {
-            calls.attach_to_syscalls()?;
-        }
+        calls.attach_to_syscalls()?;
         if let Some(files) = &files {
             let may_confine = matches!(target.selector, Selector::Pids(_)) && !settings.children;
             calls.attach_to_functions(files, may_confine)?;
@@ -185,77 +196,15 @@ impl Calls {
     }
 
     fn attach_to_syscalls(&mut self) -> Result<()> {
+        let Some(syscalls) = &self.syscalls else {
+            return Ok(());
+        };
         let bare = cost::time_of(cost::empty_system_call);
-        self.programs
-            .attach_to_tracepoint("on_sys_exit", "sys_exit")?;
-        self.programs
-            .attach_to_tracepoint("on_sys_enter", "sys_enter")?;
+        syscalls.attach(&mut self.programs)?;
         self.syscall_cost =
             Some(self.measure(cost::empty_system_call, bare, libc::SYS_getppid as u32)?);
         // Measuring made other calls too.
         (0..SYSCALLS).try_for_each(|number| self.maps.take(number).map(drop))
-    }
-
-    fn attach_to_functions(&mut self, files: &Files, may_confine: bool) -> Result<()> {
-        if let Some(uprobes) = &self.uprobes {
-            let probes = self
-                .functions
-                .iter()
-                .map(|function| function.probes(0).len())
-                .sum();
-            self.warnings.extend(uprobes.check_room(probes)?);
-        }
-        let groups = self.functions.chunk_by(|a, b| a.file == b.file);
-        let (indices, sizes): (Vec<usize>, Vec<usize>) =
-            groups.map(|group| (group[0].file, group.len())).unzip();
-        let mut first = 0;
-        for ((&index, size), others) in indices.iter().zip(sizes).zip(files.bystanders(&indices)) {
-            let file = &files.all[index];
-            let name = printable(file.binary.name());
-            let confine = may_confine && others > 0 && file.can_be_probed_by_pid();
-            if confine {
-                self.warnings.push(format!(
-                    "Other processes use {name} too. So as not to slow them, it is probed only in \
-                     the processes given, and not in their children. --children probes it everywhere."
-                ));
-            } else if others > 0 {
-                self.warnings.push(format!(
-                    "Other processes use {name} too. Their calls are not counted, but the probes slow them as well."
-                ));
-            }
-            let placed = self.place(first..first + size, if confine { &file.pids } else { &[] });
-            placed.with_context(|| format!("cannot place probes in {name}"))?;
-            first += size;
-        }
-        Ok(())
-    }
-
-    /// Probes functions that are all in one file. If the kernel refuses an instruction, halving finds its
-    /// function.
-    fn place(&mut self, functions: Range<usize>, pids: &[u32]) -> Result<()> {
-        let probes =
-            |index: usize| self.functions[index].probes(self.first_function + index as u32);
-        let probes: Vec<_> = functions.clone().flat_map(probes).collect();
-        if probes.is_empty() {
-            return Ok(());
-        }
-        let Some(uprobes) = &mut self.uprobes else {
-            return Ok(());
-        };
-        let first = &mut self.functions[functions.start];
-        match uprobes.place(&mut self.programs, &first.binary, &probes, pids) {
-            Err(error) if !uprobes::is_refused_instruction(&error) => return Err(error),
-            Err(_) if functions.len() == 1 => {
-                first.plan = Err("the kernel cannot probe one of its instructions")
-            }
-            Err(_) => {
-                let middle = functions.start.midpoint(functions.end);
-                self.place(functions.start..middle, pids)?;
-                self.place(middle..functions.end, pids)?;
-            }
-            Ok(()) => {}
-        }
-        Ok(())
     }
 
     /// For a command, counting starts when it calls exec.
@@ -264,10 +213,18 @@ impl Calls {
         self.maps.set_state(match selector {
             Selector::Launched => state::UNTIL_EXEC,
             _ => state::RUNNING,
-        })
+        })?;
+        self.skipped_before = self.skipped()?;
+        Ok(())
+    }
+
+    fn skipped(&self) -> Result<u64> {
+        let of_links = self.uprobes.as_ref().map_or(Ok(0), Uprobes::skipped)?;
+        Ok(self.programs.skipped()? + of_links)
     }
 
     pub fn stop(&mut self) -> Result<Counted<'_>> {
+        let skipped = self.skipped()? - self.skipped_before;
         self.maps.set_state(state::STOPPED)?;
         let elapsed = self.began.elapsed();
         let mut errors = self.maps.errors()?;
@@ -293,6 +250,11 @@ impl Calls {
             syscalls,
             function_cost: self.function_cost,
             syscall_cost: self.syscall_cost,
+            skipped,
+            lacked_tracefs: self
+                .syscalls
+                .as_ref()
+                .is_some_and(SyscallProbes::is_second_best),
         })
     }
 }

@@ -15,7 +15,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
     maps::Map,
     programs::{
@@ -24,6 +24,7 @@ use aya::{
     },
 };
 use aya_obj::Object;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{
     capture::bpf::{Programs, syscall},
@@ -114,23 +115,46 @@ impl Uprobes {
                     location: offset.into(),
                     cookie: Some(cookie),
                 };
-                let link = program.attach(point, &path, scope)?;
+                let link = program.attach(point, &path, scope);
+                let link = link.map_err(|error| explain_denial(error.into()))?;
                 placed.push(Box::new(program.take_link(link)?));
             }
         }
         self.placed.append(&mut placed);
         Ok(())
     }
+
+    /// As `Programs::skipped`, for the program that is loaded here.
+    pub fn skipped(&self) -> Result<u64> {
+        let program = self.for_links.as_ref().map(AsFd::as_fd);
+        Ok(program.map_or(Ok(0), syscall::recursion_misses)?)
+    }
+}
+
+fn errno(error: &anyhow::Error) -> Option<i32> {
+    error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
+}
+
+/// Most kernels want more for a probe that is a perf event than for a link.
+fn explain_denial(error: anyhow::Error) -> anyhow::Error {
+    let is_admin =
+        capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN));
+    match errno(&error) {
+        Some(libc::EACCES | libc::EPERM) if !is_admin => anyhow!(
+            "this kernel has no uprobe links (Linux 6.10), and without them a probe needs \
+             CAP_SYS_ADMIN. Run this with sudo, or in a container add --cap-add SYS_ADMIN"
+        ),
+        _ => error,
+    }
 }
 
 /// Whether the kernel refused to place a probe on one of the instructions.
 pub fn is_refused_instruction(error: &anyhow::Error) -> bool {
     const ENOTSUPP: i32 = 524;
-    let errno = error
-        .chain()
-        .find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
     matches!(
-        errno,
+        errno(error),
         Some(ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC | libc::EILSEQ)
     )
 }

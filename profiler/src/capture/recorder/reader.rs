@@ -243,6 +243,7 @@ impl Reader {
             losses: Losses {
                 ring_full: lost.ring_full - before.ring_full,
                 too_many_threads: lost.too_many_threads - before.too_many_threads,
+                skipped: lost.skipped - before.skipped,
             },
             duration: meta.duration,
             kernel_walks: self.sampler.tables.is_some(),

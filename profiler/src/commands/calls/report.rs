@@ -26,6 +26,9 @@ pub struct Report {
     elapsed: Duration,
     /// The warnings go only into JSON: a person saw them before the counting began.
     warnings: Vec<String>,
+    skipped: u64,
+    /// What to say of that, if it is not zero.
+    loss: Option<String>,
     functions: Option<Section>,
     syscalls: Option<Section>,
 }
@@ -44,6 +47,8 @@ impl Report {
             target,
             elapsed: counted.elapsed,
             warnings,
+            skipped: counted.skipped,
+            loss: (counted.skipped > 0).then(|| describe_loss(&counted)),
             functions: (!functions.is_empty())
                 .then(|| Section::new(functions, counted.function_cost)),
             syscalls: counted
@@ -55,7 +60,8 @@ impl Report {
     pub fn json(&self) -> Value {
         let mut json =
             json!({ "target": self.target, "elapsed_ns": self.elapsed.as_nanos() as u64 });
-        json["warnings"] = json!(self.warnings);
+        json["warnings"] = self.warnings.iter().chain(&self.loss).cloned().collect();
+        json["skipped"] = self.skipped.into();
         for (key, section) in [("functions", &self.functions), ("syscalls", &self.syscalls)] {
             if let Some(section) = section {
                 json[key] = section.rows.iter().map(Row::json).collect();
@@ -77,8 +83,20 @@ impl Report {
                 section.write(headings, all_histograms, to)?;
             }
         }
-        Ok(())
+        self.loss.iter().try_for_each(|loss| writeln!(to, "{loss}"))
     }
+}
+
+fn describe_loss(counted: &Counted) -> String {
+    let remedy = match counted.lacked_tracefs {
+        true => "Run this with sudo: it can then use tracepoints that are not preempted",
+        false => "Count again, if possible with no other eBPF tool running",
+    };
+    format!(
+        "Lost: the kernel skipped {} events, of the targets or of other processes, so these counts \
+         may be too low. {remedy}.",
+        grouped(counted.skipped)
+    )
 }
 
 impl Section {

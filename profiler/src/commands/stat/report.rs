@@ -66,6 +66,7 @@ pub struct Report<'a> {
     user: Option<Series>,
     system: Option<Series>,
     lines: Vec<Line<'a>>,
+    skipped: u64,
 }
 
 impl<'a> Report<'a> {
@@ -98,6 +99,7 @@ impl<'a> Report<'a> {
             user: time(|times| times.user),
             system: time(|times| times.system),
             lines: (0..runs[0].counts.len()).map(line).collect(),
+            skipped: runs.iter().map(|run| run.skipped).sum(),
         }
     }
 
@@ -225,6 +227,10 @@ impl<'a> Report<'a> {
                 any(Missing::NotCounted),
                 "Not counted: other counters had the hardware. Choose fewer with -e, or run for longer.",
             ),
+            (
+                self.skipped > 0,
+                "Lost: the kernel skipped the exit or the renaming of a process, so a moment of it may be counted wrongly. Count again.",
+            ),
         ];
         notes
             .into_iter()
@@ -256,6 +262,7 @@ impl<'a> Report<'a> {
         json!({
             "target": self.target,
             "runs": self.elapsed.0.len(),
+            "skipped": self.skipped,
             "elapsed_ns": self.elapsed.json(),
             "user_ns": self.user.as_ref().map(Series::json),
             "system_ns": self.system.as_ref().map(Series::json),
@@ -283,6 +290,7 @@ mod tests {
             elapsed: Duration::from_secs(seconds),
             times: None,
             counts: counts.iter().map(count).collect(),
+            skipped: 0,
         }
     }
 
