@@ -25,6 +25,9 @@ pub struct Offsets {
     /// In bits.
     pub task_in_execve: u32,
     pub mm_start_stack: u32,
+    pub mm_exec_vm: u32,
+    /// Keeps the size a multiple of eight.
+    pub padding: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub namespace_inode: u32,

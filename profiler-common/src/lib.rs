@@ -6,6 +6,8 @@ pub mod address;
 pub mod arch;
 pub mod calls;
 pub mod config;
+mod go;
+pub mod indirect;
 pub mod records;
 pub mod rule;
 pub mod tables;

@@ -47,6 +47,8 @@ pub struct Sample {
     pub as_of: u64,
     /// How many events the sample stands for.
     pub period: u64,
+    /// How many pages of code the process has. Code that goes or moves is reported in no other way.
+    pub code_pages: u64,
     /// Text, ended by a zero.
     pub process_name: [u64; 2],
     pub thread_name: [u64; 2],

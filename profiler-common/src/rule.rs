@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 /// Not an enum, because the kernel program reads it from memory that it cannot vouch for.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct Kind(u32);
+pub struct Kind(u16);
 
 impl Kind {
     /// Nothing is known about this instruction.
@@ -22,7 +22,7 @@ impl Kind {
     pub const FP: Self = Self(4);
     /// The word at `fp + cfa`, with the caller's `fp` at `fp`: a realigned stack.
     pub const AT_FP: Self = Self(5);
-    /// The word at `sp + cfa`, plus one word: assembly that parks the stack pointer.
+    /// The word at `sp + operand`, plus `cfa`: code that parks the stack pointer.
     pub const AT_SP: Self = Self(6);
     /// A lazy-binding stub, which has pushed a word from byte `cfa` of its 16 on.
     pub const PLT: Self = Self(7);
@@ -34,12 +34,32 @@ impl Kind {
     pub const STACK_SWITCH: Self = Self(10);
     /// One of the stubs that `python -X perf` puts between its frames on x86-64.
     pub const TRAMPOLINE: Self = Self(11);
+    /// Word `operand` of the registers, plus `cfa`.
+    pub const REGISTER: Self = Self(12);
+    /// As `AT_SP`, but that word points to the parked one: the first frame of an OCaml fiber.
+    pub const THROUGH_SP: Self = Self(13);
+    /// The return address has been popped into word `operand` of the registers.
+    pub const POPPED: Self = Self(14);
+    /// The goroutine's saved stack pointer, plus `cfa`. `operand` is where a thread has its goroutine.
+    pub const GO_SYSTEM_STACK: Self = Self(15);
+    /// The goroutine's saved registers are the caller's. `operand` is as above, and `ra` is where a
+    /// goroutine has its link register.
+    pub const GO_MORESTACK: Self = Self(16);
+    /// The system stack's saved stack pointer, plus `cfa`. `operand` is as above.
+    pub const GO_CALLBACK: Self = Self(17);
+    /// The stack pointer that was noted beside the goroutine at `sp + operand`, plus `cfa`.
+    pub const GO_CALL_TO_C: Self = Self(18);
+    /// `sp + cfa`, in code that gives the thread another goroutine than its callers served.
+    pub const GO_SCHEDULER: Self = Self(19);
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Rule {
     pub kind: Kind,
+    /// As the kind says. Otherwise where the caller's base register is, from the CFA. Zero: still
+    /// in its register.
+    pub operand: i16,
     pub cfa: i32,
     /// Where the caller's frame pointer is, from the CFA. Zero: still in its register.
     pub fp: i32,
@@ -48,6 +68,9 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// The `operand` of code that may have changed the base register. No saved word lies there.
+    pub const BASE_LOST: i16 = 1;
+
     pub const MISSING: Self = Self::plain(Kind::MISSING);
     pub const ROOT: Self = Self::plain(Kind::ROOT);
     pub const COMPLEX: Self = Self::plain(Kind::COMPLEX);
@@ -59,6 +82,7 @@ impl Rule {
     const fn plain(kind: Kind) -> Self {
         Self {
             kind,
+            operand: Self::BASE_LOST,
             cfa: 0,
             fp: 0,
             ra: 0,

@@ -18,9 +18,42 @@ pub struct Cursor {
     pub lr: u64,
     /// 1 when `pc` is a return address, 0 when the instruction there was interrupted.
     pub returning: u64,
+    /// Where a callee saved the base register. Zero: it is as in the leaf. Odd: it is lost.
+    pub base_at: u64,
+    /// What the walk has been through, as bits.
+    pub marks: u64,
+    /// Go's `g`, once a frame has shown it.
+    pub goroutine: u64,
+    /// Where the walk last was on Go's system stack.
+    pub system_sp: u64,
 }
 
+/// A caller that is further than this below its callee is on another stack. A nearer one is false.
+const NEAREST_OTHER_STACK: u64 = 16 << 10;
+
 impl Cursor {
+    /// It has moved down, so no copy of the leaf's stack has all its frames.
+    pub const CHANGED_STACKS: u64 = 1;
+    pub const PASSED_GO_CALLBACK: u64 = 2;
+    pub const PASSED_GO_SCHEDULER: u64 = 4;
+
+    /// At an interrupted instruction, where a walk starts.
+    #[inline(always)]
+    pub fn at_leaf(pc: u64, sp: u64, fp: u64, lr: u64) -> Self {
+        Self {
+            pc,
+            sp,
+            fp,
+            lr,
+            ..Self::default()
+        }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, mark: u64) -> bool {
+        self.marks & mark != 0
+    }
+
     /// An address inside the instruction that the frame is at. A return address lies after its
     /// call, which is in another function when the call never returns.
     #[inline(always)]
@@ -43,29 +76,40 @@ impl Cursor {
         self.returning == 0
     }
 
-    /// Moves to the caller, if it can be one. Stacks grow down, so every walk ends. Only an
-    /// interrupted function can have nothing on the stack.
+    /// Moves to the caller, if it can be one. Stacks grow down, and only an interrupted function
+    /// can have nothing on the stack. `base` is as `Rule::operand`.
     #[inline(always)]
-    pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), WalkEnd> {
+    pub fn return_to(&mut self, pc: u64, sp: u64, fp: u64, base: i16) -> Result<(), WalkEnd> {
         if sp < self.sp.wrapping_add(self.returning) {
-            return Err(WalkEnd::BAD_FRAME);
+            if self.sp.wrapping_sub(sp) < NEAREST_OTHER_STACK {
+                return Err(WalkEnd::BAD_FRAME);
+            }
+            self.marks |= Self::CHANGED_STACKS;
         }
-        self.switch_to(pc, sp, fp)
+        self.move_to(pc, sp, fp)?;
+        if base != 0 {
+            self.base_at = sp.wrapping_add(base as u64);
+        }
+        Ok(())
     }
 
-    /// Moves to a caller that may be on another stack.
+    /// Moves to a caller that may be anywhere.
     #[inline(always)]
     pub fn switch_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), WalkEnd> {
+        if sp < self.sp {
+            self.marks |= Self::CHANGED_STACKS;
+        }
+        self.move_to(pc, sp, fp)?;
+        self.base_at = Rule::BASE_LOST as u64;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn move_to(&mut self, pc: u64, sp: u64, fp: u64) -> Result<(), WalkEnd> {
         if pc == 0 {
             return Err(WalkEnd::BAD_FRAME);
         }
-        *self = Self {
-            pc,
-            sp,
-            fp,
-            lr: 0,
-            returning: 1,
-        };
+        (self.pc, self.sp, self.fp, self.lr, self.returning) = (pc, sp, fp, 0, 1);
         Ok(())
     }
 }
@@ -74,6 +118,18 @@ impl Cursor {
 pub trait Memory {
     /// A word of the stack.
     fn word(&mut self, address: u64) -> Result<u64, WalkEnd>;
+
+    /// A word that is not among the frames that come next.
+    #[inline(always)]
+    fn distant_word(&mut self, address: u64) -> Result<u64, WalkEnd> {
+        self.word(address)
+    }
+
+    /// A word of the leaf's `Registers`.
+    #[inline(always)]
+    fn register(&mut self, _word: usize) -> Result<u64, WalkEnd> {
+        Err(WalkEnd::COMPLEX_RULE)
+    }
 
     /// The eight bytes of code at an interrupted instruction, or zero.
     fn code(&mut self, address: u64) -> u64;

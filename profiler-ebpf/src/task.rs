@@ -117,6 +117,15 @@ impl<const TYPED: bool> AnyTask<TYPED> {
         ]
     }
 
+    /// Zero if it has no memory.
+    #[inline(always)]
+    pub fn code_pages(self) -> u64 {
+        match self.field(offset!(task_mm)) {
+            0 => 0,
+            memory => Self(memory).field(offset!(mm_exec_vm)),
+        }
+    }
+
     /// Of a leader whose id is `pid`.
     #[inline(always)]
     pub fn space_key(self, pid: u32, thread: Self) -> SpaceKey {

@@ -75,11 +75,12 @@ impl Truth {
         Self::c()
             .aside(&format!("{GLIBC_THREAD};..."))
             .aside("runtime.goexit;runtime.*;...")
-            // The walk of a thread's system stack does not go on into the goroutine that it serves.
+            // The scheduler works for no goroutine. It is entered by `mcall`, or by a goroutine
+            // that yields in `morestack`.
             .aside("_rt0_*|runtime.rt0_go|runtime.mstart|runtime.clone;*+")
-            .aside("runtime.mcall|runtime.morestack|runtime.systemstack;runtime.*|gosave_*;*+")
-            .aside("runtime.gogo|gogo|runtime.callCgo*;...")
-            .aside("runtime.asmcgocall;_cgo_*|x_cgo_*|gosave_*|_dl_runtime_resolve*|*@plt;...")
+            .aside("runtime.mcall;runtime.*|gosave_*;*+")
+            .aside("runtime.morestack;runtime.newstack;runtime.gopreempt_m*|runtime.goschedImpl|runtime.preemptPark;*+")
+            .aside("runtime.gogo|gogo;...")
             .interrupted_by("runtime.asyncPreempt|runtime.morestack*;...")
             .interrupted_by(
                 "runtime.sigreturn*|__restore_rt|__kernel_rt_sigreturn;runtime.*igtramp;...",

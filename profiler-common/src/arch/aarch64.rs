@@ -5,7 +5,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Layout;
 use crate::{
+    go, indirect,
     rule::{Kind, Rule},
     walk::{Cursor, Memory, WalkEnd},
 };
@@ -15,6 +17,15 @@ pub const THREAD_POINTER: &str = "thread.uw.tp_value";
 
 /// Bytes below the stack pointer that may hold saved registers. Go keeps its frame pointer there.
 pub const RED_ZONE: u64 = 16;
+
+/// The base register is x19.
+pub const LAYOUT: Layout = Layout {
+    sp: 31,
+    base: 19,
+    goroutine: 28,
+    depth_of_call_to_c: 8,
+    outer_callback: 16,
+};
 
 /// The kernel's `user_pt_regs`, which starts its `pt_regs`: x0 to x30, sp, pc and pstate.
 #[repr(transparent)]
@@ -32,13 +43,7 @@ impl Registers {
 
     #[inline(always)]
     pub fn cursor(&self) -> Cursor {
-        Cursor {
-            pc: self.0[Self::PC],
-            sp: self.0[31],
-            fp: self.0[29],
-            lr: self.0[30],
-            returning: 0,
-        }
+        Cursor::at_leaf(self.0[Self::PC], self.0[LAYOUT.sp], self.0[29], self.0[30])
     }
 
     /// Whether this is a thread on its way out of `clone` for the first time, with nothing yet on
@@ -65,6 +70,7 @@ impl Registers {
 /// Where a signal frame keeps the interrupted registers: after a `siginfo_t`, in a `ucontext_t`.
 mod context {
     const X0: u64 = 312;
+    pub const X19: u64 = X0 + 8 * 19;
     pub const FP: u64 = X0 + 8 * 29;
     pub const LR: u64 = X0 + 8 * 30;
     pub const SP: u64 = X0 + 8 * 31;
@@ -85,7 +91,7 @@ pub fn code_address(word: u64) -> u64 {
     word & ((1 << 48) - 1)
 }
 
-/// Moves `cursor` from a frame to its caller's. After an error it is as it was.
+/// Moves `cursor` from a frame to its caller's. After an error it is still at that frame.
 #[inline(always)]
 pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
@@ -99,30 +105,82 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
             plus(fp, rule.fp.wrapping_neg())
         }
         Kind::FP => plus(fp, rule.cfa),
-        // Before 1.21, Go cleared the frame pointer when it switched, so nothing leads back.
-        Kind::STACK_SWITCH if fp == 0 => return Err(WalkEnd::ROOT),
         Kind::FRAME_POINTER | Kind::STACK_SWITCH => return step_blind(rule.kind, cursor, memory),
         Kind::SIGNAL if sp_is_known => return step_out_of_handler(cursor, memory),
         Kind::COMPLEX if sp_is_known => return Err(WalkEnd::COMPLEX_RULE),
+        // All of Go's frames save the pair.
+        Kind::GO_SCHEDULER if !sp_is_known => {
+            cursor.marks |= Cursor::PASSED_GO_SCHEDULER;
+            plus(fp, rule.fp.wrapping_neg())
+        }
         Kind::SP | Kind::SIGNAL | Kind::COMPLEX => return Err(WalkEnd::NO_FRAME_POINTER),
+        Kind::AT_SP | Kind::THROUGH_SP | Kind::GO_CALL_TO_C if !sp_is_known => {
+            return Err(WalkEnd::NO_FRAME_POINTER);
+        }
         Kind::ROOT => return Err(WalkEnd::ROOT),
-        _ => return Err(WalkEnd::NO_RULE),
+        Kind::GO_MORESTACK => return step_out_of_morestack(rule, cursor, memory),
+        _ => {
+            let cfa = indirect::cfa(&LAYOUT, rule, cursor, memory)?;
+            return leave(rule, cfa, cursor, memory);
+        }
     };
-    let caller_fp = match rule.fp {
-        0 => fp,
-        offset => memory.word(plus(cfa, offset))?,
-    };
-    let caller = match rule.ra {
-        0 if cursor.is_interrupted() => lr,
-        0 => return Err(WalkEnd::BAD_FRAME),
-        offset => memory.word(plus(cfa, offset))?,
-    };
-    let caller = code_address(caller);
-    // musl's entry point clears both registers, as the ABI asks, and jumps: it leaves no frame.
-    if caller | caller_fp == 0 {
-        return Err(WalkEnd::ROOT);
+    let caller = Caller::read(rule, cfa, cursor, memory)?;
+    cursor.return_to(caller.pc, cfa, caller.fp, rule.operand)
+}
+
+/// Moves to the caller of the frame that has this CFA, on whichever stack that is.
+#[inline(always)]
+pub fn leave(
+    rule: &Rule,
+    cfa: u64,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<(), WalkEnd> {
+    let caller = Caller::read(rule, cfa, cursor, memory)?;
+    cursor.switch_to(caller.pc, cfa, caller.fp)
+}
+
+struct Caller {
+    pc: u64,
+    fp: u64,
+}
+
+impl Caller {
+    #[inline(always)]
+    fn read(
+        rule: &Rule,
+        cfa: u64,
+        cursor: &Cursor,
+        memory: &mut impl Memory,
+    ) -> Result<Self, WalkEnd> {
+        let fp = match rule.fp {
+            0 => cursor.fp,
+            offset => memory.word(cfa.wrapping_add_signed(offset.into()))?,
+        };
+        let pc = code_address(match rule.ra {
+            0 if cursor.is_interrupted() => cursor.lr,
+            0 => return Err(WalkEnd::BAD_FRAME),
+            offset => memory.word(cfa.wrapping_add_signed(offset.into()))?,
+        });
+        // musl's entry point clears both registers, as the ABI asks, and jumps: it leaves no frame.
+        if pc | fp == 0 {
+            return Err(WalkEnd::ROOT);
+        }
+        Ok(Self { pc, fp })
     }
-    cursor.return_to(caller, cfa, caller_fp)
+}
+
+/// The function that called `morestack` has no frame yet, so it is as if interrupted at that call.
+#[inline(always)]
+fn step_out_of_morestack(
+    rule: &Rule,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<(), WalkEnd> {
+    let goroutine = go::step_out_of_morestack(&LAYOUT, rule, cursor, memory)?;
+    let lr = memory.distant_word(goroutine.wrapping_add(rule.ra as u64));
+    (cursor.pc, cursor.lr, cursor.returning) = (cursor.pc.wrapping_sub(4), lr.unwrap_or(0), 0);
+    Ok(())
 }
 
 #[inline(always)]
@@ -135,7 +193,7 @@ fn is_frame(fp: u64, sp: u64) -> bool {
 fn step_blind(kind: Kind, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let Cursor { pc, sp, fp, lr, .. } = *cursor;
     if kind == Kind::FRAME_POINTER && cursor.is_interrupted() && is_unframed(memory.code(pc)) {
-        cursor.return_to(code_address(lr), sp, fp)?;
+        cursor.return_to(code_address(lr), sp, fp, Rule::BASE_LOST)?;
     } else {
         if kind == Kind::FRAME_POINTER && !is_frame(fp, sp) {
             return Err(WalkEnd::NO_FRAME_POINTER);
@@ -153,8 +211,9 @@ fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<
     let lr = memory.word(cursor.sp.wrapping_add(context::LR))?;
     let sp = memory.word(cursor.sp.wrapping_add(context::SP))?;
     let pc = memory.word(cursor.sp.wrapping_add(context::PC))?;
+    let base_at = cursor.sp.wrapping_add(context::X19);
     cursor.switch_to(pc, sp, fp)?;
-    (cursor.lr, cursor.returning) = (lr, 0);
+    (cursor.lr, cursor.base_at, cursor.returning) = (lr, base_at, 0);
     Ok(())
 }
 

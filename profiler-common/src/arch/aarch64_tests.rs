@@ -27,7 +27,13 @@ fn leaf() -> Cursor {
 
 fn from_sp(cfa: i32, fp: i32, ra: i32) -> Rule {
     let kind = Kind::SP;
-    Rule { kind, cfa, fp, ra }
+    Rule {
+        kind,
+        operand: 0,
+        cfa,
+        fp,
+        ra,
+    }
 }
 
 /// The `pc`, `sp` and `fp` that the rules lead to.
@@ -156,5 +162,5 @@ fn a_switch_of_stacks_leads_back_only_if_it_kept_the_frame_pointer() {
     let stack = [(0x100, 0x200), (0x108, 0x5555)];
     let after = |fp| walk(Cursor { fp, ..leaf() }, &[Rule::STACK_SWITCH], &stack);
     assert_eq!(after(0x100), Ok([0x5555, 0x110, 0x200]));
-    assert_eq!(after(0), Err(WalkEnd::ROOT));
+    assert_eq!(after(0), Err(WalkEnd::UNREADABLE));
 }

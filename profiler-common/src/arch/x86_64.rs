@@ -2,7 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Layout;
 use crate::{
+    go, indirect,
     rule::{Kind, Rule},
     walk::{Cursor, Memory, WalkEnd},
 };
@@ -12,6 +14,15 @@ pub const THREAD_POINTER: &str = "thread.fsbase";
 
 /// Bytes below the stack pointer that may hold saved registers.
 pub const RED_ZONE: u64 = 128;
+
+/// The base register is rbx.
+pub const LAYOUT: Layout = Layout {
+    sp: 19,
+    base: 5,
+    goroutine: 1,
+    depth_of_call_to_c: -8,
+    outer_callback: 0,
+};
 
 /// The kernel's `pt_regs`.
 #[repr(transparent)]
@@ -27,13 +38,7 @@ impl Registers {
 
     #[inline(always)]
     pub fn cursor(&self) -> Cursor {
-        Cursor {
-            pc: self.0[Self::PC],
-            sp: self.0[19],
-            fp: self.0[4],
-            lr: 0,
-            returning: 0,
-        }
+        Cursor::at_leaf(self.0[Self::PC], self.0[LAYOUT.sp], self.0[4], 0)
     }
 
     /// Whether this is a thread on its way out of `clone` for the first time, with nothing yet on
@@ -56,6 +61,7 @@ impl Registers {
 /// Where `ucontext_t` keeps the interrupted registers.
 mod context {
     pub const RBP: u64 = 120;
+    pub const RBX: u64 = 128;
     pub const RSP: u64 = 160;
     pub const RIP: u64 = 168;
 }
@@ -63,7 +69,7 @@ mod context {
 /// A frame pointer further than this above the stack pointer is some other value.
 const LARGEST_GUESSED_FRAME: u64 = 1 << 20;
 
-/// Moves `cursor` from a frame to its caller's. After an error it is as it was.
+/// Moves `cursor` from a frame to its caller's. After an error it is still at that frame.
 #[inline(always)]
 pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
@@ -77,7 +83,6 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
         match rule.kind {
             Kind::FP => plus(fp, rule.cfa),
             Kind::AT_FP => return step_realigned(plus(fp, rule.cfa), cursor, memory),
-            Kind::AT_SP => memory.word(plus(sp, rule.cfa))?.wrapping_add(8),
             Kind::PLT => plus(sp, if pc & 15 < rule.cfa as u64 { 8 } else { 16 }),
             Kind::FRAME_POINTER => match unframed_size(cursor, memory) {
                 0 if fp.wrapping_sub(sp) > LARGEST_GUESSED_FRAME || fp & 7 != 0 => {
@@ -97,14 +102,39 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
             Kind::SIGNAL => return step_out_of_handler(cursor, memory),
             Kind::ROOT => return Err(WalkEnd::ROOT),
             Kind::COMPLEX => return Err(WalkEnd::COMPLEX_RULE),
-            _ => return Err(WalkEnd::NO_RULE),
+            Kind::POPPED => {
+                let caller = indirect::register(&LAYOUT, rule.operand as usize, cursor, memory)?;
+                return cursor.switch_to(caller, sp, fp);
+            }
+            Kind::GO_MORESTACK => {
+                return go::step_out_of_morestack(&LAYOUT, rule, cursor, memory).map(drop);
+            }
+            _ => {
+                let cfa = indirect::cfa(&LAYOUT, rule, cursor, memory)?;
+                return leave(rule, cfa, cursor, memory);
+            }
         }
     };
     let caller_fp = match saved_fp {
         0 => fp,
         offset => memory.word(plus(cfa, offset))?,
     };
-    cursor.return_to(memory.word(plus(cfa, -8))?, cfa, caller_fp)
+    cursor.return_to(memory.word(plus(cfa, -8))?, cfa, caller_fp, rule.operand)
+}
+
+/// Moves to the caller of the frame that has this CFA, on whichever stack that is.
+#[inline(always)]
+pub fn leave(
+    rule: &Rule,
+    cfa: u64,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<(), WalkEnd> {
+    let fp = match rule.fp {
+        0 => cursor.fp,
+        offset => memory.word(cfa.wrapping_add_signed(offset.into()))?,
+    };
+    cursor.switch_to(memory.word(cfa.wrapping_sub(8))?, cfa, fp)
 }
 
 #[inline(always)]
@@ -114,7 +144,7 @@ fn step_realigned(
     memory: &mut impl Memory,
 ) -> Result<(), WalkEnd> {
     let (cfa, fp) = (memory.word(saved_cfa)?, memory.word(cursor.fp)?);
-    cursor.return_to(memory.word(cfa.wrapping_sub(8))?, cfa, fp)
+    cursor.return_to(memory.word(cfa.wrapping_sub(8))?, cfa, fp, Rule::BASE_LOST)
 }
 
 #[inline(always)]
@@ -122,8 +152,9 @@ fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<
     let fp = memory.word(cursor.sp.wrapping_add(context::RBP))?;
     let sp = memory.word(cursor.sp.wrapping_add(context::RSP))?;
     let pc = memory.word(cursor.sp.wrapping_add(context::RIP))?;
+    let base_at = cursor.sp.wrapping_add(context::RBX);
     cursor.switch_to(pc, sp, fp)?;
-    cursor.returning = 0;
+    (cursor.base_at, cursor.returning) = (base_at, 0);
     Ok(())
 }
 

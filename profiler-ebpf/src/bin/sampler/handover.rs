@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::{
     arch::native::RED_ZONE,
     records::{Handover, PAGE, Page, Tag},
-    walk::WalkEnd,
+    walk::{Cursor, WalkEnd},
 };
 use profiler_ebpf::{setting, task::Task, verifier::Loop};
 
@@ -42,7 +42,9 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: WalkEnd) -> WalkE
     if room < FEWEST_PAGES * PAGE as u64 {
         return WalkEnd::RING_FILLING;
     }
-    if end == WalkEnd::COMPLEX_RULE || covered < WORTH_KEEPING {
+    // Only one stack is copied, so a walk that has left the leaf's could not be made again.
+    let has_left = scratch.handover.cursor.has(Cursor::CHANGED_STACKS) || covered > LARGEST_STACK;
+    if !has_left && (end == WalkEnd::COMPLEX_RULE || covered < WORTH_KEEPING) {
         scratch.restart();
     }
     scratch.handover.tag = Tag {

@@ -109,6 +109,7 @@ pub fn describe<const TYPED: bool>(
     sample.tid = task.id();
     sample.process_name = leader.name();
     sample.thread_name = task.name();
+    sample.code_pages = task.code_pages();
     sample.as_of = 0;
     sample.kernel_frames = 0;
     sample.user_frames = 0;

@@ -63,8 +63,13 @@ impl Scratch {
         self.sample.user_frames = 0;
         let leaf = self.handover.registers.cursor();
         // Side by side, plain zeros become a call to `memset`, which is a loop over bytes here.
+        let zero = opaque(0);
         self.handover.cursor = Cursor {
-            returning: opaque(0),
+            returning: zero,
+            base_at: zero,
+            marks: zero,
+            goroutine: zero,
+            system_sp: zero,
             ..leaf
         };
     }

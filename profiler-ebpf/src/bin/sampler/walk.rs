@@ -14,7 +14,7 @@ use crate::{
     maps::current,
     scratch::{CACHE_BITS, Cache, Scratch, Slot},
     tables::{EPOCH, SPACES, find_rule},
-    window::AlreadyRead,
+    window::{AlreadyRead, Live},
 };
 
 /// Adds user frames to the sample, from the cursor on.
@@ -111,7 +111,10 @@ impl Loop for Walk<'_> {
         let stepped = step(
             &cached.rule,
             &mut scratch.handover.cursor,
-            &mut scratch.window,
+            &mut Live {
+                window: &mut scratch.window,
+                registers: &scratch.handover.registers,
+            },
         );
         if let Err(end) = stepped {
             scratch.sample.end = end;

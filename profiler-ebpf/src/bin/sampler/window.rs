@@ -4,6 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::{
+    arch::native::Registers,
     records::PAGE,
     walk::{Memory, WalkEnd},
 };
@@ -50,13 +51,30 @@ impl Memory for AlreadyRead<'_> {
     }
 }
 
-impl Memory for Window {
+/// All that a step may read of the running thread.
+pub struct Live<'a> {
+    pub window: &'a mut Window,
+    pub registers: &'a Registers,
+}
+
+impl Memory for Live<'_> {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Result<u64, WalkEnd> {
-        if address.wrapping_sub(self.start) >= self.len {
-            self.fill(address);
+        if address.wrapping_sub(self.window.start) >= self.window.len {
+            self.window.fill(address);
         }
-        AlreadyRead(self).word(address)
+        AlreadyRead(self.window).word(address)
+    }
+
+    #[inline(always)]
+    fn distant_word(&mut self, address: u64) -> Result<u64, WalkEnd> {
+        read_user(address).ok_or(WalkEnd::UNREADABLE)
+    }
+
+    #[inline(always)]
+    fn register(&mut self, word: usize) -> Result<u64, WalkEnd> {
+        let word = self.registers.0.get(opaque(word as u64) as usize);
+        word.copied().ok_or(WalkEnd::NO_RULE)
     }
 
     #[inline(always)]

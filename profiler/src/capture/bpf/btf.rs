@@ -54,6 +54,8 @@ fn all_offsets(btf: &Btf) -> Result<Offsets> {
         task_thread_pointer: task(THREAD_POINTER)?,
         task_state: task("__state")?,
         task_in_execve: btf.bit_offset("task_struct", "in_execve")?,
+        padding: 0,
+        mm_exec_vm: btf.byte_offset("mm_struct", "exec_vm")?,
         mm_start_stack: btf.byte_offset("mm_struct", "start_stack")?,
         pid_level: btf.byte_offset("pid", "level")?,
         pid_numbers: btf.byte_offset("pid", "numbers")?,

@@ -2,7 +2,7 @@
 
 use profiler_common::{
     address::ElfAddress,
-    arch::native::step,
+    arch::native::{leave, step},
     rule::{Kind, Rule},
     walk::{MAX_USER_FRAMES, WalkEnd},
 };
@@ -27,7 +27,7 @@ impl Unwinder {
                 frames.truncate(found);
                 let registers = match found {
                     0 => AllRegisters::of_leaf(&from.handover.registers),
-                    _ => AllRegisters::of(&from.handover.cursor),
+                    _ => AllRegisters::of(&from.handover.cursor, &mut StackCopy(from)),
                 };
                 self.walk(space, from, Some(registers), frames)
             }
@@ -79,8 +79,13 @@ impl Unwinder {
                 })
             });
             let stepped = stepped.unwrap_or_else(|| {
-                step(&rule, &mut cursor, &mut memory)?;
-                registers = registers.is_some().then(|| AllRegisters::of(&cursor));
+                match registers.and_then(|registers| registers.cfa_by(&rule)) {
+                    Some(cfa) => leave(&rule, cfa, &mut cursor, &mut memory)?,
+                    None => step(&rule, &mut cursor, &mut memory)?,
+                }
+                registers = registers
+                    .is_some()
+                    .then(|| AllRegisters::of(&cursor, &mut memory));
                 Ok(())
             });
             if let Err(end) = stepped {

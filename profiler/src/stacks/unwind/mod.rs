@@ -3,6 +3,7 @@
 mod arch;
 mod cfi;
 mod chunk;
+mod compact;
 mod finish;
 mod go;
 mod jit;

@@ -6,13 +6,15 @@ use gimli::{
 };
 use profiler_common::{
     address::ElfAddress,
-    arch::native::Registers,
+    arch::native::{LAYOUT, Registers},
+    indirect,
+    rule::{Kind, Rule},
     walk::{Cursor, Memory, WalkEnd},
 };
 
 use super::{
     arch,
-    arch::{FP, LINK, SP},
+    arch::{BASE, FP, LINK, SP},
     cfi::{CfiRow, Fde, Frames},
 };
 
@@ -29,14 +31,25 @@ impl AllRegisters {
         Self(Registers::BY_DWARF_NUMBER.map(|word| Some(registers.0[word])))
     }
 
-    pub fn of(cursor: &Cursor) -> Self {
+    pub fn of(cursor: &Cursor, memory: &mut impl Memory) -> Self {
         let mut registers = Self([None; COUNT]);
         registers.set(SP, Some(cursor.sp));
         registers.set(FP, Some(cursor.fp));
+        registers.set(
+            BASE,
+            indirect::register(&LAYOUT, LAYOUT.base, cursor, memory).ok(),
+        );
         if let Some(link) = LINK {
             registers.set(link, cursor.is_interrupted().then_some(cursor.lr));
         }
         registers
+    }
+
+    /// The CFA, if the rule takes it from a register that is known.
+    pub fn cfa_by(&self, rule: &Rule) -> Option<u64> {
+        let is_named = |&word: &usize| rule.kind == Kind::REGISTER && word == rule.operand as usize;
+        let value = self.0[Registers::BY_DWARF_NUMBER.iter().position(is_named)?]?;
+        Some(value.wrapping_add_signed(rule.cfa.into()))
     }
 
     fn get(&self, register: Register) -> Result<u64, WalkEnd> {
@@ -119,11 +132,13 @@ impl AllRegisters {
             caller.get(SP)?,
             caller.get(FP).unwrap_or(0),
         );
-        if fde.is_signal_trampoline() {
+        if arch::is_signal_return(fde, row) {
             cursor.switch_to(pc, sp, fp)?;
             cursor.returning = 0;
+        } else if fde.is_signal_trampoline() {
+            cursor.switch_to(pc, sp, fp)?;
         } else {
-            cursor.return_to(pc, sp, fp)?;
+            cursor.return_to(pc, sp, fp, Rule::BASE_LOST)?;
         }
         *self = caller;
         Ok(())

@@ -29,6 +29,11 @@ impl Memory for StackCopy<'_> {
             .ok_or(WalkEnd::NOT_COPIED)
     }
 
+    fn register(&mut self, word: usize) -> Result<u64, WalkEnd> {
+        let word = self.0.handover.registers.0.get(word);
+        word.copied().ok_or(WalkEnd::NO_RULE)
+    }
+
     fn code(&mut self, address: u64) -> u64 {
         let handover = &self.0.handover;
         if address == handover.registers.cursor().pc {

@@ -99,7 +99,19 @@ impl Frame {
         let (kind, cfa) = by_sp.or(self.fp.map(|cfa| (Kind::FP, cfa)))?;
         let slot = |kept: Kept| (kept.in_register || kept.slot != 0).then_some(kept.slot);
         let (fp, ra) = (slot(self.caller_fp)?, slot(self.return_address)?);
-        Some(Rule { kind, cfa, fp, ra })
+        // With nothing on the stack, the caller's base register can only be where it was.
+        let operand = if self.sp == Some(0) {
+            0
+        } else {
+            Rule::BASE_LOST
+        };
+        Some(Rule {
+            kind,
+            operand,
+            cfa,
+            fp,
+            ra,
+        })
     }
 
     /// Whether one rule suits both, where two paths meet.

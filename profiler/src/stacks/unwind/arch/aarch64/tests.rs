@@ -13,7 +13,14 @@ const IN_LINK_REGISTER: Rule = from_sp(0, 0, 0);
 
 const fn from_sp(cfa: i32, fp: i32, ra: i32) -> Rule {
     let kind = Kind::SP;
-    Rule { kind, cfa, fp, ra }
+    let operand = if cfa == 0 { 0 } else { Rule::BASE_LOST };
+    Rule {
+        kind,
+        operand,
+        cfa,
+        fp,
+        ra,
+    }
 }
 
 /// The rule at the start of each instruction.

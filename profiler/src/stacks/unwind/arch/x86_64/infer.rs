@@ -94,7 +94,12 @@ pub fn infer(
         } else {
             Rule::FRAME_POINTER
         };
-        emit(step.address..end, step.rule.unwrap_or(last_resort));
+        let mut rule = step.rule.unwrap_or(last_resort);
+        // With nothing on the stack, the caller's base register can only be where it was.
+        if rule != ENTRY {
+            rule.operand = Rule::BASE_LOST;
+        }
+        emit(step.address..end, rule);
     }
     for sigreturn in SIGRETURNS {
         for at in memchr::memmem::find_iter(code, sigreturn) {

@@ -1,19 +1,27 @@
 //! x86-64: rules from unwind data, from Go's frame sizes, and from the code itself.
 
 mod effect;
+mod go;
 mod infer;
 
 use gimli::{CfaRule, Register, RegisterRule, Vendor, X86_64};
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
-use profiler_common::rule::{Kind, Rule};
+use profiler_common::{
+    arch::x86_64::Registers,
+    rule::{Kind, Rule},
+};
 
-pub use self::infer::infer;
-use crate::stacks::unwind::cfi::{CfiRow, Fde, Frames};
+pub use self::{go::*, infer::infer};
+use crate::stacks::unwind::{
+    cfi::{CfiRow, Fde, Frames},
+    compact,
+};
 
 pub const MACHINE: u16 = object::elf::EM_X86_64;
 pub const VENDOR: Vendor = Vendor::Default;
 pub const SP: Register = X86_64::RSP;
 pub const FP: Register = X86_64::RBP;
+pub const BASE: Register = X86_64::RBX;
 /// The register that holds the return address on entry.
 pub const LINK: Option<Register> = None;
 
@@ -25,39 +33,22 @@ pub fn code_address(saved: u64) -> u64 {
 const fn framed(kind: Kind, cfa: i32, fp: i32) -> Rule {
     Rule {
         kind,
+        operand: 0,
         cfa,
         fp,
         ra: -8,
     }
 }
 
-/// The rule for Go code that has moved the stack pointer down by `size`.
-pub fn go_rule(size: i32) -> Rule {
-    framed(
-        Kind::SP,
-        size.saturating_add(8),
-        if size > 0 { -16 } else { 0 },
-    )
-}
-
-/// Takes a stretch of Go code that has a frame. Returns how many bytes at its start run before the
-/// frame pointer is set, and how many at its end run after it is restored.
-pub fn go_unlinked(code: &[u8]) -> [usize; 2] {
-    let head = match code {
-        // mov rbp, rsp
-        [0x48, 0x89, 0xe5, ..] => 3,
-        // Before Go 1.21: mov [rsp+N], rbp; lea rbp, [rsp+N]
-        [0x48, 0x89, 0x6c, 0x24, _, 0x48, 0x8d, 0x6c, 0x24, _, ..] => 10,
-        _ => 0,
-    };
-    // mov rbp, [rsp+N]; add rsp, N
-    let restores = matches!(code, [.., 0x48, 0x8b, 0x6c, 0x24, _, 0x48, 0x83, 0xc4, _]);
-    [head, if restores { 4 } else { 0 }]
+/// Whether the row describes the kernel's signal frame. Code that changes stacks says that it is
+/// one too, so that debuggers follow it, but its return address is where a call left it.
+pub fn is_signal_return(fde: &Fde, row: &CfiRow) -> bool {
+    fde.is_signal_trampoline() && row.register(X86_64::RA) != Some(RegisterRule::Offset(-8))
 }
 
 /// The compact form of a row of unwind data.
 pub fn rule(frames: &Frames, fde: &Fde, row: &CfiRow) -> Rule {
-    if fde.is_signal_trampoline() {
+    if is_signal_return(fde, row) {
         return Rule::SIGNAL;
     }
     match row.register(X86_64::RA) {
@@ -68,54 +59,53 @@ pub fn rule(frames: &Frames, fde: &Fde, row: &CfiRow) -> Rule {
     }
 }
 
-// DWARF operations.
-const DEREF: u8 = 0x06;
-const PLUS_CONSTANT: u8 = 0x23;
-const LITERAL_0: u8 = 0x30;
-const RBP_PLUS: u8 = 0x76;
-const RSP_PLUS: u8 = 0x77;
-
 fn compact(frames: &Frames, row: &CfiRow) -> Option<Rule> {
-    if row.register(SP).is_some() {
-        return None;
-    }
-    let (kind, cfa) = match row.cfa() {
-        &CfaRule::RegisterAndOffset {
-            register: SP,
-            offset,
-        } => (Kind::SP, offset),
-        &CfaRule::RegisterAndOffset {
-            register: FP,
-            offset,
-        } => (Kind::FP, offset),
-        CfaRule::RegisterAndOffset { .. } => return None,
-        CfaRule::Expression(expression) => known_expression(frames.expression(expression)?)?,
+    let special = match row.cfa() {
+        CfaRule::Expression(expression) => special_expression(frames.expression(expression)?),
+        CfaRule::RegisterAndOffset { .. } => None,
     };
-    let fp = match (kind, row.register(FP)) {
+    let rule = match special {
+        Some(rule) => rule,
+        None => compact::cfa(frames, row, &NAMES)?,
+    };
+    let fp = match (rule.kind, row.register(FP)) {
         (Kind::AT_FP, Some(RegisterRule::Expression(at))) => {
             (frames.expression(&at)? == [RBP_PLUS, 0]).then_some(0)?
         }
         (Kind::AT_FP, _) => return None,
-        (_, None | Some(RegisterRule::SameValue | RegisterRule::Undefined)) => 0,
-        (_, Some(RegisterRule::Offset(offset))) if offset != 0 => offset,
-        _ => return None,
+        _ => compact::slot(row, FP)?,
     };
-    Some(framed(kind, cfa.try_into().ok()?, fp.try_into().ok()?))
+    row.register(SP)
+        .is_none()
+        .then_some(Rule { fp, ra: -8, ..rule })
 }
 
-fn known_expression(expression: &[u8]) -> Option<(Kind, i64)> {
+const NAMES: compact::Names = compact::Names {
+    sp: SP,
+    fp: FP,
+    base: BASE,
+    words: &Registers::BY_DWARF_NUMBER,
+};
+
+// DWARF operations.
+const DEREF: u8 = 0x06;
+const LITERAL_0: u8 = 0x30;
+const RBP_PLUS: u8 = 0x76;
+const RSP_PLUS: u8 = 0x77;
+
+/// The CFAs of a PLT and of a realigned stack.
+fn special_expression(expression: &[u8]) -> Option<Rule> {
     // rsp + 8 + (((rip & 15) >= N) << 3)
     if let &[RSP_PLUS, 8, 0x80, 0, 0x3f, 0x1a, n, 0x2a, 0x33, 0x24, 0x22] = expression {
-        return Some((Kind::PLT, n.checked_sub(LITERAL_0)?.into()));
+        return Some(framed(Kind::PLT, n.checked_sub(LITERAL_0)?.into(), 0));
     }
-    let (&base, rest) = expression.split_first()?;
+    let rest = expression.strip_prefix(&[RBP_PLUS])?;
     let mut rest = gimli::EndianSlice::new(rest, gimli::LittleEndian);
-    let offset = gimli::leb128::read::signed(&mut rest).ok()?;
-    match (base, rest.slice()) {
-        (RBP_PLUS, [DEREF]) => Some((Kind::AT_FP, offset)),
-        (RSP_PLUS, [DEREF, PLUS_CONSTANT, 8]) => Some((Kind::AT_SP, offset)),
-        _ => None,
-    }
+    let offset = gimli::leb128::read::signed(&mut rest)
+        .ok()?
+        .try_into()
+        .ok()?;
+    (rest.slice() == [DEREF]).then_some(framed(Kind::AT_FP, offset, 0))
 }
 
 /// Whether these few bytes between two functions are only filler: `nop`s or `int3`s.
