@@ -12,7 +12,8 @@ use crate::{
 const WITH_NO_USER_STACK: [&str; 4] = [
     "ret_from_fork*_[k]",
     "*execve*_[k]",
-    "do_exit_[k]",
+    // On arm64 the kernel skips the caller of a frameless function, which may be `do_exit`.
+    "do_exit_[k]|do_group_exit_[k]|__arm64_sys_exit_[k]",
     "[kernel]_[k]",
 ];
 
