@@ -81,6 +81,8 @@ pub struct Sampling {
     pub timed: u32,
     /// Add a thread's very frequent waits together, which loses their own times.
     pub merge_waits: u32,
+    /// Pass samples to the programs of language runtimes.
+    pub runtimes: u64,
 }
 
 /// Words of the `COUNTERS` map.

@@ -10,5 +10,6 @@ mod go;
 pub mod indirect;
 pub mod records;
 pub mod rule;
+pub mod script;
 pub mod tables;
 pub mod walk;

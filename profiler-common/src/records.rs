@@ -35,6 +35,11 @@ impl Tag {
     /// A `Sample` of a thread that is leaving the CPU. A `Waited` will say for how long.
     pub const WAIT: u32 = 4;
     pub const WAITED: u32 = 5;
+    /// These two lead the sample of a process with a language runtime. The first is a `ScriptStack`.
+    pub const SCRIPT: u32 = 6;
+    /// The tag is followed by the low half of each user frame's stack pointer.
+    pub const STACK_POINTERS: u32 = 7;
+    pub const DESCRIPTION: u32 = 8;
 }
 
 /// Followed by its user frames and then its kernel frames, each leaf first.
@@ -43,6 +48,8 @@ impl Tag {
 pub struct Sample {
     pub tag: Tag,
     pub space: SpaceKey,
+    /// See `AttachmentKey::lineage`.
+    pub lineage: u64,
     /// `ProcessRegions::as_of` of the regions that the walk used, or zero if the kernel had none.
     pub as_of: u64,
     /// How many events the sample stands for.
@@ -137,6 +144,7 @@ pub struct Sleeper {
     /// Its key in the map of `Waits`.
     pub task: u64,
     pub stack_top: u64,
+    pub thread_pointer: u64,
     pub handover: Handover,
     pub sample: Sample,
     pub kernel_frames: [u64; MAX_KERNEL_FRAMES],

@@ -126,6 +126,15 @@ impl<const TYPED: bool> AnyTask<TYPED> {
         }
     }
 
+    /// The stack pointer that its program began with, or zero if it has no memory.
+    #[inline(always)]
+    pub fn lineage(self) -> u64 {
+        match self.field(offset!(task_mm)) {
+            0 => 0,
+            memory => Self(memory).field(offset!(mm_start_stack)),
+        }
+    }
+
     /// Of a leader whose id is `pid`.
     #[inline(always)]
     pub fn space_key(self, pid: u32, thread: Self) -> SpaceKey {
@@ -177,8 +186,13 @@ impl Task {
     pub fn stack_tops(self) -> [u64; 2] {
         [
             read(self.memory() + offset!(mm_start_stack)),
-            read(self.0 + offset!(task_thread_pointer)),
+            self.thread_pointer(),
         ]
+    }
+
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        read(self.0 + offset!(task_thread_pointer))
     }
 
     #[inline(always)]

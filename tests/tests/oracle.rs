@@ -67,7 +67,8 @@ fn ours(profile: &Path) -> Vec<Vec<Frame>> {
     let frame = |id: &str| {
         let location = locations.get(id)?;
         let build_id = &mappings[location[1].strip_prefix("M=")?][2];
-        (!build_id.is_empty()).then(|| Frame {
+        // A script frame has its interpreter for a file, and no address.
+        (!build_id.is_empty() && hex(&location[0]) != 0).then(|| Frame {
             build_id: build_id.clone(),
             address: hex(&location[0]),
         })

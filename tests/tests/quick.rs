@@ -108,7 +108,7 @@ fn redirected_output_is_a_flame_graph_and_nothing_else() {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{stderr}");
     assert!(svg.starts_with("<?xml") && svg.trim_end().ends_with("</svg>"));
-    assert!(svg.contains("<title>_PyEval_EvalFrameDefault (") && svg.contains("A &lt;title&gt;"));
+    assert!(svg.contains("<title>fibonacci (python_load.py)") && svg.contains("A &lt;title&gt;"));
     assert!(
         stderr.contains("whole stacks") && stderr.contains("none lost"),
         "{stderr}"

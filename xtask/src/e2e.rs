@@ -11,7 +11,9 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    cargo, setup,
+    cargo,
+    runtimes::LANGUAGES,
+    setup,
     shell::{Run, as_root, entries, step, workspace},
 };
 
@@ -19,6 +21,8 @@ use crate::{
 const QUICK: &str = "quick";
 /// The suite that swamps the machine, and so never runs beside another.
 const FLOODS: &str = "floods";
+/// The suite with a module for each language whose frames we show.
+const SCRIPTS: &str = "scripts";
 
 pub struct Options {
     /// The arguments for each test program.
@@ -53,6 +57,39 @@ pub fn all(options: &Options) -> Result<()> {
     run(&profiler, &names, options)
 }
 
+/// Runs each language's tests on each version of its runtime that is not Debian's.
+pub fn versions(options: &Options) -> Result<()> {
+    let profiler = cargo::profiler_under_test(cargo::release("build"))?;
+    setup::packages()?;
+    let suite = build(&[SCRIPTS.into()])?.remove(0);
+    let mut failed = Vec::new();
+    for language in LANGUAGES {
+        let module = format!("{}::", language.name);
+        // A filter on the command line narrows the module's tests, and the harness would widen them.
+        let filters: Vec<String> = match &options.filters[..] {
+            [] => vec![module],
+            filters => (filters
+                .iter()
+                .filter(|filter| filter.starts_with(&module))
+                .cloned())
+            .collect(),
+        };
+        if filters.is_empty() {
+            continue;
+        }
+        for interpreter in (language.install)()? {
+            let interpreter = interpreter.display().to_string();
+            let variable = format!("PROFILER_{}={interpreter}", language.name.to_uppercase());
+            if let Err(error) = suite.run(&profiler, &filters, &[variable]) {
+                eprintln!("{error:#}");
+                failed.push(interpreter);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "with {}", failed.join(", "));
+    Ok(())
+}
+
 fn run(profiler: &Path, names: &[String], options: &Options) -> Result<()> {
     setup::packages()?;
     let (alone, together): (Vec<Suite>, Vec<Suite>) = build(names)?
@@ -66,7 +103,7 @@ fn run(profiler: &Path, names: &[String], options: &Options) -> Result<()> {
             for _ in 0..jobs {
                 scope.spawn(|| {
                     while let Some(suite) = next() {
-                        if let Err(error) = suite.run(profiler, &options.filters) {
+                        if let Err(error) = suite.run(profiler, &options.filters, &[]) {
                             eprintln!("{error:#}");
                             failed.lock().unwrap().push(suite.name);
                         }
@@ -97,8 +134,8 @@ fn build(names: &[String]) -> Result<Vec<Suite>> {
 impl Suite {
     /// The tests keep this user's compilers, and gain root's programs. They see no sign of sudo,
     /// or the profiler would write their files as this user.
-    fn run(&self, profiler: &Path, filters: &[String]) -> Result<()> {
-        step(format!("Running {}", self.name));
+    fn run(&self, profiler: &Path, filters: &[String], variables: &[String]) -> Result<()> {
+        step(format!("Running {} {}", self.name, variables.join(" ")));
         let path = env::var("PATH").unwrap_or_default();
         let kept = ["RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]
             .into_iter()
@@ -108,6 +145,7 @@ impl Suite {
             .arg(format!("PATH={path}:/usr/sbin:/sbin"))
             .arg(format!("PROFILER_BIN={}", profiler.display()))
             .args(kept)
+            .args(variables)
             .arg(&self.program)
             .args(filters)
             .current_dir(workspace().join("tests"))

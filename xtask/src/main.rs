@@ -11,6 +11,7 @@ mod ebpf;
 mod flags;
 mod layers;
 mod lint;
+mod runtimes;
 mod setup;
 mod shell;
 mod test;
@@ -28,9 +29,10 @@ Usage: cargo xtask CHORE
   demo                                 build, and draw a first flame graph
   test [NAME...] [-- FILTER...]        run the checks for this machine, or those named:
        [--jobs N]                        sets: quick, host, extra, all
-                                         parts: style, lint, ebpf, unit, smoke, e2e, vm
+                                         parts: style, lint, ebpf, unit, smoke, e2e, versions, vm
   setup                                only install what the checks need
   build-ebpf [--check] [--arch ARCH]   rebuild the committed eBPF objects, or compare with them
+  offsets [LANGUAGE...]                remake the committed offsets of the runtimes' versions
   vm [GUEST...] [-- FILTER...]         test on other kernels, under QEMU: 6.1, 6.12, arm64
      [--kernel IMAGE] [--run COMMAND]  boot this kernel; run this and not the tests
   bench [JOB...] [--runs N]            measure the profiler, beside perf and others
@@ -60,6 +62,7 @@ fn chore() -> Result<()> {
         "build-ebpf" => ebpf::run(flags),
         "demo" => demo::run(flags),
         "dist" => dist::run(flags),
+        "offsets" => runtimes::offsets(flags),
         "setup" => setup::run(flags),
         "test" => test::run(flags),
         "vm" => vm::run(flags),

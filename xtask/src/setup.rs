@@ -11,6 +11,7 @@ use crate::{
     cargo,
     ebpf::tools::Tools,
     flags::Flags,
+    runtimes,
     shell::{Run, cached, command, step},
     vm,
 };
@@ -57,6 +58,7 @@ pub fn run(flags: Flags) -> Result<()> {
 
 pub fn all() -> Result<()> {
     host()?;
+    runtimes::install()?;
     vm::install()?;
     step("All is installed");
     Ok(())

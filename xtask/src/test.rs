@@ -29,7 +29,7 @@ const EXTRA: &str = "extra";
 const ALL: &str = "all";
 
 /// In the order that they run. `lint` includes `style`, and `e2e` includes `smoke`.
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     Part {
         name: "style",
         sets: &[QUICK],
@@ -59,6 +59,11 @@ const PARTS: [Part; 7] = [
         name: "e2e",
         sets: &[HOST, ALL],
         run: e2e::all,
+    },
+    Part {
+        name: "versions",
+        sets: &[EXTRA, ALL],
+        run: e2e::versions,
     },
     Part {
         name: "vm",
@@ -106,7 +111,7 @@ pub fn run(mut flags: Flags) -> Result<()> {
             }
         };
         let seconds = start.elapsed().as_secs();
-        report += &format!("\n{name:5}{seconds:5} s  {verdict}");
+        report += &format!("\n{name:8}{seconds:5} s  {verdict}");
     }
     eprintln!("{report}");
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::profile::{Summary, grouped, share};
+use crate::profile::{Gap, Summary, grouped, share};
 
 pub fn json(summary: &Summary) -> Value {
     let mut reasons: BTreeMap<&str, u64> = BTreeMap::new();
@@ -39,11 +39,21 @@ pub fn json(summary: &Summary) -> Value {
                 "skipped": summary.losses.skipped,
                 "periods_dropped": summary.dropped,
             },
+            "scripts": {
+                "samples": summary.script_samples,
+                "incomplete": by_process(&summary.script_gaps),
+                "unavailable": by_process(&summary.without_scripts),
+            },
             "truncated": reasons,
             "truncated_in": places,
             "unnamed": unnamed.collect::<Vec<Value>>(),
         },
     })
+}
+
+fn by_process(gaps: &[Gap]) -> Vec<Value> {
+    let entry = |gap: &Gap| json!({"in": gap.place, "reason": gap.reason, "samples": gap.count});
+    gaps.iter().map(entry).collect()
 }
 
 /// `why_none` is what to say if there are no samples.

@@ -12,6 +12,8 @@ use super::{Gap, Pace, Profile, Summary, grouped, percent, share, time};
 const LONGEST_TARGET: usize = 70;
 /// A smaller share of merged waits or of truncated stacks gets no warning.
 const WARNING_PERCENT: f64 = 0.5;
+/// A few script stacks are always caught half built.
+const SCRIPT_WARNING_PERCENT: f64 = 2.0;
 /// A smaller share of truncated stacks stays out of the heading.
 const HEADING_PERCENT: f64 = 5.0;
 
@@ -153,6 +155,21 @@ impl Summary {
                 let share = share(gap.count, samples);
                 lines.push(format!(
                     "{share} of stacks stop in {}: {}",
+                    gap.place, gap.remedy
+                ));
+            }
+        }
+        for gap in self.without_scripts.iter().take(3) {
+            lines.push(format!(
+                "{} has no script frames: {}",
+                gap.place, gap.remedy
+            ));
+        }
+        for gap in self.script_gaps.iter().take(2) {
+            if percent(gap.count, self.script_samples) >= SCRIPT_WARNING_PERCENT {
+                let share = share(gap.count, self.script_samples);
+                lines.push(format!(
+                    "{share} of script stacks are incomplete, in {}: {}",
                     gap.place, gap.remedy
                 ));
             }

@@ -13,6 +13,7 @@ mod measure;
 mod merge;
 mod noise;
 mod options;
+mod plumbing;
 mod rebuild;
 mod stack;
 mod summary;

@@ -13,6 +13,8 @@ pub struct ViewOptions {
     pub split_thread: bool,
     pub lines: bool,
     pub no_inline: bool,
+    /// Keep an interpreter's own frames on the way to a script's.
+    pub runtime_frames: bool,
     /// Leaves as roots.
     pub reverse: bool,
     /// Drawn top down.

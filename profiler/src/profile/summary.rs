@@ -104,6 +104,12 @@ absorbing! {
         pub truncations: Vec<Gap>,
         /// Counts of frames with no name, largest first. Small ones are left out.
         pub unnamed: Vec<Gap>,
+        /// Samples that were taken while a script was running.
+        pub script_samples: u64,
+        /// Counts of those that lack some of their script frames, by the name of the process.
+        pub script_gaps: Vec<Gap>,
+        /// Counts of the samples of processes whose runtimes we cannot read.
+        pub without_scripts: Vec<Gap>,
         /// Counts of frames whose DWARF could not be read, largest first.
         pub without_lines: Vec<Gap>,
         pub pace: Pace,

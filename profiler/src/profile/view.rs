@@ -6,7 +6,8 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Amount, Kind, Location, ModuleId, Profile, Set, Task, TextId, UNKNOWN, ViewOptions, intern,
+    Amount, Kind, Language, Location, ModuleId, Profile, Set, Task, TextId, UNKNOWN, ViewOptions,
+    intern, plumbing::Plumbing,
 };
 
 /// What makes two frames the same.
@@ -143,6 +144,7 @@ impl<'a> View<'a> {
         let mut parts = Vec::new();
         let mut locations = vec![None; profile.locations.len()];
         let mut tasks = vec![None; profile.tasks.len()];
+        let hides_plumbing = !options.runtime_frames && Plumbing::is_in(profile);
         self.rows.reserve(profile.samples().len());
         for sample in profile.samples() {
             let start = self.cells.len();
@@ -154,7 +156,12 @@ impl<'a> View<'a> {
             });
             self.cells.extend(&parts[from as usize..to as usize]);
             if !group_by.is_by_task() {
+                let plumbing = hides_plumbing.then(|| Plumbing::of(profile, sample.stack));
+                let mut plumbing = plumbing.unwrap_or_default();
                 profile.frames_of(sample.stack).for_each(|id| {
+                    if plumbing.has_next(profile.location_of(id)) {
+                        return;
+                    }
                     let (from, to) = *locations[id.index()].get_or_insert_with(|| {
                         let from = parts.len() as u32;
                         namer.location(profile.location_of(id), &mut self.frames, &mut parts);
@@ -293,8 +300,15 @@ impl<'a> Namer<'a, '_> {
                 let line = profile.line_of(ids);
                 let mut frame = DisplayFrame::new(line.function, role);
                 if place.is_some() {
-                    let file = file_name(line.file);
-                    frame.name = format!("{} ({file}:{})", line.function, line.line).into();
+                    // A script function's name ends in its file already.
+                    let is_script = location.language != Language::Native;
+                    frame.name = match line.function.strip_suffix(')').filter(|_| is_script) {
+                        Some(name) => format!("{name}:{})", line.line),
+                        None => {
+                            format!("{} ({}:{})", line.function, file_name(line.file), line.line)
+                        }
+                    }
+                    .into();
                 }
                 if with_module {
                     let home = self

@@ -1,8 +1,9 @@
 //! From the kernel's records to a profile, with no need of a kernel. Each folder imports only those
-//! before it: `binary`, `process`, `unwind`, `symbols`, `pipeline`.
+//! before it: `binary`, `process`, `unwind`, `symbols`, `runtime`, `pipeline`.
 
 pub mod binary;
 pub mod pipeline;
 pub mod process;
+pub mod runtime;
 pub mod symbols;
 pub mod unwind;

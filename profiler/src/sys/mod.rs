@@ -4,6 +4,7 @@ pub mod clock;
 pub mod failure;
 pub mod files;
 pub mod helper;
+pub mod memory;
 pub mod procfs;
 pub mod text;
 pub mod users;

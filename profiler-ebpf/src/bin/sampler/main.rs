@@ -7,8 +7,10 @@
 mod handover;
 mod maps;
 mod ring;
+mod runtime;
 mod sample;
 mod scratch;
+mod script;
 mod tables;
 mod waits;
 mod walk;
@@ -21,7 +23,7 @@ use aya_ebpf::{
     macros::{perf_event, raw_tracepoint, tracepoint},
     programs::{PerfEventContext, RawTracePointContext, TracePointContext},
 };
-use profiler_common::{arch::native::Registers, config::counter};
+use profiler_common::{arch::native::Registers, config::counter, script::python::Python};
 use profiler_ebpf::{
     filter::{Target, follow_fork},
     setting,
@@ -30,8 +32,11 @@ use profiler_ebpf::{
 use crate::{
     maps::{RUNNING, SAMPLING, count, current},
     sample::{Interrupted, begin, complete, now},
-    scratch::{Scratch, Slot},
+    scratch::Slot,
+    script::script_programs,
 };
+
+script_programs!(Python, on_event_python, on_trace_python, on_switch_python);
 
 #[raw_tracepoint]
 fn on_fork(context: RawTracePointContext) -> i32 {
@@ -101,7 +106,11 @@ extern "C" fn on_task(context: &TaskIteration) -> i32 {
 
 #[inline(always)]
 fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
-    let began = (setting!(SAMPLING, timed) != 0).then(now);
+    let scratch = runtime::enter(Slot::Event)?;
+    let is_timed = setting!(SAMPLING, timed) != 0;
+    if is_timed && scratch.has_script == 0 {
+        scratch.began = now();
+    }
     let target = Target::current()?;
     // `bpf_perf_event_data` is the interrupted registers, then the period.
     let words = context.as_ptr().cast::<u64>();
@@ -110,18 +119,22 @@ fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
         let period = words.add(size_of::<Registers>() / 8);
         (words.add(Registers::PC).read(), period.read())
     };
-    let scratch = Scratch::get(Slot::Event)?;
     let interrupted = if (pc as i64) < 0 {
         Interrupted::Kernel
     } else {
-        copy_registers(words, &mut scratch.handover.registers);
         Interrupted::User
     };
+    if WALK {
+        let programs = &runtime::EVENT_PROGRAMS;
+        runtime::divert(context, programs, scratch, target, interrupted);
+    }
+    if interrupted == Interrupted::User {
+        copy_registers(words, &mut scratch.handover.registers);
+    }
     scratch.sample.period = period;
     begin::<WALK>(Slot::Event, scratch, target, interrupted);
-    complete(context, scratch, interrupted);
-    count(counter::NANOSECONDS, began.map(|began| now() - began)?);
-    Some(())
+    complete(context, Slot::Event, scratch, interrupted);
+    is_timed.then(|| count(counter::NANOSECONDS, now() - scratch.began))
 }
 
 /// The verifier wants a constant offset in each load from a context, so this cannot be a loop.
@@ -141,13 +154,19 @@ fn copy_registers(context: *const u64, into: &mut Registers) {
 
 #[inline(always)]
 fn sample_tracepoint<const WALK: bool>(context: &TracePointContext) -> Option<()> {
+    let scratch = runtime::enter(Slot::Event)?;
     let target = Target::current()?;
-    let scratch = Scratch::get(Slot::Event)?;
-    scratch.skipped += u64::from(current(&RUNNING));
+    if scratch.has_script == 0 {
+        scratch.skipped += u64::from(current(&RUNNING));
+    }
     if scratch.skipped >= setting!(SAMPLING, every) {
+        if WALK {
+            let programs = &runtime::TRACE_PROGRAMS;
+            runtime::divert(context, programs, scratch, target, Interrupted::Kernel);
+        }
         scratch.sample.period = core::mem::take(&mut scratch.skipped);
         begin::<WALK>(Slot::Event, scratch, target, Interrupted::Kernel);
-        complete(context, scratch, Interrupted::Kernel);
+        complete(context, Slot::Event, scratch, Interrupted::Kernel);
     }
     Some(())
 }

@@ -25,6 +25,7 @@ use crate::{
     maps::{SAMPLING, count},
     ring::{cpu, send},
     scratch::{MAX_FRAMES, Scratch, Slot},
+    script::Script,
     walk::walk,
 };
 
@@ -70,9 +71,13 @@ pub fn begin<const WALK: bool>(
 #[inline(always)]
 pub fn complete(
     context: &impl EbpfContext,
+    slot: Slot,
     scratch: &mut Scratch,
     interrupted: Interrupted,
 ) -> bool {
+    if let Some(script) = Script::of_sample(slot, scratch) {
+        script.send(scratch);
+    }
     let user_frames = opaque(scratch.sample.user_frames.into()) as usize;
     if interrupted != Interrupted::User
         && setting!(SAMPLING, kernel_stacks) != 0
@@ -106,6 +111,7 @@ pub fn describe<const TYPED: bool>(
         time: now(),
     };
     sample.space = leader.space_key(pid, task);
+    sample.lineage = task.lineage();
     sample.tid = task.id();
     sample.process_name = leader.name();
     sample.thread_name = task.name();
@@ -156,7 +162,7 @@ fn user_half<const WALK: bool>(
         end = hand_over::<WALK>(scratch, end);
     }
     if !end.needs_user_space() && scratch.sample.user_frames == 0 {
-        scratch.push_frame(scratch.handover.cursor.pc);
+        scratch.push_frame(scratch.handover.cursor.pc, scratch.handover.cursor.sp);
     }
     end
 }

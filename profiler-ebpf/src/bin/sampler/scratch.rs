@@ -2,8 +2,9 @@
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use profiler_common::{
-    records::{Handover, MAX_KERNEL_FRAMES, Sample},
+    records::{Handover, MAX_KERNEL_FRAMES, Sample, Tag},
     rule::Rule,
+    script::mix,
     walk::{Cursor, MAX_USER_FRAMES},
 };
 use profiler_ebpf::verifier::opaque;
@@ -36,6 +37,13 @@ pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
 pub struct Scratch {
     /// Tracepoint hits since the last sample.
     pub skipped: u64,
+    /// When the program began, if it is being timed.
+    pub began: u64,
+    /// A runtime's program is going back to the plain one.
+    pub is_called_back: u64,
+    /// The slot's `Script` belongs to this sample.
+    pub has_script: u64,
+    pub stack_pointers: StackPointers,
     /// A hash of the user frames.
     pub hash: u64,
     /// Its cursor is the walk's.
@@ -46,6 +54,13 @@ pub struct Scratch {
     /// These two are sent as one record.
     pub sample: Sample,
     pub frames: [u64; MAX_FRAMES],
+}
+
+/// A record, which is sent only with script frames.
+#[repr(C)]
+pub struct StackPointers {
+    pub tag: Tag,
+    low_halves: [u32; MAX_USER_FRAMES],
 }
 
 impl Scratch {
@@ -75,10 +90,12 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn push_frame(&mut self, address: u64) {
-        self.frames[self.sample.user_frames as usize % MAX_USER_FRAMES] = address;
+    pub fn push_frame(&mut self, address: u64, sp: u64) {
+        let index = self.sample.user_frames as usize % MAX_USER_FRAMES;
+        self.frames[index] = address;
+        self.stack_pointers.low_halves[index] = sp as u32;
         self.sample.user_frames += 1;
-        self.hash = (self.hash.rotate_left(26) ^ address).wrapping_mul(0xf135_7aea_2e62_a9c5);
+        self.hash = mix(self.hash, address);
     }
 }
 

@@ -34,8 +34,10 @@ use crate::{
     handover::stack_top,
     maps::{RUNNING, SAMPLING, count, current},
     ring::{backlog, send},
+    runtime,
     sample::{Interrupted, begin, complete, describe, now, without_walking},
     scratch::{Scratch, Slot},
+    script::Script,
 };
 
 /// By the task's address, which not even exec changes.
@@ -85,9 +87,9 @@ pub fn on_wakeup(context: &RawTracePointContext) {
 
 #[inline(always)]
 pub fn on_switch<const WALK: bool>(context: &RawTracePointContext) {
-    if current(&RUNNING) == 0 {
+    let Some(scratch) = runtime::enter(Slot::Switch).filter(|_| current(&RUNNING) != 0) else {
         return;
-    }
+    };
     if let Some(waits) = waits_of(Task(context.arg(2)))
         && waits.since != 0
     {
@@ -105,8 +107,12 @@ pub fn on_switch<const WALK: bool>(context: &RawTracePointContext) {
     } else if let Some(target) = Target::current()
         && target.pid != 0
     {
+        if WALK {
+            let programs = &runtime::SWITCH_PROGRAMS;
+            runtime::divert(context, programs, scratch, target, Interrupted::Scheduler);
+        }
         let was_preempted = context.arg::<u64>(0) as u8 != 0;
-        switch_out::<WALK>(context, task, target, was_preempted || state == 0);
+        switch_out::<WALK>(context, scratch, task, target, was_preempted || state == 0);
     }
 }
 
@@ -132,6 +138,7 @@ fn report(waited: &Waited) {
 #[inline(always)]
 fn switch_out<const WALK: bool>(
     context: &RawTracePointContext,
+    scratch: &mut Scratch,
     task: Task,
     target: Target,
     runnable: bool,
@@ -140,18 +147,21 @@ fn switch_out<const WALK: bool>(
         count(counter::TOO_MANY_THREADS, 1);
         return None;
     };
-    let scratch = Scratch::get(Slot::Switch)?;
     begin::<WALK>(Slot::Switch, scratch, target, Interrupted::Scheduler);
     let time = scratch.sample.tag.time;
     // The same frames are another stack if user space went on from them, or the code is new.
     let end = u64::from(bytemuck::cast::<WalkEnd, u32>(scratch.sample.end));
     scratch.hash ^= scratch.sample.as_of << 8 | end << 1 | u64::from(runnable);
+    // Different script functions wait under the same native frames.
+    if let Some(script) = Script::of_sample(Slot::Switch, scratch) {
+        scratch.hash ^= script.hash;
+    }
     waits.since = 0;
     waits.woken = if runnable { time } else { 0 };
 
     if setting!(SAMPLING, merge_waits) == 0 || !merge(waits, scratch) {
         scratch.sample.tag.kind = Tag::WAIT;
-        if !complete(context, scratch, Interrupted::Scheduler) {
+        if !complete(context, Slot::Switch, scratch, Interrupted::Scheduler) {
             return None;
         }
         take_over_a_stack(waits, &scratch.sample.tag, scratch.hash);
@@ -259,6 +269,7 @@ pub fn on_task(file: *mut c_void, pointer: *mut c_void) -> Option<()> {
         }
     }
     sleeper.handover.cursor = sleeper.handover.registers.cursor();
+    sleeper.thread_pointer = task.thread_pointer();
     sleeper.stack_top = stack_top(task, sleeper.handover.cursor.sp);
     sleeper.sample.end = if setting!(SAMPLING, user_stacks) != 0 && task.has_user_half() {
         without_walking(&sleeper.handover.registers).unwrap_or(WalkEnd::NO_TABLE)

@@ -76,14 +76,14 @@ impl Walk<'_> {
     fn easy_step(&mut self) -> bool {
         let scratch = &mut *self.scratch;
         let cursor = &mut scratch.handover.cursor;
-        let address = cursor.instruction();
+        let (address, sp) = (cursor.instruction(), cursor.sp);
         let cached = &self.cache.0[cache_slot(address)];
         let is_easy = cached.address == address
             && cached.generation == scratch.search.generation
             && (cached.rule.kind == Kind::SP || cached.rule.kind == Kind::FP)
             && step(&cached.rule, cursor, &mut AlreadyRead(&scratch.window)).is_ok();
         if is_easy {
-            scratch.push_frame(address);
+            scratch.push_frame(address, sp);
         }
         is_easy
     }
@@ -107,7 +107,8 @@ impl Loop for Walk<'_> {
             cached.address = address;
             cached.generation = scratch.search.generation;
         }
-        scratch.push_frame(scratch.handover.cursor.frame(&cached.rule));
+        let cursor = &scratch.handover.cursor;
+        scratch.push_frame(cursor.frame(&cached.rule), cursor.sp);
         let stepped = step(
             &cached.rule,
             &mut scratch.handover.cursor,

@@ -128,6 +128,12 @@ pub fn has_bpf_loop() -> bool {
         && is_helper_supported(ProgramType::PerfEvent, BpfHelper::BPF_FUNC_loop).unwrap_or(false)
 }
 
+/// Whether a program that has functions may make a tail call, as those of the runtimes need.
+pub fn has_tail_calls() -> bool {
+    !cfg!(target_arch = "aarch64")
+        || KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 0, 0))
+}
+
 /// Whether reading user memory can deadlock this kernel, if the sample interrupted the kernel.
 /// `PROFILER_USER_READ_HANGS` forces that, for tests.
 pub fn user_read_hangs() -> bool {

@@ -7,6 +7,7 @@ mod ksym;
 mod perf;
 mod perf_ring;
 mod programs;
+mod runtimes;
 mod sampler;
 mod sideband;
 pub mod syscall;

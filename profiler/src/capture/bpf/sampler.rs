@@ -16,9 +16,13 @@ use rustix::event::epoll;
 
 use super::{
     Event, PerfEvent, Programs, Rate, Sideband, Tables, host, ksym::KernelSymbols,
-    perf::use_our_clock, programs::loader, waits::WaitMap,
+    perf::use_our_clock, programs::loader, runtimes::Attachments, waits::WaitMap,
 };
-use crate::{capture::targets::Selector, profile::Losses, stacks::pipeline::SampleBatch};
+use crate::{
+    capture::targets::Selector,
+    profile::Losses,
+    stacks::pipeline::{Publication, SampleBatch, ScriptMode},
+};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/sampler.x86_64.o");
@@ -48,6 +52,8 @@ pub struct Plan {
     pub true_wait_times: bool,
     pub halves: Halves,
     pub include_idle: bool,
+    /// Record the frames of language runtimes.
+    pub scripts: bool,
 }
 
 impl Plan {
@@ -71,6 +77,8 @@ pub struct Sampler {
     rings: Vec<RingBuf<MapData>>,
     running: Array<MapData, u32>,
     counters: PerCpuArray<MapData, u64>,
+    attachments: Attachments,
+    pub script_mode: ScriptMode,
     pub sideband: Sideband,
     pub waits: Option<WaitMap>,
     /// None where the kernel cannot walk stacks.
@@ -94,7 +102,14 @@ impl Sampler {
             .next_power_of_two()
             .min(RINGS.len());
         let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(8 << 20, 16 << 20);
+        let walks = host::has_bpf_loop();
+        let script_mode = match plan.scripts && halves.user {
+            true if walks && host::has_tail_calls() => ScriptMode::Wanted,
+            true => ScriptMode::Impossible,
+            false => ScriptMode::Unwanted,
+        };
         let sampling = Sampling {
+            runtimes: (script_mode == ScriptMode::Wanted).into(),
             every: plan.every(),
             ring_bytes: ring_bytes as u64,
             rings: rings as u32,
@@ -110,14 +125,13 @@ impl Sampler {
             .map(|&ring| (ring, ring_bytes as u32))
             .collect();
         if !plan.off_cpu {
-            sizes.push(("WAITS", 1));
+            sizes.extend([("WAITS", 1), ("SCRIPTS", 1), ("COPIES", 1)]);
         }
         let mut loader = loader();
         let kernel_symbols = Arc::new(Mutex::new(KernelSymbols::load(&mut loader)));
         let mut programs =
             Programs::load_with(loader, OBJECT, selector, include_idle, &globals, &sizes)?;
 
-        let walks = host::has_bpf_loop();
         let on_switch = variant("on_switch", walks);
         let waits = plan
             .off_cpu
@@ -126,7 +140,14 @@ impl Sampler {
         let arrivals = host::cpu_arrivals(&cpus);
         let sideband = Sideband::open(&cpus)?;
         let events = attach(&mut programs, plan, walks, &cpus, &sideband)?;
+        let on_event = plan.event.as_ref().map(|(event, _)| program_for(event));
+        let in_use: Vec<_> = on_event
+            .into_iter()
+            .chain(plan.off_cpu.then_some("on_switch"))
+            .collect();
         Ok(Self {
+            attachments: Attachments::take_from(&mut programs, &in_use)?,
+            script_mode,
             events,
             waits,
             rings: RINGS[..rings]
@@ -157,6 +178,13 @@ impl Sampler {
             event.set_enabled(running)?;
         }
         Ok(())
+    }
+
+    /// Has the kernel walk these processes' script frames from now on.
+    pub fn publish(&mut self, publications: impl Iterator<Item = Publication>) {
+        for publication in publications {
+            self.attachments.publish(&mut self.programs, &publication);
+        }
     }
 
     /// An epoll descriptor that wakes when there is something to do before the next tick.
@@ -252,6 +280,14 @@ fn wake_on<'a>(wakeups: &OwnedFd, rings: impl Iterator<Item = BorrowedFd<'a>>) -
     Ok(())
 }
 
+fn program_for(event: &Event) -> &'static str {
+    if event.is_tracepoint() {
+        "on_trace"
+    } else {
+        "on_event"
+    }
+}
+
 fn variant(program: &str, walks: bool) -> String {
     format!("{program}{}", if walks { "" } else { "_no_loop" })
 }
@@ -268,12 +304,7 @@ fn attach(
         return Ok(Vec::new());
     };
     let events = open_events(event, *rate, plan.include_idle, cpus, sideband)?;
-    let name = if event.is_tracepoint() {
-        "on_trace"
-    } else {
-        "on_event"
-    };
-    let program = programs.descriptor(&variant(name, walks))?;
+    let program = programs.descriptor(&variant(program_for(event), walks))?;
     for event in &events {
         event
             .attach(program)

@@ -1,6 +1,6 @@
 //! The off-CPU programs: attaching them, and the waits that they have not reported.
 
-use std::{fs::File, io::Read, os::unix::fs::FileExt};
+use std::io::Read;
 
 use anyhow::{Context, Result};
 use aya::{
@@ -14,7 +14,14 @@ use profiler_common::{
 };
 
 use super::{Plain, Programs};
-use crate::stacks::{pipeline::SampleBatch, unwind::HandedOver};
+use crate::{
+    stacks::{
+        pipeline::{SampleBatch, ScriptHalf},
+        runtime::Walked,
+        unwind::HandedOver,
+    },
+    sys::memory::RemoteMemory,
+};
 
 /// The most that is copied of a sleeping thread's stack.
 const MAX_BYTES: u64 = 1 << 20;
@@ -75,7 +82,13 @@ impl WaitMap {
     }
 
     /// Adds a sleeper as a handover. Reading its stack neither stops nor traces it.
-    pub fn add_sleeper(&self, sleeper: &Sleeper, batch: &mut SampleBatch) {
+    /// `script` was walked just now.
+    pub fn add_sleeper(
+        &self,
+        sleeper: &Sleeper,
+        mut script: Option<Walked>,
+        batch: &mut SampleBatch,
+    ) {
         let sample = &sleeper.sample;
         let mut copy = HandedOver {
             handover: sleeper.handover,
@@ -84,13 +97,13 @@ impl WaitMap {
         };
         let first = sleeper.handover.cursor.sp.saturating_sub(RED_ZONE) & !(PAGE as u64 - 1);
         if sample.end.needs_user_space()
-            && let Ok(memory) = File::open(format!("/proc/{}/mem", sample.tid))
+            && let Some(memory) = RemoteMemory::of(sample.tid)
         {
             let mut page = [0; PAGE];
             for address in
                 (first..=sleeper.stack_top.min(first.saturating_add(MAX_BYTES))).step_by(PAGE)
             {
-                if memory.read_exact_at(&mut page, address).is_ok() {
+                if memory.read(address, &mut page) {
                     copy.pages.push(address);
                     copy.bytes.extend_from_slice(&page);
                 }
@@ -103,8 +116,21 @@ impl WaitMap {
             .is_ok_and(|waits| waits.0.since == sample.tag.time)
         {
             copy.pages.clear();
+            script = None;
         }
+        let time = sample.tag.time;
+        let script = script.map(|Walked { list, descriptions }| {
+            for mut described in descriptions {
+                described.description.tag.time = time;
+                batch.descriptions.push(described);
+            }
+            Box::new(ScriptHalf {
+                time,
+                list,
+                stack_pointers: Vec::new(),
+            })
+        });
         let frames = &sleeper.kernel_frames[..sample.kernel_frames as usize];
-        batch.push_sample(sample, frames, Some(Box::new(copy)));
+        batch.push_sample(sample, frames, Some(Box::new(copy)), script);
     }
 }

@@ -66,18 +66,17 @@ impl Reader {
             },
         );
 
-        let sampler = Sampler::load(&target.selector, &settings.plan)?;
+        let mut sampler = Sampler::load(&target.selector, &settings.plan)?;
         let measure = measure(&settings.plan);
         let mut symbols = settings.symbols.clone();
         symbols.kernel_lookup = Some(sampler.kernel_symbols.clone());
+        let scope = target.selector.scope();
+        let mut pipeline = Pipeline::new(&scope, &symbols, settings.timeline, &measure);
+        pipeline.find_runtimes(sampler.script_mode);
+        sampler.publish(pipeline.runtimes.publications.drain(..));
         Ok(Self {
             sampler,
-            pipeline: Pipeline::new(
-                &target.selector.scope(),
-                &symbols,
-                settings.timeline,
-                &measure,
-            ),
+            pipeline,
             batch: SampleBatch::default(),
             events: Vec::new(),
             meta: Meta {
@@ -156,8 +155,12 @@ impl Reader {
     fn take_batch(&mut self) -> u64 {
         self.events.clear();
         let now = self.sampler.sideband.read(&mut self.events);
-        self.pipeline
-            .take(&self.events, &self.batch, now, self.sampler.tables.as_mut());
+        // A short script cannot wait for the samples to be worked through.
+        let (sampler, pipeline) = (&mut self.sampler, &mut self.pipeline);
+        pipeline.apply(&self.events, sampler.tables.as_mut());
+        sampler.publish(pipeline.runtimes.publications.drain(..));
+        pipeline.take(&[], &self.batch, now, sampler.tables.as_mut());
+        sampler.publish(pipeline.runtimes.publications.drain(..));
         now
     }
 
@@ -191,9 +194,10 @@ impl Reader {
         for sleepers in sleepers.chunks(64) {
             self.batch.clear();
             if let Some(waits) = &self.sampler.waits {
-                sleepers
-                    .iter()
-                    .for_each(|sleeper| waits.add_sleeper(sleeper, &mut self.batch));
+                for sleeper in sleepers {
+                    let script = self.pipeline.walk_sleeper(sleeper);
+                    waits.add_sleeper(sleeper, script, &mut self.batch);
+                }
             }
             self.take_batch();
             self.read();

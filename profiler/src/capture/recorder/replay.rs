@@ -30,6 +30,7 @@ fn settings() -> Settings {
             kernel: true,
         },
         include_idle: false,
+        scripts: false,
     };
     Settings {
         plan,

@@ -3,6 +3,10 @@
 use std::fmt::Display;
 
 use super::{host, trial};
+use crate::{
+    capture::bpf::host::{has_bpf_loop, has_tail_calls},
+    stacks::runtime::KNOWN,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -40,12 +44,24 @@ pub fn examine() -> Vec<Finding> {
             Ok(summary) => {
                 findings.extend([trial::recording(&summary), host::stack_walk(), host::rate()]);
                 findings.extend(trial::symbols(&summary));
-                findings.extend([host::counters(), host::probes()]);
+                findings.extend([languages(), host::counters(), host::probes()]);
             }
             Err(error) => findings.push(Verdict::Fails.on("recording", error)),
         }
     }
     findings
+}
+
+fn languages() -> Finding {
+    let known: Vec<String> = KNOWN.iter().map(|known| (known.versions)()).collect();
+    let known = known.join("; ");
+    match has_bpf_loop() && has_tail_calls() {
+        true => Verdict::Works.on("languages", known),
+        false => Verdict::Limited.on(
+            "languages",
+            format!("only native frames: Linux 5.17, or 6.0 on arm64, is needed for {known}"),
+        ),
+    }
 }
 
 pub fn text(findings: &[Finding], works: bool) -> String {

@@ -43,6 +43,7 @@ pub fn record_ourselves() -> Result<Summary> {
                 kernel: true,
             },
             include_idle: false,
+            scripts: true,
         },
         timeline: false,
         symbols: symbols::Options::default(),

@@ -38,6 +38,9 @@ pub struct SamplingArgs {
     /// Keep the idle task
     #[arg(short = 'I', long)]
     include_idle: bool,
+    /// Record only native frames, and none of a script's own
+    #[arg(long)]
+    no_scripts: bool,
     /// Look here too for separate debug files. Repeatable
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     debug_dir: Vec<PathBuf>,
@@ -77,6 +80,7 @@ impl SamplingArgs {
                     kernel: !self.user_only,
                 },
                 include_idle: self.include_idle,
+                scripts: !self.no_scripts,
             },
             timeline: false,
             symbols: symbols::Options {

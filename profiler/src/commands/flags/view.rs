@@ -37,6 +37,9 @@ pub struct ViewArgs {
     /// Count inlined calls as part of the function that holds them
     #[arg(long)]
     no_inline: bool,
+    /// Show the interpreter's own frames on the way to each script function
+    #[arg(long)]
+    runtime_frames: bool,
     /// Make leaves the roots, to see who calls the hot functions
     #[arg(long)]
     reverse: bool,
@@ -72,6 +75,7 @@ impl ViewArgs {
             split_thread: self.split.contains(&Split::Thread),
             lines: self.lines,
             no_inline: self.no_inline,
+            runtime_frames: self.runtime_frames,
             reverse: self.reverse,
             inverted: self.inverted,
             title: self.title.clone(),

@@ -11,6 +11,11 @@ use crate::{
 };
 
 pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
+    // Other tools do their own hiding.
+    let options = &ViewOptions {
+        runtime_frames: true,
+        ..options.clone()
+    };
     let view = View::new(profile, options, GroupBy::Picture).reversed(options.reverse);
     let labels: Vec<String> = view.frames.iter().map(label).collect();
     let rows = view.rows.iter().filter(|row| row.amount.weight > 0);

@@ -41,7 +41,7 @@ impl Binary {
             .map(|entry| entry.d_val.get(LE))
     }
 
-    fn dynamic(&self, tag: impl Into<i64>) -> Option<u64> {
+    pub(super) fn dynamic(&self, tag: impl Into<i64>) -> Option<u64> {
         self.dynamic_values(tag.into()).next()
     }
 

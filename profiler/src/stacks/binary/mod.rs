@@ -5,6 +5,7 @@ mod bytes;
 mod debug_file;
 mod dynamic;
 mod elf;
+mod exports;
 mod go;
 mod identity;
 mod listing;

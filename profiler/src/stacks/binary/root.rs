@@ -48,6 +48,11 @@ impl Root {
         fs::fstat(&self.0).map(inode) == fs::stat(path).map(inode)
     }
 
+    /// Whether anything is at this path.
+    pub fn has(&self, path: &Path) -> bool {
+        self.locate(path, OFlags::empty()).is_some()
+    }
+
     /// A directory below this one, as a root of its own.
     pub fn directory(&self, path: &Path) -> Option<Self> {
         self.locate(path, OFlags::DIRECTORY).map(Self)

@@ -3,15 +3,16 @@
 use std::{hash::BuildHasher, ops::Range, sync::Arc};
 
 use hashbrown::HashTable;
-use indexmap::IndexMap;
-use profiler_common::{address::ElfAddress, records::Sample, walk::WalkEnd};
+use indexmap::{IndexMap, IndexSet};
+use profiler_common::{address::ElfAddress, records::Sample, script::ScriptEnd, walk::WalkEnd};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
     profile::{Amount, ThreadState},
     stacks::{
-        binary::Binary,
-        symbols::{CodeAddress, PerfMap, SymbolRequests, Symbols},
+        binary::BinaryId,
+        runtime::Refusal,
+        symbols::{CodeAddress, SymbolRequests, Symbols},
     },
 };
 
@@ -24,15 +25,26 @@ impl FrameIndex {
     pub const UNKNOWN: Self = Self(u32::MAX);
 }
 
+/// What makes two frames the same.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Origin {
-    Kernel,
-    File(u32),
+pub enum FrameKey {
+    Kernel(u64),
+    File {
+        binary: BinaryId,
+        address: ElfAddress,
+    },
     Jit {
         /// The perf map's address in our memory. `Aggregator::frames` keeps it from being reused.
         map: usize,
         epoch: u32,
+        address: u64,
     },
+    /// As in a `ScriptFrame`.
+    Script {
+        function: u64,
+        position: u64,
+    },
+    ScriptGap(ScriptEnd),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -72,7 +84,10 @@ pub struct Aggregator {
     pub counts: Counts,
     pub naming: SymbolRequests,
     pub frames: Vec<CodeAddress>,
-    indices: FxHashMap<(Origin, u64), FrameIndex>,
+    /// In the order of `frames`.
+    keys: IndexSet<FrameKey, FxBuildHasher>,
+    /// Why each of these processes has no script frames.
+    pub refusals: FxHashMap<u32, Refusal>,
     pub stacks: Stacks,
     /// With each task's cgroup.
     pub tasks: IndexMap<TaskKey, Option<Arc<str>>, FxBuildHasher>,
@@ -93,7 +108,8 @@ impl Aggregator {
             counts: Counts::default(),
             naming: symbols.batch(),
             frames: Vec::new(),
-            indices: FxHashMap::default(),
+            keys: IndexSet::default(),
+            refusals: FxHashMap::default(),
             stacks: Stacks::default(),
             tasks: IndexMap::default(),
             amounts: IndexMap::default(),
@@ -101,39 +117,15 @@ impl Aggregator {
         }
     }
 
-    fn frame_index(
-        &mut self,
-        origin: Origin,
-        address: u64,
-        frame: impl FnOnce() -> CodeAddress,
-    ) -> FrameIndex {
-        *self.indices.entry((origin, address)).or_insert_with(|| {
+    /// `frame` is called only if the key is new to this interval.
+    pub fn intern(&mut self, key: FrameKey, frame: impl FnOnce() -> CodeAddress) -> FrameIndex {
+        let (index, is_new) = self.keys.insert_full(key);
+        if is_new {
             let frame = frame();
             self.frames.push(frame.clone());
-            FrameIndex(self.naming.push(frame))
-        })
-    }
-
-    pub fn kernel_frame(&mut self, address: u64) -> FrameIndex {
-        self.frame_index(Origin::Kernel, address, || CodeAddress::Kernel(address))
-    }
-
-    pub fn file_frame(&mut self, binary: &Arc<Binary>, address: u64) -> FrameIndex {
-        self.frame_index(Origin::File(binary.id().0), address, || CodeAddress::File {
-            binary: Arc::clone(binary),
-            address: ElfAddress(address),
-        })
-    }
-
-    pub fn jit_frame(&mut self, map: &Arc<PerfMap>, address: u64) -> FrameIndex {
-        let origin = Origin::Jit {
-            map: Arc::as_ptr(map).addr(),
-            epoch: map.epoch(),
-        };
-        self.frame_index(origin, address, || CodeAddress::Jit {
-            map: Arc::clone(map),
-            address,
-        })
+            self.naming.push(frame);
+        }
+        FrameIndex(index as u32)
     }
 
     /// `indices` is leaf first.
@@ -160,17 +152,18 @@ impl Aggregator {
     /// Copies a task and a stack from the last interval, and gives their indices in this one.
     pub fn carry_over(&mut self, old: &Self, key: SampleKey) -> SampleKey {
         let stack = old.stacks.get(key.stack);
-        let mut carry = |&frame_index: &FrameIndex| match old.frames.get(frame_index.0 as usize) {
-            Some(CodeAddress::File { binary, address }) => self.file_frame(binary, address.0),
-            Some(CodeAddress::Kernel(address)) => self.kernel_frame(*address),
-            Some(CodeAddress::Jit { map, address }) => self.jit_frame(map, *address),
-            None => frame_index,
+        let mut carry = |&index: &FrameIndex| match old.keys.get_index(index.0 as usize) {
+            Some(&key) => self.intern(key, || old.frames[index.0 as usize].clone()),
+            None => index,
         };
         let frames: Vec<FrameIndex> = stack.frames.iter().map(&mut carry).collect();
         let (task, cgroup) = old
             .tasks
             .get_index(key.task as usize)
             .expect("a task of the old aggregator");
+        if let Some(refusal) = old.refusals.get(&task.pid) {
+            self.refusals.insert(task.pid, refusal.clone());
+        }
         let (task, _) = self.tasks.insert_full(task.clone(), cgroup.clone());
         SampleKey {
             task: task as u32,

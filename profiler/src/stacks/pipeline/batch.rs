@@ -2,10 +2,16 @@
 
 use std::ops::Range;
 
-use profiler_common::records::{PAGE, Page, Sample, Tag, Waited};
+use profiler_common::{
+    records::{PAGE, Page, Sample, Tag, Waited},
+    script::{Description, ScriptStack},
+};
 use rustc_hash::FxHashMap;
 
-use crate::stacks::unwind::HandedOver;
+use crate::stacks::{
+    runtime::{Described, ScriptList},
+    unwind::HandedOver,
+};
 
 /// A sample as the kernel took it. Frames are leaf first.
 #[derive(Clone, Copy)]
@@ -14,18 +20,36 @@ pub struct RawSample<'a> {
     pub kernel_frames: &'a [u64],
     pub user_frames: &'a [u64],
     pub handed_over: Option<&'a HandedOver>,
+    pub script: Option<&'a ScriptHalf>,
+}
+
+/// What leads the sample of a process with a language runtime.
+pub struct ScriptHalf {
+    pub time: u64,
+    pub list: ScriptList,
+    /// The low half of each user frame's stack pointer.
+    pub stack_pointers: Vec<u32>,
+}
+
+struct StoredSample {
+    sample: Sample,
+    frames: Range<usize>,
+    handed_over: Option<Box<HandedOver>>,
+    script: Option<Box<ScriptHalf>>,
 }
 
 /// Samples that have been read together.
 #[derive(Default)]
 pub struct SampleBatch {
-    samples: Vec<(Sample, Range<usize>, Option<Box<HandedOver>>)>,
+    samples: Vec<StoredSample>,
     frames: Vec<u64>,
     /// The last reports on some waits.
     pub waited: Vec<Waited>,
+    pub descriptions: Vec<Described>,
     bytes: usize,
     /// By source: handovers whose samples are yet to come.
     begun: FxHashMap<u32, Box<HandedOver>>,
+    scripts: FxHashMap<u32, Box<ScriptHalf>>,
 }
 
 fn start<T: bytemuck::Pod>(record: &[u8]) -> Option<&T> {
@@ -42,6 +66,7 @@ impl SampleBatch {
         self.samples.clear();
         self.frames.clear();
         self.waited.clear();
+        self.descriptions.clear();
         self.bytes = 0;
     }
 
@@ -63,6 +88,33 @@ impl SampleBatch {
                 begun.pages.push(page.address);
                 begun.bytes.extend_from_slice(&page.bytes);
             }
+            Tag::SCRIPT => {
+                let stack: &ScriptStack = start(record)?;
+                let frames = bytemuck::try_cast_slice(&record[size_of::<ScriptStack>()..]).ok()?;
+                let half = ScriptHalf {
+                    time: tag.time,
+                    list: ScriptList {
+                        attachment: stack.attachment,
+                        frames: frames.to_vec(),
+                        end: stack.end,
+                    },
+                    stack_pointers: Vec::new(),
+                };
+                self.scripts.insert(tag.source, Box::new(half));
+            }
+            Tag::STACK_POINTERS => {
+                let half = self
+                    .scripts
+                    .get_mut(&tag.source)
+                    .filter(|half| half.time == tag.time)?;
+                let pointers = bytemuck::try_cast_slice(&record[size_of::<Tag>()..]).ok()?;
+                half.stack_pointers = pointers.to_vec();
+            }
+            Tag::DESCRIPTION => {
+                let description: &Description = start(record)?;
+                let bytes = &record[size_of::<Description>()..];
+                self.descriptions.push(Described::new(description, bytes));
+            }
             Tag::WAITED => self.waited.push(*start(record)?),
             Tag::SAMPLE | Tag::WAIT => {
                 let sample: &Sample = start(record)?;
@@ -74,7 +126,11 @@ impl SampleBatch {
                     .then(|| self.begun.remove(&tag.source))
                     .flatten()
                     .filter(|begun| begun.handover.tag.time == tag.time);
-                self.push_sample(sample, frames, handed_over);
+                let script = self.scripts.remove(&tag.source).filter(|half| {
+                    half.time == tag.time
+                        && half.stack_pointers.len() == sample.user_frames as usize
+                });
+                self.push_sample(sample, frames, handed_over, script);
             }
             _ => return None,
         }
@@ -86,25 +142,28 @@ impl SampleBatch {
         sample: &Sample,
         frames: &[u64],
         handed_over: Option<Box<HandedOver>>,
+        script: Option<Box<ScriptHalf>>,
     ) {
         let range = self.frames.len()..self.frames.len() + frames.len();
         self.frames.extend_from_slice(frames);
-        self.samples.push((
-            *sample,
-            range,
-            handed_over.filter(|_| sample.end.needs_user_space()),
-        ));
+        self.samples.push(StoredSample {
+            sample: *sample,
+            frames: range,
+            handed_over: handed_over.filter(|_| sample.end.needs_user_space()),
+            script,
+        });
     }
 
     pub fn samples(&self) -> impl Iterator<Item = RawSample<'_>> {
-        self.samples.iter().map(|(sample, range, handed_over)| {
-            let frames = &self.frames[range.clone()];
+        self.samples.iter().map(|stored| {
+            let (sample, frames) = (&stored.sample, &self.frames[stored.frames.clone()]);
             let (user_frames, kernel_frames) = frames.split_at(sample.user_frames as usize);
             RawSample {
                 sample,
                 kernel_frames,
                 user_frames,
-                handed_over: handed_over.as_deref(),
+                handed_over: stored.handed_over.as_deref(),
+                script: stored.script.as_deref(),
             }
         })
     }

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use profiler_common::script::ScriptEnd;
 use rustc_hash::FxHashMap;
 
 use super::{
     aggregator::{Aggregator, FrameIndex, RawStack, Stacks, text},
+    script_summary::count_scripts,
     summary::{count_names, count_stacks},
 };
 use crate::{
     profile::{
-        Kind, Line, LocationId, Measure, Meta, ModuleId, Pace, Profile, Stack, StackId, Summary,
-        Task, ThreadState, TimedSample, UNKNOWN,
+        Kind, Line, Location, LocationId, Measure, Meta, ModuleId, Pace, Profile, Stack, StackId,
+        Summary, Task, ThreadState, TimedSample, UNKNOWN,
     },
     stacks::{
         symbols::{CodeAddress, Symbolized, UnresolvedReason},
@@ -43,6 +45,7 @@ impl Interval {
             mut summary,
             on_tracepoint,
         } = self;
+        count_scripts(&mut summary, &aggregator);
         let names = aggregator.naming.finish();
         let is_time = matches!(meta.measure, Measure::OffCpu | Measure::Wall);
         let mut profile = Profile::new(meta);
@@ -189,6 +192,20 @@ fn locations(
                     if lines.is_empty() { &unnamed } else { &lines },
                 )
             }
+            CodeAddress::Named(frame) => {
+                let module = frame.plumbing.as_ref();
+                let location = Location {
+                    kind: Kind::Jit,
+                    language: frame.language,
+                    module: module
+                        .map(|binary| profile.module(binary.path(), &hex(binary.build_id()))),
+                    address: 0,
+                    lines: lines.iter().map(|line| profile.line(line)).collect(),
+                };
+                profile.insert_location(location)
+            }
+            CodeAddress::ScriptGap(ScriptEnd::UNNAMED) => profile.marker(UNKNOWN),
+            CodeAddress::ScriptGap(_) => profile.marker("[script frames missing]"),
             CodeAddress::Jit { .. } if lines.is_empty() => profile.marker(UNKNOWN),
             CodeAddress::Jit { address, .. } => profile.location(Kind::Jit, None, *address, &lines),
         }

@@ -4,6 +4,9 @@ mod aggregator;
 mod batch;
 mod interval;
 mod resolve;
+mod runtimes;
+mod script_summary;
+mod splice;
 mod summary;
 mod tables;
 #[cfg(test)]
@@ -15,42 +18,50 @@ mod waits;
 use std::{mem, sync::Arc};
 
 use profiler_common::{
-    records::{Tag, Waited},
+    records::{Sleeper, Tag, Waited},
+    script::{Thread, salt},
     walk::WalkEnd,
 };
 
 use self::{
-    aggregator::{Aggregator, FrameIndex},
-    resolve::{FrameResolver, Runtime},
+    aggregator::{Aggregator, FrameIndex, FrameKey},
+    resolve::FrameResolver,
+    runtimes::{RuntimeState, Runtimes},
+    splice::{Splicer, UserFrames},
     uploader::{TableUploader, UploadedState},
     waits::OpenWaits,
 };
 pub use self::{
-    batch::{RawSample, SampleBatch},
+    batch::{RawSample, SampleBatch, ScriptHalf},
     interval::Interval,
+    runtimes::{Publication, ScriptMode},
     tables::KernelTables,
 };
 use crate::{
     profile::Measure,
     stacks::{
         process::{Processes, Replaced, Scope, SidebandEvent, SidebandKind},
-        symbols::{self, Symbols},
+        runtime::Walked,
+        symbols::{self, CodeAddress, PerfMap, Symbols},
         unwind::Unwinder,
     },
-    sys::{clock, procfs},
+    sys::{clock, memory::RemoteMemory, procfs},
 };
 
 /// What we keep with each address space.
 #[derive(Default)]
 pub struct ProcessState {
     pub uploaded: UploadedState,
-    pub runtime: Option<Runtime>,
+    runtime: RuntimeState,
+    /// It is opened when a sample first meets generated code.
+    perf_map: Option<Arc<PerfMap>>,
     cgroup: Option<Arc<str>>,
 }
 
 pub struct Pipeline {
     pub aggregator: Aggregator,
     pub processes: Processes<ProcessState>,
+    pub runtimes: Runtimes,
     unwinder: Unwinder,
     uploader: TableUploader,
     waits: OpenWaits,
@@ -79,6 +90,7 @@ impl Pipeline {
         Self {
             aggregator: Aggregator::new(&symbols, timeline),
             processes,
+            runtimes: Runtimes::default(),
             unwinder: Unwinder::default(),
             uploader: TableUploader::default(),
             waits: OpenWaits::default(),
@@ -88,6 +100,31 @@ impl Pipeline {
             addresses: Vec::new(),
             stack: Vec::new(),
         }
+    }
+
+    /// Has the frames of language runtimes recorded, beginning with the processes that run already.
+    pub fn find_runtimes(&mut self, mode: ScriptMode) {
+        self.runtimes.mode = mode;
+        self.processes
+            .pids()
+            .for_each(|pid| self.runtimes.adopted(pid));
+        self.runtimes.publish_new(&mut self.processes);
+    }
+
+    /// The script frames of a thread that is off the CPU, as they are now.
+    pub fn walk_sleeper(&mut self, sleeper: &Sleeper) -> Option<Walked> {
+        let sample = &sleeper.sample;
+        sample.end.needs_user_space().then_some(())?;
+        let space = self.processes.at(sample.space.pid, sample.tag.time)?;
+        self.runtimes
+            .refresh(sample.space.pid, space, sample.tag.time);
+        let attached = space.extra.runtime.attached()?;
+        let thread = Thread {
+            pointer: sleeper.thread_pointer,
+            registers: sleeper.handover.registers,
+        };
+        let mut memory = RemoteMemory::of(sample.tid)?;
+        attached.walk(&thread, salt(&sample.space), &mut memory)
     }
 
     /// Ends an interval, given the waits that the kernel has not reported.
@@ -103,6 +140,7 @@ impl Pipeline {
     pub fn forget_before(&mut self, time: u64, tables: Option<&mut impl KernelTables>) {
         self.processes.forget_before(time);
         self.waits.forget_before(time);
+        self.runtimes.forget_before(time);
         uploader::tidy(&mut self.unwinder, tables);
     }
 
@@ -119,6 +157,20 @@ impl Pipeline {
         now: u64,
         mut tables: Option<&mut impl KernelTables>,
     ) {
+        self.apply(events, tables.as_deref_mut());
+        for described in &batch.descriptions {
+            self.runtimes.descriptions.insert(described.clone());
+        }
+        for raw in batch.samples() {
+            self.add(raw);
+        }
+        self.waits.end(&batch.waited, now, &mut self.aggregator);
+        self.uploader
+            .upload(&mut self.processes, &mut self.unwinder, now, tables);
+    }
+
+    /// The first step of `take`, which finds the runtimes of new processes.
+    pub fn apply(&mut self, events: &[SidebandEvent], mut tables: Option<&mut impl KernelTables>) {
         for event in events {
             self.aggregator.counts.throttled += u64::from(event.kind == SidebandKind::Throttled);
             match self.processes.apply(event) {
@@ -128,13 +180,13 @@ impl Pipeline {
                     uploader::with_tables(tables.as_deref_mut(), KernelTables::clear)
                 }
             }
+            if let SidebandKind::Mapped(mapped) = &event.kind
+                && let Some(space) = self.processes.current(event.pid)
+            {
+                self.runtimes.mapped(event.pid, space, mapped.start);
+            }
         }
-        for raw in batch.samples() {
-            self.add(raw);
-        }
-        self.waits.end(&batch.waited, now, &mut self.aggregator);
-        self.uploader
-            .upload(&mut self.processes, &mut self.unwinder, now, tables);
+        self.runtimes.publish_new(&mut self.processes);
     }
 
     fn add(&mut self, raw: RawSample) {
@@ -151,8 +203,10 @@ impl Pipeline {
         self.stack.clear();
         for (index, &address) in raw.kernel_frames.iter().enumerate() {
             // All but the first are return addresses.
+            let address = address - u64::from(index > 0);
+            let frame = || CodeAddress::Kernel(address);
             self.stack
-                .push(self.aggregator.kernel_frame(address - u64::from(index > 0)));
+                .push(self.aggregator.intern(FrameKey::Kernel(address), frame));
         }
         let kernel_frames = self.stack.len();
         let end = match &mut space {
@@ -185,6 +239,21 @@ impl Pipeline {
                 if end == WalkEnd::CODE_REPLACED {
                     self.uploader.record_miss(space, sample, &[], end);
                 }
+                let mut splicer = Splicer {
+                    aggregator: &mut self.aggregator,
+                    runtimes: &mut self.runtimes,
+                    raw,
+                    stack: &mut self.stack,
+                };
+                splicer.splice(
+                    space,
+                    &UserFrames {
+                        start: kernel_frames,
+                        addresses: &self.addresses,
+                        finished_at: &self.unwinder.stack_pointers,
+                        is_whole: end.is_complete(),
+                    },
+                );
                 end
             }
         };

@@ -7,19 +7,14 @@ use profiler_common::{address::ElfAddress, walk::WalkEnd};
 
 use super::{
     ProcessState, RawSample,
-    aggregator::{Aggregator, FrameIndex, text},
+    aggregator::{Aggregator, FrameIndex, FrameKey, text},
 };
 use crate::stacks::{
     process::{AddressSpace, Backing, Mapping},
-    symbols::PerfMap,
-    unwind::{Unwinder, may_keep_frame_pointers},
+    runtime::missing_frame_pointer_flag,
+    symbols::{CodeAddress, PerfMap},
+    unwind::Unwinder,
 };
-
-/// What generates a process's code. It is looked into when a sample first meets some.
-pub struct Runtime {
-    perf_map: Arc<PerfMap>,
-    may_keep_frame_pointers: bool,
-}
 
 pub struct FrameResolver<'a> {
     pub aggregator: &'a mut Aggregator,
@@ -36,9 +31,9 @@ impl FrameResolver<'_> {
         space: &mut AddressSpace<ProcessState>,
         addresses: &[u64],
     ) -> Result<(), WalkEnd> {
-        let mut runtime = space.extra.runtime.take();
-        let result = self.resolve_with(space, addresses, &mut runtime);
-        space.extra.runtime = runtime;
+        let mut perf_map = space.extra.perf_map.take();
+        let result = self.resolve_with(space, addresses, &mut perf_map);
+        space.extra.perf_map = perf_map;
         result
     }
 
@@ -46,7 +41,7 @@ impl FrameResolver<'_> {
         &mut self,
         space: &AddressSpace<ProcessState>,
         addresses: &[u64],
-        runtime: &mut Option<Runtime>,
+        perf_map: &mut Option<Arc<PerfMap>>,
     ) -> Result<(), WalkEnd> {
         let (sample, pid) = (self.raw.sample, self.raw.sample.space.pid);
         let not_code = if sample.end == WalkEnd::THIRTY_TWO_BIT {
@@ -62,25 +57,41 @@ impl FrameResolver<'_> {
                 .ok_or(not_code)?;
             match &mapping.backing {
                 Backing::File { binary, bias } => {
-                    let address = address.wrapping_sub(*bias);
+                    let address = ElfAddress(address.wrapping_sub(*bias));
                     if callee.is_some_and(|callee| matches!(callee.backing, Backing::Jit))
-                        && self
-                            .unwinder
-                            .calls_framed_function(binary, ElfAddress(address))
+                        && self.unwinder.calls_framed_function(binary, address)
                     {
                         return Err(WalkEnd::NO_FRAME_POINTER);
                     }
-                    self.stack.push(self.aggregator.file_frame(binary, address));
+                    let key = FrameKey::File {
+                        binary: binary.id(),
+                        address,
+                    };
+                    self.stack
+                        .push(self.aggregator.intern(key, || CodeAddress::File {
+                            binary: Arc::clone(binary),
+                            address,
+                        }));
                 }
                 Backing::Jit | Backing::Trampolines => {
-                    let runtime = runtime.get_or_insert_with(|| Runtime {
-                        perf_map: PerfMap::new(pid, &text(&sample.process_name)),
-                        may_keep_frame_pointers: may_keep_frame_pointers(pid, space),
+                    let map = perf_map.get_or_insert_with(|| {
+                        let map = PerfMap::new(pid, &text(&sample.process_name));
+                        if let Some(flag) = missing_frame_pointer_flag(pid, space.mappings()) {
+                            map.lacks_flag(flag);
+                        }
+                        map
                     });
+                    let key = FrameKey::Jit {
+                        map: Arc::as_ptr(map).addr(),
+                        epoch: map.epoch(),
+                        address,
+                    };
                     self.stack
-                        .push(self.aggregator.jit_frame(&runtime.perf_map, address));
-                    if !runtime.may_keep_frame_pointers {
-                        runtime.perf_map.lacks_flag("-XX:+PreserveFramePointer");
+                        .push(self.aggregator.intern(key, || CodeAddress::Jit {
+                            map: Arc::clone(map),
+                            address,
+                        }));
+                    if map.missing_flag().is_some() {
                         return Err(WalkEnd::NO_FRAME_POINTER);
                     }
                 }

@@ -19,7 +19,8 @@ fn place(frame: Option<&CodeAddress>) -> &str {
         Some(CodeAddress::File { binary, .. }) => binary.name(),
         Some(CodeAddress::Kernel(_)) => "the kernel",
         Some(CodeAddress::Jit { .. }) => "generated code",
-        None => "unknown code",
+        Some(CodeAddress::Named(_)) => "generated code",
+        Some(CodeAddress::ScriptGap(_)) | None => "unknown code",
     }
 }
 
@@ -40,10 +41,17 @@ pub fn count_stacks(
             }
         }
         if !stack.end.is_complete() && samples > 0 {
-            let outermost = stack
-                .frames
-                .last()
-                .and_then(|index| frames.get(index.0 as usize));
+            // Script frames go on beyond the place where the native ones stop.
+            let from_root = stack.frames.iter().rev();
+            let outermost = from_root
+                .map(|index| frames.get(index.0 as usize))
+                .find(|frame| {
+                    !matches!(
+                        frame,
+                        Some(CodeAddress::Named(_) | CodeAddress::ScriptGap(_))
+                    )
+                })
+                .flatten();
             let end = match outermost {
                 Some(CodeAddress::File { binary, .. })
                     if stack.end == WalkEnd::NO_RULE && binary.segments().is_empty() =>

@@ -26,7 +26,7 @@ impl Code {
                 }
             }
             Some(CodeAddress::Jit { map, .. }) => Self::Generated(map.missing_flag()),
-            Some(CodeAddress::Kernel(_)) | None => Self::Other,
+            _ => Self::Other,
         }
     }
 }

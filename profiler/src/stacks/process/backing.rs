@@ -1,13 +1,13 @@
 //! What lies behind a mapping: a file and its place in it, or generated code.
 
-use std::{fs::File, mem, os::unix::fs::FileExt, sync::Arc};
+use std::{mem, sync::Arc};
 
 use profiler_common::arch::x86_64::TRAMPOLINE;
 
 use super::Mapping;
 use crate::{
     stacks::binary::{Binaries, Binary, Segment},
-    sys::procfs::Mapped,
+    sys::{memory::RemoteMemory, procfs::Mapped},
 };
 
 #[derive(Clone)]
@@ -64,12 +64,12 @@ pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) ->
 fn holds_trampolines(mapped: &Mapped) -> bool {
     const ARENA: u64 = 64 << 10;
     let size = mapped.end - mapped.start;
-    let all_start_with_one = |memory: File| {
+    let all_start_with_one = |memory: RemoteMemory| {
         (mapped.start..mapped.end)
             .step_by(ARENA as usize)
             .all(|arena| {
                 let mut code = [0; 16];
-                let read = memory.read_exact_at(&mut code, arena).is_ok();
+                let read = memory.read(arena, &mut code);
                 read && (code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(&code))
                     .starts_with(TRAMPOLINE)
             })
@@ -77,7 +77,7 @@ fn holds_trampolines(mapped: &Mapped) -> bool {
     cfg!(target_arch = "x86_64")
         && size.is_multiple_of(ARENA)
         && size <= 1024 * ARENA
-        && File::open(format!("/proc/{}/mem", mapped.tid)).is_ok_and(all_start_with_one)
+        && RemoteMemory::of(mapped.tid).is_some_and(all_start_with_one)
 }
 
 /// Finds the `PT_LOAD` that was mapped. Segments share pages of the file, and loaders first map

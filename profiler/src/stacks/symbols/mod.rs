@@ -24,12 +24,12 @@ pub use demangle::{demangle, without_version};
 pub use dwarf::serve_if_dwarf_child;
 pub use jit::PerfMap;
 pub use kernel::KernelLookup;
-use profiler_common::address::ElfAddress;
+use profiler_common::{address::ElfAddress, script::ScriptEnd};
 pub use remedy::remedy;
 pub use requests::SymbolRequests;
 
 use self::{requests::Ticket, worker_thread::WorkerThread};
-use crate::stacks::binary::Binary;
+use crate::{profile::Language, stacks::binary::Binary};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -52,6 +52,17 @@ pub enum CodeAddress {
         map: Arc<PerfMap>,
         address: u64,
     },
+    /// A frame of a language runtime, which has named it already.
+    Named(Arc<NamedFrame>),
+    /// Where such frames are missing.
+    ScriptGap(ScriptEnd),
+}
+
+pub struct NamedFrame {
+    pub language: Language,
+    /// The interpreter, if its own frames on the way to this one are only plumbing.
+    pub plumbing: Option<Arc<Binary>>,
+    pub lines: Vec<NamedLine>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -161,6 +172,8 @@ impl Symbols {
                 address,
                 ticket,
             }),
+            CodeAddress::Named(frame) => ticket.answer(Symbolized::lines(frame.lines.clone())),
+            CodeAddress::ScriptGap(_) => ticket.answer(Symbolized::lines(Vec::new())),
             CodeAddress::Kernel(address) => self.0.kernel.push(kernel::Job { address, ticket }),
             CodeAddress::Jit { map, address } => self.0.jit.push(jit::Job {
                 map,

@@ -19,6 +19,8 @@ pub fn remedy(frame: &CodeAddress, reason: UnresolvedReason) -> String {
         }
         CodeAddress::Jit { map, .. } => for_jit(map, reason),
         CodeAddress::Kernel(_) => for_kernel(reason).into(),
+        // The summary counts their faults apart.
+        CodeAddress::Named(_) | CodeAddress::ScriptGap(_) => String::new(),
     };
     // It quotes names that the target chose.
     sentence.replace(char::is_control, "?")

@@ -45,6 +45,7 @@ impl Unwinder {
     ) -> WalkEnd {
         let (mut cursor, mut memory) = (from.handover.cursor, StackCopy(from));
         let mut budget = Budget(MAX_BYTES);
+        self.stack_pointers.clear();
         while frames.len() < MAX_USER_FRAMES {
             let address = cursor.instruction();
             let Some(mapping) = space.find(address, from.handover.tag.time) else {
@@ -64,6 +65,7 @@ impl Unwinder {
                 Backing::Unknown => (Rule::MISSING, None),
             };
             frames.push(cursor.frame(&rule));
+            self.stack_pointers.push(cursor.sp as u32);
 
             // Only the compact step knows what to do when `lr` marks the stack pointer as a guess.
             let is_exact = cursor.is_interrupted() || cursor.lr == 0;

@@ -26,7 +26,7 @@ use profiler_common::{
 };
 use rustc_hash::FxHashMap;
 
-pub use self::{cfi::next_function, jit::may_keep_frame_pointers, stack_copy::HandedOver};
+pub use self::{cfi::next_function, stack_copy::HandedOver};
 use self::{
     cfi::{Budget, Cfi},
     chunk::Rules,
@@ -41,6 +41,8 @@ const MAX_BYTES: usize = 32 << 20;
 pub struct Unwinder {
     rules: Rules,
     files: Files,
+    /// The low half of the stack pointer of each frame that the last `finish` added.
+    pub stack_pointers: Vec<u32>,
 }
 
 #[derive(Default)]

@@ -1,0 +1,131 @@
+//! Adding a sample's script frames to its stack, once the native ones are in it.
+
+use std::sync::Arc;
+
+use profiler_common::script::{ScriptEnd, ScriptFrame};
+
+use super::{
+    ProcessState, RawSample, ScriptHalf,
+    aggregator::{Aggregator, FrameIndex, FrameKey},
+    runtimes::Runtimes,
+};
+use crate::{
+    profile::Language,
+    stacks::{
+        process::{AddressSpace, Backing},
+        runtime::{Attached, Merged, NativeFrame, NativeStack, merge},
+        symbols::{CodeAddress, NamedFrame},
+    },
+};
+
+/// A sample's user frames, leaf first.
+pub struct UserFrames<'a> {
+    /// Where they start in the stack.
+    pub start: usize,
+    /// One for each of them, and perhaps more.
+    pub addresses: &'a [u64],
+    /// The stack pointers of those that user space found, if the sample was handed over.
+    pub finished_at: &'a [u32],
+    pub is_whole: bool,
+}
+
+pub struct Splicer<'a> {
+    pub aggregator: &'a mut Aggregator,
+    pub runtimes: &'a mut Runtimes,
+    pub raw: RawSample<'a>,
+    /// Leaf first.
+    pub stack: &'a mut Vec<FrameIndex>,
+}
+
+impl Splicer<'_> {
+    pub fn splice(&mut self, space: &mut AddressSpace<ProcessState>, user: &UserFrames) {
+        let (sample, pid) = (self.raw.sample, self.raw.sample.space.pid);
+        self.runtimes.refresh(pid, space, sample.tag.time);
+        let Some(mut found) = space.extra.runtime.found.take() else {
+            return;
+        };
+        let mut has_frames = false;
+        match &mut found.attached {
+            Err(refusal) => {
+                let entry = self.aggregator.refusals.entry(pid);
+                entry.or_insert_with(|| refusal.clone());
+            }
+            Ok(attached) => {
+                self.aggregator.refusals.remove(&pid);
+                let id = attached.attachment().id;
+                let script = self.raw.script.filter(|half| half.list.attachment == id);
+                has_frames = script.is_some();
+                let indices = self.stack.split_off(user.start);
+                let mut frames = self.native_frames(space, &**attached, user, script);
+                frames.truncate(indices.len());
+                let native = NativeStack {
+                    frames: &frames,
+                    is_whole: user.is_whole,
+                };
+                let merged = match script {
+                    Some(half) => merge(native, &half.list.frames, half.list.end),
+                    None => merge(native, &[], ScriptEnd::NOT_WALKED),
+                };
+                for frame in merged {
+                    let index = match frame {
+                        Merged::Native(index) => indices[index],
+                        Merged::Script(frame) => self.intern(&frame, found.language, attached),
+                        Merged::Gap(end) => {
+                            let gap = || CodeAddress::ScriptGap(end);
+                            self.aggregator.intern(FrameKey::ScriptGap(end), gap)
+                        }
+                    };
+                    self.stack.push(index);
+                }
+            }
+        }
+        let state = &mut space.extra.runtime;
+        state.found = Some(found);
+        self.runtimes.sampled(sample, state, has_frames);
+    }
+
+    fn native_frames(
+        &self,
+        space: &AddressSpace<ProcessState>,
+        attached: &dyn Attached,
+        user: &UserFrames,
+        script: Option<&ScriptHalf>,
+    ) -> Vec<NativeFrame> {
+        let finished_at = self.raw.handed_over.map(|_| user.finished_at);
+        let pointers = script.map(|half| &half.stack_pointers[..]);
+        let mut pointers = pointers.into_iter().chain(finished_at).flatten();
+        let frame = |&address: &u64| {
+            let mapping = space.find(address, self.raw.sample.tag.time);
+            let role = mapping.map(|mapping| attached.role(mapping, address));
+            NativeFrame {
+                sp: pointers.next().copied().unwrap_or(0),
+                role: role.unwrap_or_default(),
+                is_generated: mapping.is_some_and(|mapping| mapping.backing == Backing::Jit),
+            }
+        };
+        user.addresses.iter().map(frame).collect()
+    }
+
+    fn intern(
+        &mut self,
+        frame: &ScriptFrame,
+        language: Language,
+        attached: &mut Box<dyn Attached>,
+    ) -> FrameIndex {
+        let key = FrameKey::Script {
+            function: frame.function,
+            position: frame.position,
+        };
+        self.aggregator.intern(key, || {
+            let lines = attached.name(frame, self.runtimes.descriptions.get(frame.function));
+            if lines.is_empty() {
+                return CodeAddress::ScriptGap(ScriptEnd::UNNAMED);
+            }
+            CodeAddress::Named(Arc::new(NamedFrame {
+                language,
+                plumbing: attached.plumbing().cloned(),
+                lines,
+            }))
+        })
+    }
+}
