@@ -9,11 +9,13 @@ use crate::{
 
 /// Kernel functions under which a task has no user stack to show: it is being born, replacing its
 /// program, or dying. `[kernel]` may hide one of them, as the kernel's walk stops at unnamed code.
-const WITH_NO_USER_STACK: [&str; 4] = [
+const WITH_NO_USER_STACK: [&str; 6] = [
     "ret_from_fork*_[k]",
     "*execve*_[k]",
     // On arm64 the kernel skips the caller of a frameless function, which may be `do_exit`.
-    "do_exit_[k]|do_group_exit_[k]|__arm64_sys_exit_[k]",
+    "do_exit_[k]",
+    "do_group_exit_[k]",
+    "__arm64_sys_exit_[k]",
     "[kernel]_[k]",
 ];
 
