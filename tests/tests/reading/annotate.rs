@@ -227,7 +227,7 @@ fn arm64_is_disassembled_as_objdump_does_it() {
 #[test]
 fn a_javascript_functions_first_line_is_not_shown_as_measured() {
     let script = "node 7 1.000000: 1 cycles: \n\t7f0000001000 run app.js:3 (/tmp/perf-7.map)\n  app.js:3\n\n";
-    Folder::with(&[("old", script)])
+    Desk::with(&[("old", script)])
         .profiler("annotate old run")
         .assert_fails(1, "does not say which line");
 }
