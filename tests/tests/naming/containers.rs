@@ -143,3 +143,42 @@ fn the_profiler_in_a_container_that_lacks_the_targets_files() {
     let recording = Recorder::through(hidden).attach(running.pid(), TO_ITS_END);
     recording.folded.assert_true_stacks(&named_with_inlining());
 }
+
+/// Layers of an overlay repeat inode numbers, as the subvolumes of btrfs do.
+#[test]
+fn a_library_with_its_programs_inode_number_is_not_taken_for_it() {
+    let folder = build("named.c", &["-g", "-shared", "-fPIC", "-Wl,-Bsymbolic"]).folder;
+    let prepare = format!(
+        "mv named libnamed.so; gcc -o named -L. -lnamed -Wl,-rpath,$PWD/both; cp '{}' profiler; \
+         mkdir one two both; chmod 755 . *",
+        profiler_tests::profiler_path().display()
+    );
+    sh(&folder, &prepare);
+    let script = format!(
+        "mount -t tmpfs none one; mount -t tmpfs none two; cp named one; cp libnamed.so two
+         mount -t overlay none -o lowerdir=one:two,xino=off both
+         test $(stat -c %i both/named) = $(stat -c %i both/libnamed.so)
+         setpriv --reuid=1234 --regid=1234 --clear-groups --inh-caps=+bpf,+perfmon,+syslog \
+             --ambient-caps=+bpf,+perfmon,+syslog ./profiler -f folded -- both/named {MS}"
+    );
+    std::fs::write(folder.path().join("script"), script).unwrap();
+    let output = sh(&folder, "unshare -m sh -e script");
+    let folded = profiler_tests::Folded::parse(output.trim_start_matches("ready\n"));
+    folded.assert_true_stacks(&named_with_inlining());
+}
+
+#[test]
+fn split_dwarf_is_found_in_the_container() {
+    let folder = profiler_tests::scratch();
+    let script = "mkdir root; gcc -O2 -g -gsplit-dwarf -static -fdebug-prefix-map=$PWD=/build -c $SOURCES/named.c
+         gcc -static named.o -o root/named; mkdir root/build; mv named.dwo root/build";
+    sh(&folder, script);
+    let folded = launch_in(
+        &folder,
+        Recorder::new(),
+        &format!("exec chroot root /named {MS}"),
+    );
+    let leaves = folded.only(|stack| stack.has("hidden_leaf") && !stack.is_truncated());
+    assert!(leaves.total() > 0);
+    leaves.assert_all(|stack| stack.has_run(&["outer", "middle_[i]", "hidden_leaf"]));
+}

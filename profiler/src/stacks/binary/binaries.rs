@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 use super::{
     Binary, Origin, Root, Shortage,
     bytes::{self, Bytes},
-    identity::{Inode, Route, Stamp},
+    identity::{Inode, Route, Stamp, undeleted},
     open_regular, path_from,
     root::RootId,
 };
@@ -87,9 +87,8 @@ impl Binaries {
         if let Some(binary) = self.known(Inode::of(mapped), mapped, time) {
             return binary;
         }
-        let path = mapped.path.strip_suffix(b" (deleted)");
         let origin = Origin {
-            path: path_from(path.unwrap_or(&mapped.path)).into(),
+            path: path_from(undeleted(&mapped.path)).into(),
             root,
             debug_dirs: Arc::clone(&self.debug_dirs),
         };
@@ -234,7 +233,7 @@ fn find(mapped: &Mapped, time: u64, root: Option<&Root>) -> Option<(File, Stamp)
     let path = path_from(&mapped.path);
     check(in_proc(&range), Route::Mapping)
         // Unlike `map_files`, this needs no capability, and no exact range.
-        .or_else(|| check(in_proc("exe"), Route::Mapping))
+        .or_else(|| check(in_proc("exe"), Route::Program))
         .or_else(|| check(root?.open(path), Route::Path))
         .or_else(|| check(open_regular(path), Route::Path))
 }

@@ -1,6 +1,7 @@
 //! Finding a binary's separate debug file on disk, where gdb would, and checking that it matches.
 
 use std::{
+    cell::Cell,
     io::Read,
     path::{Path, PathBuf},
 };
@@ -68,12 +69,28 @@ impl Binary {
     }
 
     pub fn supplement_link(&self) -> Option<SupplementLink> {
-        let link = self.section(".gnu_debugaltlink")?;
+        let Some(link) = self.section(".gnu_debugaltlink") else {
+            return self.debug_sup(false);
+        };
         let path = until_nul(&link.data).filter(|path| path.len() < 4096)?;
         let id = Some(&link.data[path.len() + 1..]).filter(|id| (2..=64).contains(&id.len()))?;
         Some(SupplementLink {
             path: path_from(path).to_owned(),
             build_id: id.to_vec(),
+        })
+    }
+
+    /// DWARF 5's form of the link. The supplement has the section too, with the same id.
+    fn debug_sup(&self, is_supplement: bool) -> Option<SupplementLink> {
+        let section = self.section(".debug_sup")?;
+        let rest = section.data.strip_prefix(&[5, 0, is_supplement.into()])?;
+        let path = until_nul(rest).filter(|path| path.len() < 4096)?;
+        let (&length @ 2..=64, id) = rest[path.len() + 1..].split_first()? else {
+            return None;
+        };
+        Some(SupplementLink {
+            path: path_from(path).to_owned(),
+            build_id: id.get(..length.into())?.to_vec(),
         })
     }
 
@@ -90,7 +107,58 @@ impl Binary {
         for name in below.into_iter().chain(path.file_name().map(Path::new)) {
             paths.extend(debug_dirs.iter().map(|dir| dir.join(name)));
         }
-        self.first_match(paths, |candidate| candidate.build_id() == id)
+        self.first_match(paths, |candidate| {
+            candidate.build_id() == id
+                || candidate
+                    .debug_sup(true)
+                    .is_some_and(|own| own.build_id == id)
+        })
+    }
+
+    /// The `.dwp` file: beside the program or the file that has the rest of its DWARF, or in a folder.
+    pub fn find_package(&self, debug_file: &Self, debug_dirs: &[PathBuf]) -> Option<Binary> {
+        let beside = self.origin.path.with_added_extension("dwp");
+        let name = beside.file_name()?;
+        let mut paths = vec![
+            beside.clone(),
+            debug_file.origin.path.with_added_extension("dwp"),
+            debug_file.origin.path.with_file_name(name),
+        ];
+        for dir in all_dirs(debug_dirs) {
+            paths.extend([
+                dir.join(beside.strip_prefix("/").unwrap_or(&beside)),
+                dir.join(name),
+            ]);
+        }
+        self.first_match(paths, |candidate| {
+            candidate.raw_section(".debug_cu_index").is_some()
+        })
+    }
+
+    /// A `.dwo` file, after the first `rejected`: where it was compiled, beside the program, or in a
+    /// folder. Only its DWARF tells whether it is of this build. The paths are the target's choice, so
+    /// nothing but split DWARF is returned.
+    pub fn find_split_unit(
+        &self,
+        compiled_in: &[u8],
+        name: &[u8],
+        rejected: usize,
+        debug_dirs: &[PathBuf],
+    ) -> Option<Binary> {
+        let (name, folder) = (path_from(name), self.origin.path.parent()?);
+        let mut paths = vec![folder.join(path_from(compiled_in)).join(name)];
+        for dir in [folder]
+            .into_iter()
+            .chain(debug_dirs.iter().map(PathBuf::as_path))
+        {
+            paths.extend([dir.join(name), dir.join(name.file_name()?)]);
+        }
+        paths.dedup();
+        let seen = Cell::new(0);
+        self.first_match(paths, |candidate| {
+            candidate.raw_section(".debug_info.dwo").is_some()
+                && seen.replace(seen.get() + 1) == rejected
+        })
     }
 
     /// The compressed symbol table that Fedora and its relatives leave in stripped files.

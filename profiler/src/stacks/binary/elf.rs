@@ -148,15 +148,6 @@ pub struct RawSection<'a> {
 }
 
 impl<'a> RawSection<'a> {
-    pub fn of(bytes: &'a [u8]) -> Self {
-        Self {
-            address: ElfAddress(0),
-            size: bytes.len() as u64,
-            stored: bytes,
-            compression: None,
-        }
-    }
-
     fn is_compressed(&self) -> bool {
         self.compression.is_some()
     }
@@ -251,7 +242,6 @@ fn section_as<'a, Elf: FileHeader<Endian = LE>>(
 pub struct Outline {
     pub addresses: Range<u64>,
     pub is_code: bool,
-    pub is_compressed: bool,
 }
 
 pub fn outlines(data: &[u8], is_64_bit: bool) -> Vec<Outline> {
@@ -263,7 +253,6 @@ pub fn outlines(data: &[u8], is_64_bit: bool) -> Vec<Outline> {
             Outline {
                 addresses: start..start.saturating_add(section.sh_size(LE).into()),
                 is_code: has(elf::SHF_EXECINSTR),
-                is_compressed: has(elf::SHF_COMPRESSED),
             }
         };
         let sections = sections.unwrap_or_default().iter().take(MAX_SECTIONS);

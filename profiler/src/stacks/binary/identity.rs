@@ -36,6 +36,8 @@ pub struct Stamp {
 pub enum Route {
     /// Through the process's own mapping, which keeps the inode from being reused.
     Mapping,
+    /// Through the process's link to its program, which may be another file than the one mapped.
+    Program,
     Path,
 }
 
@@ -78,7 +80,7 @@ impl Stamp {
             return false;
         }
         // Some network file systems answer with numbers of their own.
-        route == Route::Mapping
+        route != Route::Path
             || mapped.generation == 0
             || inode_generation(file)
                 .is_none_or(|generation| generation == 0 || generation == mapped.generation as u32)
@@ -93,10 +95,15 @@ impl Stamp {
         const INODE_BITS: u64 = (1 << 48) - 1;
 
         let same_number = (self.inode.number ^ mapped.inode) & INODE_BITS == 0;
+        let has_path = || has_path(file, &mapped.path);
+        // Numbers repeat between subvolumes and between layers, so a library may have its program's.
+        if route == Route::Program && !has_path() {
+            return false;
+        }
         match rustix::fs::fstatfs(file).map(|status| status.f_type as u32) {
             Ok(BTRFS | BCACHEFS) => same_number,
             // A file that was copied up keeps its old number in `stat` alone.
-            Ok(OVERLAY) => same_number || route == Route::Mapping && has_path(file, &mapped.path),
+            Ok(OVERLAY) => same_number || route != Route::Path && has_path(),
             _ => false,
         }
     }
@@ -104,7 +111,12 @@ impl Stamp {
 
 fn has_path(file: &File, path: &[u8]) -> bool {
     let real = std::fs::read_link(descriptor_path(file));
-    real.is_ok_and(|real| real.as_os_str().as_encoded_bytes().ends_with(path))
+    real.is_ok_and(|real| undeleted(real.as_os_str().as_encoded_bytes()).ends_with(undeleted(path)))
+}
+
+/// A path from the kernel, without the remark that it adds for a file that has been deleted.
+pub fn undeleted(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
 }
 
 fn nanoseconds(seconds: i64, fraction: i64) -> i128 {

@@ -264,20 +264,6 @@ impl Binary {
             .find(|addresses| addresses.contains(&address.0))
     }
 
-    /// Whether its DWARF can be read in place: uncompressed, and with no link to another file.
-    pub fn is_self_contained(&self) -> bool {
-        let links = [
-            ".gnu_debuglink",
-            ".gnu_debugaltlink",
-            ".debug_sup",
-            ".gnu_debugdata",
-            ".zdebug_info",
-        ];
-        let sections = elf::outlines(self.data().unwrap_or_default(), self.is_64_bit());
-        !sections.iter().any(|section| section.is_compressed)
-            && links.iter().all(|name| self.raw_section(name).is_none())
-    }
-
     /// Found through the program headers, which every running file has.
     pub fn eh_frame_hdr(&self) -> Option<Section<'_>> {
         let elf::Extent { address, size } = self.headers.eh_frame_hdr?;

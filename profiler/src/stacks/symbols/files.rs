@@ -150,6 +150,8 @@ impl Files {
                 files: DwarfFiles {
                     main: Arc::clone(sources.debug_file.as_ref().unwrap_or(binary)),
                     supplement: sources.supplement.clone(),
+                    program: Arc::clone(binary),
+                    debug_dirs: self.debug_dirs.clone(),
                 },
                 frames: to_refine,
             });

@@ -21,8 +21,8 @@ use std::{
 
 use super::{
     DwarfFiles,
-    copy::scratch_file,
-    protocol::{Channel, Limits, Line, Query, Reply, Request, Wanted},
+    protocol::{Answer, Channel, Limits, Query, Reply, Request, Wanted},
+    sections::{self, scratch_file},
     server::PROGRAM_NAME,
 };
 use crate::{
@@ -32,6 +32,9 @@ use crate::{
 
 /// How long past its CPU time a child may be silent. Then it is stopped, or stuck on a file.
 const SILENCE: Duration = Duration::from_secs(60);
+
+/// How many files the child may ask for in one request. A frame needs one or two.
+const MAX_WANTED: usize = 1024;
 
 /// Why a file gave no lines.
 #[derive(Debug, PartialEq, Eq)]
@@ -70,21 +73,22 @@ struct Child {
 }
 
 impl Client {
-    /// Gives one answer for each query.
+    /// Gives one answer for each query. Adds the size of any split DWARF that it takes to `dwarf_size`.
     pub fn resolve(
         &mut self,
         files: &DwarfFiles,
         queries: &[Query],
         limits: Limits,
-    ) -> Result<Vec<Vec<Line>>, Failure> {
+        dwarf_size: &mut u64,
+    ) -> Result<Vec<Answer>, Failure> {
         let was_dead = self.child.as_ref().is_some_and(Child::has_hung_up);
         if was_dead {
             self.child = None;
         }
-        match self.try_resolve(files, queries, limits) {
+        match self.try_resolve(files, queries, limits, dwarf_size) {
             // Neither is the file's fault. Ctrl-C can kill a child in its first millisecond.
             Err(Failure::Killed | Failure::CannotStart(_)) => {
-                self.try_resolve(files, queries, limits)
+                self.try_resolve(files, queries, limits, dwarf_size)
             }
             outcome => outcome,
         }
@@ -108,12 +112,13 @@ impl Client {
         files: &DwarfFiles,
         queries: &[Query],
         limits: Limits,
-    ) -> Result<Vec<Vec<Line>>, Failure> {
+        dwarf_size: &mut u64,
+    ) -> Result<Vec<Answer>, Failure> {
         let child = match self.child.take() {
             Some(child) => child,
             None => Child::start().map_err(|error| Failure::CannotStart(cause(&error)))?,
         };
-        let outcome = match child.exchange(files, queries, limits) {
+        let outcome = match child.exchange(files, queries, limits, dwarf_size) {
             Ok(Reply::Resolved(answers)) if answers.len() == queries.len() => Ok(answers),
             Ok(Reply::Failed(cause)) => Err(Failure::Unreadable(cause)),
             Ok(_) => return Err(Failure::Crashed),
@@ -159,7 +164,13 @@ impl Child {
     }
 
     /// Sends a request and the files that the child then asks for, and returns its last reply.
-    fn exchange(&self, files: &DwarfFiles, queries: &[Query], limits: Limits) -> io::Result<Reply> {
+    fn exchange(
+        &self,
+        files: &DwarfFiles,
+        queries: &[Query],
+        limits: Limits,
+        dwarf_size: &mut u64,
+    ) -> io::Result<Reply> {
         let timeout = SILENCE + Duration::from_secs(limits.cpu_seconds);
         self.channel.0.set_read_timeout(Some(timeout))?;
         let request = Request::Resolve {
@@ -168,15 +179,31 @@ impl Child {
             limits,
         };
         self.channel.send(&request, None)?;
-        loop {
-            let wanted = match self.channel.receive()? {
-                Reply::Wants(Wanted::Main) => Some(&*files.main),
-                Reply::Wants(Wanted::Supplement) => files.supplement.as_deref(),
+        let DwarfFiles {
+            main,
+            supplement,
+            program,
+            debug_dirs,
+        } = files;
+        for _ in 0..MAX_WANTED {
+            let mut split = |found: Option<Binary>| {
+                *dwarf_size += found.as_ref().map_or(0, sections::dwarf_size);
+                descriptor_of(&found?)
+            };
+            let file = match self.channel.receive()? {
+                Reply::Wants(Wanted::Main) => descriptor_of(main),
+                Reply::Wants(Wanted::Supplement) => supplement.as_deref().and_then(descriptor_of),
+                Reply::Wants(Wanted::Package) => split(program.find_package(main, debug_dirs)),
+                Reply::Wants(Wanted::Unit {
+                    folder,
+                    name,
+                    rejected,
+                }) => split(program.find_split_unit(&folder, &name, rejected, debug_dirs)),
                 reply => return Ok(reply),
             };
-            let file = wanted.and_then(descriptor_of);
             self.channel.send(&Request::File, file.as_deref())?;
         }
+        Err(ErrorKind::InvalidData.into())
     }
 
     fn cause_of_death(self, error: &io::Error) -> Failure {

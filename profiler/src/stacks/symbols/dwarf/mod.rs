@@ -1,30 +1,29 @@
 //! Source lines and inlined calls, from DWARF.
 //!
-//! A malformed file can send blazesym into endless recursion, allocation or looping. So DWARF is
+//! A malformed file can send its reader into endless recursion, allocation or looping. So DWARF is
 //! read by a child process with no privileges and with limits, and this thread only asks it. When
 //! the child dies, the file that it was reading loses its lines, and another child reads the rest.
 
 mod client;
-mod copy;
-mod dwz;
 mod protocol;
 mod reader;
 mod sandbox;
+mod scopes;
+mod sections;
 mod server;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-#[cfg(test)]
-pub use copy::Input;
 use profiler_common::address::ElfAddress;
-use rustix::process::{Resource, getrlimit};
+#[cfg(test)]
+pub use sections::dwarf_size;
 pub use server::serve_if_dwarf_child;
 
 use self::{
     client::Client,
-    protocol::{Limits, Line, Query},
+    protocol::{Answer, Limits, Missing, Query},
 };
 use super::{
     NamedLine, Symbolized,
@@ -37,7 +36,7 @@ use crate::{
     sys::{files::is_out_of_descriptors, helper},
 };
 
-/// In bytes of DWARF. What blazesym has parsed of a file is freed only with the whole.
+/// In bytes of DWARF. What has been parsed of a file is freed only with the whole.
 const BUDGET: usize = 512 << 20;
 /// The child's limits apply to each request, and it releases the pages that it read after each.
 const FRAMES_PER_REQUEST: usize = 32;
@@ -51,6 +50,9 @@ pub struct Job {
 pub struct DwarfFiles {
     pub main: Arc<Binary>,
     pub supplement: Option<Arc<Binary>>,
+    /// The file that was mapped. Split DWARF is looked for around it, and in `debug_dirs`.
+    pub program: Arc<Binary>,
+    pub debug_dirs: Vec<PathBuf>,
 }
 
 pub struct Frame {
@@ -105,7 +107,7 @@ impl Dwarf {
             dwarf_size: [&files.main]
                 .into_iter()
                 .chain(&files.supplement)
-                .map(|file| copy::dwarf_size(file))
+                .map(|file| sections::dwarf_size(file))
                 .sum(),
             fault: None,
         });
@@ -123,8 +125,8 @@ impl Dwarf {
             if self.strings.is_full() {
                 self.strings = Strings::default();
             }
-            for (frame, lines) in chunk.iter().zip(answers) {
-                let symbolized = frame.with_lines(lines, &mut self.strings);
+            for (frame, answer) in chunk.iter().zip(answers) {
+                let symbolized = frame.with_lines(answer, &mut self.strings);
                 frame.ticket.refine(symbolized.clone());
                 known.get_or(frame.address, || symbolized);
             }
@@ -133,9 +135,8 @@ impl Dwarf {
 
     fn trim(&mut self) {
         self.frames.forget_old();
-        // The child holds up to six descriptors for a file, however small it is.
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let least = BUDGET / (descriptors / 32).clamp(4, 256) as usize;
+        // Each file takes some of the child's mappings, however small it is.
+        let least = BUDGET / 256;
         self.files.trim(BUDGET, |file| match file.fault.is_some() {
             true => 4096,
             false => (file.dwarf_size as usize).clamp(least, BUDGET / 4),
@@ -151,7 +152,7 @@ impl FileState {
         client: &mut Client,
         files: &DwarfFiles,
         frames: &[Frame],
-    ) -> Result<Vec<Vec<Line>>, Arc<str>> {
+    ) -> Result<Vec<Answer>, Arc<str>> {
         if let Some(cause) = &self.fault {
             return Err(Arc::clone(cause));
         }
@@ -160,7 +161,12 @@ impl FileState {
             has_name: frame.function.is_some(),
         };
         let queries: Vec<Query> = frames.iter().map(query).collect();
-        let cause = match client.resolve(files, &queries, limits(self.dwarf_size)) {
+        let cause = match client.resolve(
+            files,
+            &queries,
+            limits(self.dwarf_size),
+            &mut self.dwarf_size,
+        ) {
             Ok(answers) if files.main.is_intact() => return Ok(answers),
             _ if !files.main.is_intact() => {
                 "the file was overwritten while its DWARF was read".into()
@@ -174,7 +180,11 @@ impl FileState {
 }
 
 impl Frame {
-    fn with_lines(&self, lines: Vec<Line>, strings: &mut Strings) -> Option<Symbolized> {
+    fn with_lines(
+        &self,
+        Answer { lines, missing }: Answer,
+        strings: &mut Strings,
+    ) -> Option<Symbolized> {
         let mut from_table = self.function.clone();
         let lines = lines.into_iter().map(|line| NamedLine {
             function: from_table
@@ -183,7 +193,12 @@ impl Frame {
             file: line.file.map(|file| strings.get(&file)),
             line: line.line,
         });
-        Some(Symbolized::lines(lines.collect())).filter(|found| !found.lines.is_empty())
+        let mut found = Symbolized::lines(lines.collect());
+        found.debug_info_fault = missing.map(|missing| strings.get(match missing {
+            Missing::SplitUnit => "no .dwo or .dwp file of this build was found. Put it beside the program, or in a --debug-dir",
+            Missing::Supplement => "the file into which dwz moved part of its DWARF was not found. Put it in a --debug-dir",
+        }));
+        Some(found).filter(|found| !found.lines.is_empty())
     }
 }
 

@@ -37,8 +37,8 @@ pub enum Reply {
     /// The child has given up its privileges.
     Ready,
     Wants(Wanted),
-    /// For each query, the function and then the calls inlined in it. Empty where DWARF is silent.
-    Resolved(Vec<Vec<Line>>),
+    /// One for each query.
+    Resolved(Vec<Answer>),
     /// Why the child could not start, or could not open a file's DWARF.
     Failed(String),
 }
@@ -49,6 +49,29 @@ pub enum Wanted {
     /// The one that the request is about.
     Main,
     /// The one into which `dwz` moved part of its DWARF.
+    Supplement,
+    /// The `.dwp` file.
+    Package,
+    /// A `.dwo` file, by the paths that the DWARF gives.
+    Unit {
+        folder: Vec<u8>,
+        name: Vec<u8>,
+        /// How many files were given for it already, and were of another build.
+        rejected: usize,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// The function, then the calls inlined in it. Empty where DWARF is silent.
+    pub lines: Vec<Line>,
+    pub missing: Option<Missing>,
+}
+
+/// A file without which an answer may lack inlined calls.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Missing {
+    SplitUnit,
     Supplement,
 }
 
@@ -113,7 +136,9 @@ impl Channel {
         self.receive_body(length)
     }
 
-    pub fn receive_file(&self) -> io::Result<Option<File>> {
+    /// For the child.
+    pub fn ask_for(&self, wanted: Wanted) -> io::Result<Option<File>> {
+        self.send(&Reply::Wants(wanted), None)?;
         let (mut length, mut file) = ([0; 4], None);
         let received = transfer(&mut length, |header, rights| {
             header.msg_control = (&raw mut *rights).cast();
@@ -185,7 +210,7 @@ mod tests {
             damage in damage(),
         ) {
             let line = |name: &String| Line { function: name.clone(), file: None, line: 1 };
-            let reply = Reply::Resolved(vec![names.iter().map(line).collect()]);
+            let reply = Reply::Resolved(vec![Answer { lines: names.iter().map(line).collect(), missing: None }]);
             let (near, mut far) = UnixStream::pair().unwrap();
             Channel(near).send(&reply, None).unwrap();
             let mut bytes = Vec::new();
@@ -197,7 +222,7 @@ mod tests {
                 Channel(far).receive::<Reply>()
             };
             let Ok(Reply::Resolved(answers)) = receive(&bytes) else { panic!() };
-            prop_assert!(answers[0].iter().map(|line| &line.function).eq(&names));
+            prop_assert!(answers[0].lines.iter().map(|line| &line.function).eq(&names));
             let cut = damaged(bytes.clone(), &damage);
             let outcome = receive(&cut);
             prop_assert!(outcome.is_err() || cut.len() == bytes.len() || cut[..4] != bytes[..4]);

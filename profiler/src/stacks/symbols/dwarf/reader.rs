@@ -1,28 +1,19 @@
-//! One file's source lines and inlined calls, through blazesym. It runs in the DWARF child alone.
+//! One file's source lines and inlined calls, through addr2line. It runs in the DWARF child alone.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{cell::OnceCell, io, sync::Arc};
 
-use blazesym::{
-    helper::ElfResolver,
-    symbolize::{CodeInfo, FindSymOpts, Symbolize},
-};
+use addr2line::{Context, Frame, SplitDwarfLoad};
+use gimli::{Dwarf, DwarfFileType, DwarfPackage, UnitOffset, UnitRef};
 
 use super::{
-    copy::{Input, PLACEHOLDER},
-    dwz::Dwz,
-    protocol::{Line, Query},
-    sandbox,
+    protocol::{Answer, Channel, Line, Missing, Query, Wanted},
+    scopes::Scopes,
+    sections::{Bytes, Sections},
 };
-use crate::{
-    stacks::{
-        binary::Binary,
-        symbols::{
-            cache::{Memo, Strings},
-            demangle::demangle,
-            worker_thread::catch,
-        },
-    },
-    sys::files::descriptor_path,
+use crate::stacks::symbols::{
+    cache::{Memo, Strings},
+    demangle::demangle,
+    worker_thread::catch,
 };
 
 const MAX_INLINED: usize = 256;
@@ -30,9 +21,11 @@ const MAX_SYMBOL_BYTES: usize = 16 << 10;
 const MAX_PATH_BYTES: usize = 4096;
 
 pub struct Reader {
-    resolver: ElfResolver,
-    dwz: Option<Dwz>,
-    input: Input,
+    context: Context<Bytes>,
+    lacks_supplement: bool,
+    /// It is asked for when the first unit turns out to be split.
+    package: OnceCell<Option<DwarfPackage<Bytes>>>,
+    scopes: Scopes,
 }
 
 /// Demangles each symbol once.
@@ -42,71 +35,124 @@ pub struct Demangler {
     names: Memo<Arc<str>, Arc<str>>,
 }
 
+fn ask_for(channel: &Channel, wanted: Wanted) -> io::Result<Option<Sections>> {
+    channel.ask_for(wanted)?.map(Sections::new).transpose()
+}
+
 impl Reader {
-    pub fn open(input: Input) -> io::Result<Self> {
-        let path = descriptor_path(&input.file);
-        let resolver = ElfResolver::open_with_debug_dirs(&path, [] as [PathBuf; 0]);
-        let dwz = input.supplement.as_ref().map(|supplement| {
-            Dwz::new(
-                Binary::from_path(&path),
-                Binary::from_path(descriptor_path(supplement)),
-            )
-        });
+    pub fn open(channel: &Channel) -> io::Result<Self> {
+        let main = ask_for(channel, Wanted::Main)?.ok_or(io::ErrorKind::NotFound)?;
+        let mut dwarf = Dwarf::load(|id| main.get(id))?;
+        let has_link = main.binary.supplement_link().is_some();
+        if has_link && let Some(supplement) = ask_for(channel, Wanted::Supplement)? {
+            dwarf.load_sup(|id| supplement.get(id))?;
+        }
         Ok(Self {
-            resolver: resolver.map_err(|error| io::Error::other(error.to_string()))?,
-            dwz,
-            input,
+            lacks_supplement: has_link && dwarf.sup().is_none(),
+            context: Context::from_dwarf(dwarf).map_err(io::Error::other)?,
+            package: OnceCell::new(),
+            scopes: Scopes::default(),
         })
     }
 
-    /// The function at an address, then the calls inlined in it. Empty if DWARF does not say.
-    pub fn lines_at(&self, query: Query, demangler: &mut Demangler) -> Vec<Line> {
-        let lines = catch(|| self.find(query, demangler));
-        lines.flatten().unwrap_or_default()
+    pub fn answer(&mut self, query: Query, channel: &Channel, demangler: &mut Demangler) -> Answer {
+        let answer = catch(|| {
+            for (load, take) in self.context.preload_units(query.address) {
+                take(self.split_unit(&load, channel).map(Arc::new)).ok()?;
+            }
+            self.find(query, demangler)
+        });
+        answer.flatten().unwrap_or_default()
     }
 
-    pub fn release_pages(&self) {
-        if self.input.is_large() {
-            sandbox::release_file_pages();
-        }
-        self.dwz.iter().for_each(Dwz::release_pages);
+    /// The unit that `-gsplit-dwarf` moved out: from the program's package, or else its own file.
+    fn split_unit(&self, load: &SplitDwarfLoad<Bytes>, channel: &Channel) -> Option<Dwarf<Bytes>> {
+        let package = self.package.get_or_init(|| {
+            let file = ask_for(channel, Wanted::Package).ok()??;
+            DwarfPackage::load(
+                |id| file.get_split(id).map_err(anyhow::Error::from),
+                file.empty(),
+            )
+            .ok()
+        });
+        let packaged = package
+            .as_ref()
+            .and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
+        packaged.or_else(|| {
+            let folder = load.comp_dir.as_deref().unwrap_or_default();
+            let name = load.path.as_deref()?;
+            (folder.len() + name.len() < MAX_PATH_BYTES).then_some(())?;
+            let mut files = (0..).map_while(|rejected| {
+                let (folder, name) = (folder.into(), name.into());
+                ask_for(
+                    channel,
+                    Wanted::Unit {
+                        folder,
+                        name,
+                        rejected,
+                    },
+                )
+                .ok()?
+            });
+            // One from another build has another id.
+            files.find_map(|file| {
+                let mut dwarf = Dwarf::load(|id| file.get_split(id)).ok()?;
+                dwarf.make_dwo(&load.parent);
+                let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+                (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
+            })
+        })
     }
 
-    fn find(&self, query: Query, demangler: &mut Demangler) -> Option<Vec<Line>> {
+    fn find(&mut self, query: Query, demangler: &mut Demangler) -> Option<Answer> {
         let Query { address, has_name } = query;
-        let options = FindSymOpts::CodeInfoAndInlined;
-        let found = self.resolver.find_sym(address, &options).ok()?.ok()?;
-        let is_placeholder = found.name == PLACEHOLDER;
-        // A linker leaves the functions that it discards at address zero.
-        let is_discarded = found.addr == 0 && found.size.is_some() && !is_placeholder;
-        if is_discarded || found.inlined.len() > MAX_INLINED {
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let mut found = self.context.find_frames(address).skip_all_loads().ok()?;
+        let frames = std::iter::from_fn(|| found.next().transpose()).take(MAX_INLINED + 2);
+        let mut frames: Vec<Frame<Bytes>> = frames.collect::<Result<_, _>>().ok()?;
+        let outer = frames.pop()?;
+        let is_discarded = |entry| is_discarded(unit, entry, address);
+        if frames.len() > MAX_INLINED || outer.dw_die_offset.is_some_and(is_discarded) {
             return None;
         }
-        // blazesym's fallback to the symbol table has no size where it is a guess.
-        let covers = found
-            .size
-            .is_some_and(|size| address.wrapping_sub(found.addr) < size as u64);
-        let is_sure = !is_placeholder && (covers || found.addr == 0);
-        let function = match (has_name, is_sure) {
-            (true, _) => String::new(),
-            (false, true) => demangler.name(found.name)?,
-            (false, false) => return None,
+        let mut name = |frame: &Frame<Bytes>| {
+            let function = frame.function.as_ref()?;
+            let scoped = self.scopes.name(unit, frame.dw_die_offset?, function);
+            demangler
+                .name(&scoped.unwrap_or_else(|| String::from_utf8_lossy(&function.name).into()))
         };
-        let mut lines = vec![line(function, found.code_info.as_deref())];
-        let has_gaps = found.inlined.iter().any(|call| call.name.is_empty());
-        let moved = match &self.dwz {
-            Some(dwz) if has_gaps => dwz.inlined_at(address),
-            _ => None,
+        let function = if has_name {
+            String::new()
+        } else {
+            name(&outer)?
         };
-        let moved = moved.filter(|names| names.len() == found.inlined.len());
-        for (depth, inlined) in found.inlined.iter().enumerate() {
-            let symbol = moved.as_ref().map_or(&*inlined.name, |names| &names[depth]);
-            if let Some(function) = demangler.name(symbol) {
-                lines.push(line(function, inlined.code_info.as_ref()));
-            }
-        }
-        Some(lines)
+        let inlined = frames
+            .iter()
+            .rev()
+            .filter_map(|frame| Some(line(name(frame)?, frame)));
+        let is_skeleton = unit.dwo_id.is_some() && unit.dwarf.file_type == DwarfFileType::Main;
+        Some(Answer {
+            lines: [line(function, &outer)]
+                .into_iter()
+                .chain(inlined)
+                .collect(),
+            missing: match is_skeleton {
+                true => Some(Missing::SplitUnit),
+                false => self.lacks_supplement.then_some(Missing::Supplement),
+            },
+        })
     }
+}
+
+/// A linker leaves the functions that it discards at address zero, where they overlap real code.
+fn is_discarded(unit: UnitRef<Bytes>, function: UnitOffset, address: u64) -> bool {
+    let ranges = unit
+        .entry(function)
+        .and_then(|entry| unit.die_ranges(&entry));
+    ranges.is_ok_and(|mut ranges| {
+        std::iter::from_fn(|| ranges.next().ok()?)
+            .any(|range| range.begin == 0 && address < range.end)
+    })
 }
 
 impl Demangler {
@@ -123,12 +169,14 @@ impl Demangler {
     }
 }
 
-fn line(function: String, place: Option<&CodeInfo>) -> Line {
-    let path = place.map(CodeInfo::to_path);
-    let path = path.filter(|path| (1..MAX_PATH_BYTES).contains(&path.as_os_str().len()));
+fn line(function: String, frame: &Frame<Bytes>) -> Line {
+    let place = frame.location.as_ref();
+    let file = place.and_then(|place| place.file);
     Line {
         function,
-        file: path.map(|path| path.to_string_lossy().into_owned()),
+        file: file
+            .filter(|path| (1..MAX_PATH_BYTES).contains(&path.len()))
+            .map(str::to_owned),
         line: place.and_then(|place| place.line).unwrap_or(0),
     }
 }

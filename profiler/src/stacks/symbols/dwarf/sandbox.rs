@@ -18,7 +18,7 @@ use rustix::{
 use super::protocol::Limits;
 
 const NOBODY: u32 = 65534;
-/// In bytes. blazesym recurses into nested inlined calls.
+/// In bytes. addr2line recurses into nested inlined calls.
 const STACK: u64 = 8 << 20;
 
 /// The process must have one thread, and own no descriptor above the standard three.
@@ -90,18 +90,26 @@ pub fn limit_cpu(limits: Limits) -> io::Result<()> {
     set_limit(Resource::Cpu, used + limits.cpu_seconds)
 }
 
-/// Runs `work` with room for that much more address space, and for `mapped` bytes of files. An
-/// allocation beyond it ends this process.
-pub fn limit_memory<T>(limits: Limits, mapped: u64, work: impl FnOnce() -> T) -> io::Result<T> {
+/// Runs `work` with room for that much more address space. An allocation beyond it ends this
+/// process.
+pub fn limit_memory<T>(limits: Limits, work: impl FnOnce() -> T) -> io::Result<T> {
     let sizes = fs::read_to_string("/proc/self/statm")?;
     let pages = sizes.split(' ').next().unwrap_or_default();
     let pages: u64 = pages.parse().map_err(io::Error::other)?;
     let used = pages * rustix::param::page_size() as u64;
     let before = getrlimit(Resource::As);
-    set_limit(Resource::As, used + mapped + limits.address_space)?;
+    set_limit(Resource::As, used + limits.address_space)?;
     let result = work();
     setrlimit(Resource::As, before)?;
     Ok(result)
+}
+
+/// Makes room for a file, which does not count against the limit on memory.
+pub fn allow_mapping(bytes: u64) -> io::Result<()> {
+    match getrlimit(Resource::As).current {
+        Some(limit) => set_limit(Resource::As, limit.saturating_add(bytes)),
+        None => Ok(()),
+    }
 }
 
 /// Sets the soft limit, as far as the hard one allows.
@@ -111,7 +119,7 @@ fn set_limit(resource: Resource, value: u64) -> io::Result<()> {
     Ok(setrlimit(resource, Rlimit { current, maximum })?)
 }
 
-/// Takes the pages of the files that blazesym has mapped out of resident memory.
+/// Takes the pages of the files that hold DWARF out of resident memory.
 pub fn release_file_pages() {
     let maps = fs::read("/proc/self/maps").unwrap_or_default();
     let shared_range = |line: &str| {

@@ -12,12 +12,11 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    copy::Input,
-    protocol::{Channel, Limits, Line, Query, Reply, Request, Wanted},
+    protocol::{Answer, Channel, Limits, Query, Reply, Request},
     reader::{Demangler, Reader},
     sandbox,
 };
-use crate::stacks::binary::{self, Binary};
+use crate::stacks::binary;
 
 /// Our own program becomes the child when it is started under this name.
 pub const PROGRAM_NAME: &CStr = c"profiler-dwarf";
@@ -86,33 +85,17 @@ impl Server {
         file_id: u32,
         queries: &[Query],
         limits: Limits,
-    ) -> io::Result<Vec<Vec<Line>>> {
+    ) -> io::Result<Vec<Answer>> {
         sandbox::limit_cpu(limits)?;
-        let reader = match self.readers.entry(file_id) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(open(&self.channel, limits)?),
-        };
-        let answers = sandbox::limit_memory(limits, 0, || {
-            let answer = |&query| reader.lines_at(query, &mut self.demangler);
-            queries.iter().map(answer).collect()
+        let answers = sandbox::limit_memory(limits, || {
+            let reader = match self.readers.entry(file_id) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(Reader::open(&self.channel)?),
+            };
+            let answer = |&query| reader.answer(query, &self.channel, &mut self.demangler);
+            Ok(queries.iter().map(answer).collect())
         });
-        reader.release_pages();
-        answers
+        sandbox::release_file_pages();
+        answers?
     }
-}
-
-fn open(channel: &Channel, limits: Limits) -> io::Result<Reader> {
-    let main = ask_for(channel, Wanted::Main)?.ok_or(io::ErrorKind::NotFound)?;
-    let supplement = match main.supplement_link() {
-        Some(_) => ask_for(channel, Wanted::Supplement)?,
-        None => None,
-    };
-    let input = sandbox::limit_memory(limits, 0, || Input::new(&main, supplement.as_ref()))??;
-    drop((main, supplement));
-    sandbox::limit_memory(limits, input.mapped_size()?, || Reader::open(input))?
-}
-
-fn ask_for(channel: &Channel, wanted: Wanted) -> io::Result<Option<Binary>> {
-    channel.send(&Reply::Wants(wanted), None)?;
-    Ok(channel.receive_file()?.map(Binary::from_open_file))
 }

@@ -48,6 +48,8 @@ impl Program {
         let files = DwarfFiles {
             main: workshop.binary("program"),
             supplement: None,
+            program: workshop.binary("program"),
+            debug_dirs: Vec::new(),
         };
         Self { workshop, files }
     }
@@ -58,8 +60,8 @@ impl Program {
             address: self.workshop.symbol("program", "outer").start,
             has_name: false,
         };
-        let answers = client.resolve(&self.files, &[query], LIMITS)?;
-        Ok(answers[0][0].function.clone())
+        let answers = client.resolve(&self.files, &[query], LIMITS, &mut 0)?;
+        Ok(answers[0].lines[0].function.clone())
     }
 }
 
@@ -71,11 +73,6 @@ fn signal(client: &Client, signal: Signal) {
 #[test]
 fn the_child_has_no_privileges_and_reads_a_private_file() {
     let workshop = Workshop::with_program("-g");
-    // DWARF of this size is read in place where the child may open the file.
-    workshop.sh(
-        "objcopy --dump-section .debug_str=strings program; truncate -s 3M strings; \
-         objcopy --update-section .debug_str=strings program",
-    );
     fs::set_permissions(workshop.path("program"), fs::Permissions::from_mode(0o600)).unwrap();
     let mut client = Client::default();
     assert_eq!(Program::of(workshop).resolve(&mut client).unwrap(), "outer");

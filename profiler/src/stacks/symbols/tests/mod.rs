@@ -4,6 +4,7 @@ mod go;
 mod mutations;
 mod native;
 pub mod perf_maps;
+mod split;
 
 use std::{path::PathBuf, process::Command, sync::Arc};
 

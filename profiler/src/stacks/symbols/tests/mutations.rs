@@ -14,7 +14,9 @@ use super::{Workshop, frame, go, name_all, perf_maps};
 use crate::{
     stacks::{
         binary::Binary,
-        symbols::{Options, UnresolvedReason, demangle::demangle, dwarf::Input, plt, table::Table},
+        symbols::{
+            Options, UnresolvedReason, demangle::demangle, dwarf::dwarf_size, plt, table::Table,
+        },
     },
     testing::seeded,
 };
@@ -97,7 +99,7 @@ fn mutated_elf_files() {
                     .debug_frame()
                     .is_none_or(|bytes| bytes.len() < 4 << 20)
             );
-            assert!(Input::new(&binary, None).map_or(0, |input| input.size) < 64 << 20);
+            assert!(dwarf_size(&binary) < 64 << 20);
 
             let names = name_all(
                 Options::default(),

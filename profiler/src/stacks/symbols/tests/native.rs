@@ -13,7 +13,11 @@ const SPLIT: &str = "objcopy --only-keep-debug program program.debug; strip prog
 /// Checks each byte of `outer` in `program`, after `change`, against `addr2line` before it.
 #[track_caller]
 fn assert_lines_survive(flags: &str, change: &str, debug_dir: Option<&str>) {
-    let workshop = Workshop::with_program(flags);
+    assert_lines_survive_in(&Workshop::with_program(flags), change, debug_dir);
+}
+
+#[track_caller]
+pub fn assert_lines_survive_in(workshop: &Workshop, change: &str, debug_dir: Option<&str>) {
     let outer = workshop.symbol("program", "outer");
     let expected = workshop.sh(&format!(
         "printf '%x\\n' $(seq {} {}) | addr2line -fie program | paste -d ' ' - - \
