@@ -15,6 +15,7 @@ use crate::{
     runtimes::LANGUAGES,
     setup,
     shell::{Run, as_root, entries, step, workspace},
+    viewer,
 };
 
 /// The suite with a dozen tests of the main paths.
@@ -54,6 +55,7 @@ pub fn all(options: &Options) -> Result<()> {
         .filter(is_suite)
         .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()))
         .collect();
+    viewer::install()?;
     run(&profiler, &names, options)
 }
 

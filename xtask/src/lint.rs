@@ -9,6 +9,7 @@ use crate::{
     dist::notices,
     ebpf, layers, setup,
     shell::{Run, command, work_dir},
+    viewer,
 };
 
 /// Runs them all, whichever fail, so that one run shows every fault.
@@ -16,6 +17,7 @@ pub fn all() -> Result<()> {
     joined([
         style(),
         other_languages(),
+        viewer::lint(),
         notices::text(Arch::host()?).map(drop),
         ebpf::clippy(),
     ])
@@ -70,7 +72,7 @@ fn other_languages() -> Result<()> {
         ensure!(changes.is_empty(), "run `gofmt -w {file}`:\n{changes}");
         command("go").args(["vet", &file]).run()?;
     }
-    for file in files(&["*.js", "*.mjs"])? {
+    for file in files(&["*/workloads/*.js", "*.mjs"])? {
         command("node").args(["--check", &file]).run()?;
     }
     for file in files(&["*.java"])? {

@@ -15,6 +15,7 @@ mod runtimes;
 mod setup;
 mod shell;
 mod test;
+mod viewer;
 mod vm;
 
 use std::{env, process::ExitCode};

@@ -30,7 +30,7 @@ Examples:
 const MAX_NAMED: usize = 10;
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_arg("format", |arg| arg.hide_possible_values(true).help("text, svg, json or markdown, whatever the name")))]
+#[command(after_help = EXAMPLES, mut_arg("format", |arg| arg.hide_possible_values(true).help("text, svg, html, json or markdown, whatever the name")))]
 pub struct Args {
     /// The earlier profile and the later one, in any format that `report` reads. With --vs, the
     /// earlier runs
@@ -74,13 +74,19 @@ fn growth(text: &str) -> Result<f64, &'static str> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut options = args.options.options()?;
     let outputs = args.output.for_reading()?;
-    let formats = [Format::Text, Format::Svg, Format::Json, Format::Markdown];
+    let formats = [
+        Format::Text,
+        Format::Svg,
+        Format::Html,
+        Format::Json,
+        Format::Markdown,
+    ];
     if !outputs
         .iter()
         .all(|output| formats.contains(&output.format))
     {
         return Err(Failure::usage(
-            "diff writes a table (.txt, .json, .md) or a flame graph (.svg)",
+            "diff writes a table (.txt, .json, .md) or a flame graph (.svg, .html)",
         ));
     }
     options.query.limit = args.limit.rows(&outputs);
@@ -96,6 +102,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let verdict = verdict.as_ref();
     outputs.write_with(|output, to| match output.format {
         Format::Svg => formats::write_diff_svg(&comparison, &options, to),
+        Format::Html => formats::write_diff_html(&comparison, &options, to),
         Format::Json => formats::write_diff_json(&comparison, verdict, &options, to),
         Format::Markdown => formats::write_diff_markdown(&comparison, verdict, &options, to),
         _ => formats::write_diff_text(&comparison, &options, to),

@@ -75,10 +75,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     options.query = args.query(&outputs)?;
     check_stdin_once(&args.files)?;
 
-    let timeline = outputs
-        .iter()
-        .any(|output| matches!(output.format, Format::Firefox | Format::Pprof));
-    let mut profile = args.merged(timeline)?;
+    let timeline = outputs.iter().any(|output| {
+        matches!(
+            output.format,
+            Format::Firefox | Format::Pprof | Format::Html
+        )
+    });
+    let periods =
+        args.files.len() > 1 && outputs.iter().any(|output| output.format == Format::Html);
+    let mut profile = args.merged(timeline, periods)?;
     warn_of_faults(&profile, "");
     for &pid in &args.pid {
         let is_there = profile
@@ -123,7 +128,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Args {
     /// All the files as one profile, cut to the range.
-    fn merged(&self, wants_timeline: bool) -> Result<Profile> {
+    fn merged(&self, wants_timeline: bool, wants_periods: bool) -> Result<Profile> {
         // A rotated period with no samples is an empty folded file.
         let is_empty = |path: &&PathBuf| {
             path.metadata()
@@ -158,8 +163,14 @@ impl Args {
             };
         let Source { path, mut profile } = sources.next().context("no file was given")??;
         let mut had_times = !profile.timeline().is_empty();
+        if wants_periods {
+            profile.keep_as_period();
+        }
         for other in sources {
-            let other = other?;
+            let mut other = other?;
+            if wants_periods {
+                other.profile.keep_as_period();
+            }
             had_times |= !other.profile.timeline().is_empty();
             let failed = || {
                 format!(

@@ -4,6 +4,7 @@ mod callgrind;
 mod firefox;
 mod folded;
 mod foreign;
+mod html;
 mod input;
 mod json;
 mod markdown;
@@ -20,6 +21,7 @@ mod tracers;
 
 use std::io::{self, Write};
 
+pub use html::write_diff as write_diff_html;
 pub use input::Reading;
 pub use json::write_diff as write_diff_json;
 pub use markdown::write_diff as write_diff_markdown;
@@ -33,6 +35,7 @@ use crate::profile::{Profile, ViewOptions};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Svg,
+    Html,
     Folded,
     Pprof,
     Text,
@@ -43,8 +46,9 @@ pub enum Format {
     Markdown,
 }
 
-const ENDINGS: [(&str, Format); 11] = [
+const ENDINGS: [(&str, Format); 12] = [
     (".svg", Format::Svg),
+    (".html", Format::Html),
     (".folded", Format::Folded),
     (".collapsed", Format::Folded),
     (".pb.gz", Format::Pprof),
@@ -84,6 +88,7 @@ impl Format {
     ) -> io::Result<()> {
         match self {
             Self::Svg => svg::write(profile, options, to),
+            Self::Html => html::write(profile, options, to),
             Self::Folded => folded::write(profile, options, to),
             Self::Text => text::write(profile, options, to),
             Self::Pprof => pprof::write(profile, to),

@@ -150,7 +150,8 @@ impl Outputs {
     }
 
     pub fn wants_timeline(&self) -> bool {
-        self.iter().any(|output| output.format == Format::Firefox)
+        self.iter()
+            .any(|output| matches!(output.format, Format::Firefox | Format::Html))
     }
 
     /// Whether every output is a file with `%t` in its name.

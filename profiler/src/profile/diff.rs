@@ -194,6 +194,11 @@ impl Comparison {
         }
     }
 
+    /// By how many standard errors the means of several runs may differ by chance.
+    pub fn critical_value(&self) -> f64 {
+        noise::critical_value(0.005, self.run_counts().iter().sum::<usize>() - 2)
+    }
+
     /// Like [`Self::change`], from each run's amount. It is noise if the runs' spread explains it.
     fn change_of_runs(&self, amounts: [Vec<Amount>; 2], critical_value: f64) -> Change {
         let mut sums = [Amount::default(); 2];
@@ -245,8 +250,7 @@ impl Comparison {
         let (view, rows) = self.view_of_runs(options);
         let sums =
             rows.map(|runs| Vec::from_iter(runs.into_iter().map(|rows| view.totals(rows).sums)));
-        let freedom = self.run_counts().iter().sum::<usize>() - 2;
-        let critical_value = noise::critical_value(0.005, freedom);
+        let critical_value = self.critical_value();
         let mut differences = Vec::new();
         for (index, frame) in view.frames.iter().enumerate() {
             let change = |amount: fn(&Sum) -> Amount| {

@@ -124,7 +124,7 @@ impl Measure {
         self.as_time(weight).unwrap_or_else(count)
     }
 
-    pub(super) fn describe(&self, total: Amount) -> String {
+    pub fn describe(&self, total: Amount) -> String {
         let quantity = self.quantity(total.weight);
         let samples = Self::default().quantity(total.samples);
         match self {

@@ -55,6 +55,13 @@ impl Profile {
         for timed in &mut self.timeline {
             timed.weight = change(timed.weight);
         }
+        for sample in self
+            .periods
+            .iter_mut()
+            .flat_map(|period| &mut period.samples)
+        {
+            sample.amount.weight = change(sample.amount.weight);
+        }
     }
 
     /// Gives two profiles the same measure, or says why not.

@@ -13,6 +13,7 @@ mod measure;
 mod merge;
 mod noise;
 mod options;
+mod periods;
 mod plumbing;
 mod rebuild;
 mod stack;
@@ -35,7 +36,7 @@ pub use diff::{Change, Comparison};
 pub use gate::{Growth, Verdict};
 use indexmap::{IndexMap, IndexSet};
 pub use measure::{Measure, grouped, percent, share, time};
-pub use options::{Filters, Query, ViewOptions};
+pub use options::{Filters, Query, ReadSource, SourceFile, ViewOptions};
 use rustc_hash::FxBuildHasher;
 pub use stack::{Stack, ThreadState};
 pub use summary::{Absorb, Gap, Losses, Pace, Summary, added_up};
@@ -126,6 +127,7 @@ pub struct Profile {
     /// How many of `columns` come before the selected value.
     selected: usize,
     timeline: Vec<TimedSample>,
+    periods: Vec<periods::Period>,
     total: Amount,
     /// The bytes of the texts, modules, locations and stacks.
     bytes: usize,

@@ -1,5 +1,7 @@
 //! What the user asked to see of a profile, as plain data.
 
+use std::time::SystemTime;
+
 use regex::Regex;
 
 use super::{Direction, GroupBy, LineIds, Location};
@@ -20,7 +22,17 @@ pub struct ViewOptions {
     /// Drawn top down.
     pub inverted: bool,
     pub title: Option<String>,
+    /// Given if a page is to hold source text.
+    pub read_source: Option<ReadSource>,
     pub query: Query,
+}
+
+/// Reads the file at a frame's path, if it may be read.
+pub type ReadSource = fn(&str) -> Option<SourceFile>;
+
+pub struct SourceFile {
+    pub text: String,
+    pub modified: SystemTime,
 }
 
 impl ViewOptions {

@@ -139,9 +139,13 @@ impl Profile {
                     .extend((0..=from.columns.len()).map(|measure| from.value_of(index, measure)));
                 self.add_values(task, stack, sample.amount.samples, &values);
             }
-            if !from.timeline.is_empty() {
+            if !from.timeline.is_empty() || !from.periods.is_empty() {
                 carried.push(ids);
             }
+        }
+        for period in &from.periods {
+            let carry = |task, stack| carried[from.index_of(task, stack)?];
+            self.periods.push(period.carried(carry));
         }
         for timed in &from.timeline {
             let index = from.index_of(timed.task, timed.stack);

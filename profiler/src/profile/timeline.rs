@@ -22,6 +22,10 @@ impl Profile {
         self.timeline.push(timed);
     }
 
+    pub fn drop_timeline(&mut self) {
+        self.timeline = Vec::new();
+    }
+
     /// In no particular order. It is empty if no times were kept.
     pub fn timeline(&self) -> &[TimedSample] {
         &self.timeline

@@ -227,6 +227,11 @@ fn refuses_bad_requests_and_draws_a_good_one() {
     assert_eq!(&status, b"HTTP/1.1 431");
     let graph = server.get("/flame.svg?seconds=1");
     assert!(graph.head.contains("image/svg+xml") && text(&graph.body).contains("<title>hot"));
+
+    let page = server.get("/flame.html?seconds=1");
+    assert!(page.head.contains("text/html"));
+    let data = page_data(&page.body);
+    assert!(data.contains(r#""hot""#) && data.contains(r#""time":{"#));
 }
 
 #[test]
@@ -367,4 +372,14 @@ fn the_units_capabilities_are_enough_for_another_users_process() {
     let folded = folded(&Server::through(command, &[]).get(&format!("{PPROF}?seconds=2")));
     folded.assert_true_stacks(&known::pulses());
     folded.assert_none(|stack| stack.has("[kernel]_[k]"));
+}
+
+/// The line of JSON that a page's data starts with.
+fn page_data(page: &[u8]) -> String {
+    let folder = scratch();
+    fs::write(folder.path().join("page"), page).unwrap();
+    let script = r#"grep -oP 'text/plain">\K[^<]+' page | base64 -d | gunzip | head -1"#;
+    let mut shell = Command::new("sh");
+    let output = shell.args(["-c", script]).current_dir(&folder).output();
+    String::from_utf8(output.unwrap().stdout).unwrap()
 }

@@ -4,6 +4,7 @@
 
 mod compare;
 mod overhead;
+mod page;
 mod scale;
 mod table;
 
@@ -38,6 +39,7 @@ const JOBS: &[Job] = &[
     ("debug-info", scale::debug_info),
     ("replay", scale::replay),
     ("folded", scale::folded),
+    ("page", page::beside_speedscope),
 ];
 
 const INFERNO: &str = "0.12.8";

@@ -87,6 +87,11 @@ impl Recorder {
     pub fn cut(&self) -> Result<Interval> {
         self.reader().cut()
     }
+
+    /// Whether the intervals after the next cut keep each sample's time.
+    pub fn keep_timeline(&self, keep: bool) {
+        self.reader().pipeline.timeline = keep;
+    }
 }
 
 /// Returns once the recorder is gone.

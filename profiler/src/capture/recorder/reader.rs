@@ -34,7 +34,7 @@ const FAILED: &str = "sampling ended early, because of a fault in the profiler";
 
 pub struct Reader {
     sampler: Sampler,
-    pipeline: Pipeline,
+    pub pipeline: Pipeline,
     batch: SampleBatch,
     events: Vec<SidebandEvent>,
     /// Describes the current interval.

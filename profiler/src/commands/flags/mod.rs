@@ -6,5 +6,6 @@ pub mod input;
 pub mod outputs;
 pub mod range;
 pub mod sampling;
+mod source;
 pub mod target;
 pub mod view;

@@ -21,6 +21,8 @@ pub struct OutputArgs {
 enum FormatName {
     /// A flame graph (.svg)
     Svg,
+    /// One page to explore and share: flame graph, table, timeline and lines (.html)
+    Html,
     /// Folded stacks (.folded, .collapsed)
     #[value(alias = "collapsed")]
     Folded,
@@ -45,6 +47,7 @@ impl From<FormatName> for Format {
     fn from(name: FormatName) -> Self {
         match name {
             FormatName::Svg => Self::Svg,
+            FormatName::Html => Self::Html,
             FormatName::Folded => Self::Folded,
             FormatName::Pprof => Self::Pprof,
             FormatName::Text => Self::Text,

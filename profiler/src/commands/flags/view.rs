@@ -49,6 +49,9 @@ pub struct ViewArgs {
     /// The title of the graph or table
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
+    /// Put the source around each sampled line in an .html output, for all who get it to read
+    #[arg(long)]
+    embed_source: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -79,6 +82,7 @@ impl ViewArgs {
             reverse: self.reverse,
             inverted: self.inverted,
             title: self.title.clone(),
+            read_source: self.embed_source.then_some(super::source::read),
             query: Query::default(),
         })
     }

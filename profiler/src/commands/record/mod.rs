@@ -98,9 +98,12 @@ fn record(args: &Args) -> Result<ExitCode> {
         ));
     }
     if args.timeline
-        && !outputs
-            .iter()
-            .any(|output| matches!(output.format, Format::Pprof | Format::Firefox))
+        && !outputs.iter().any(|output| {
+            matches!(
+                output.format,
+                Format::Pprof | Format::Firefox | Format::Html
+            )
+        })
     {
         return Err(Failure::usage(
             "--timeline needs an output that can hold it. Add -o profile.pb.gz",

@@ -24,6 +24,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 const ROUTES: &str = "\
 /debug/pprof/profile?seconds=N   a pprof profile of the next N seconds (default 30)
 /flame.svg?seconds=N             a flame graph of the next N seconds (default 10)
+/flame.html?seconds=N            a page to explore the next N seconds (default 10)
 /healthz                         whether the server is up
 ";
 
@@ -52,6 +53,7 @@ pub fn router(windows: Windows, access: Access, options: ViewOptions) -> Router 
         .route("/", get(|| async { ROUTES }))
         .route("/debug/pprof/profile", get(pprof))
         .route("/flame.svg", get(flame))
+        .route("/flame.html", get(page))
         .route(HEALTH, get(health))
         .fallback(missing)
         .method_not_allowed_fallback(|| async { refuse(StatusCode::METHOD_NOT_ALLOWED, "use GET") })
@@ -125,6 +127,11 @@ async fn flame(State(shared): With, RawQuery(query): RawQuery) -> Response {
     .await
 }
 
+async fn page(State(shared): With, RawQuery(query): RawQuery) -> Response {
+    let length = length(query.as_deref(), 10);
+    profile(shared, length, Format::Html, "text/html; charset=utf-8").await
+}
+
 async fn profile(
     shared: Arc<Shared>,
     length: Result<Duration, String>,
@@ -135,7 +142,7 @@ async fn profile(
         Ok(length) => length,
         Err(message) => return refuse(StatusCode::BAD_REQUEST, &message),
     };
-    let (profile, seat) = match shared.windows.sample(length).await {
+    let (profile, seat) = match shared.windows.sample(length, format == Format::Html).await {
         Ok(sampled) => sampled,
         Err(Refusal::Busy) => {
             let message = format!(

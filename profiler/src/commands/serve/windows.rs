@@ -37,6 +37,7 @@ pub enum Refusal {
 struct Request {
     reply: oneshot::Sender<(Profile, Seat)>,
     seat: Seat,
+    wants_timeline: bool,
 }
 
 enum Order {
@@ -48,7 +49,7 @@ enum Order {
 
 /// What the clock tells the assembler, in order. Windows are numbered.
 enum Step {
-    Opened(u64),
+    Opened { number: u64, wants_timeline: bool },
     Sampled(Box<Interval>),
     Closed(u64, Request),
 }
@@ -87,7 +88,11 @@ impl Windows {
     }
 
     /// A profile of the time from now. Dropping the future closes the window.
-    pub async fn sample(&self, length: Duration) -> Result<(Profile, Seat), Refusal> {
+    pub async fn sample(
+        &self,
+        length: Duration,
+        wants_timeline: bool,
+    ) -> Result<(Profile, Seat), Refusal> {
         struct Review<'a>(&'a Sender<Order>);
         impl Drop for Review<'_> {
             fn drop(&mut self) {
@@ -100,9 +105,14 @@ impl Windows {
         let _review = Review(&self.orders);
         let (reply, replied) = oneshot::channel();
         // If the clock has gone, the request is dropped, which `replied` shows.
-        let _ = self
-            .orders
-            .send(Order::Open(length, Request { reply, seat }));
+        let _ = self.orders.send(Order::Open(
+            length,
+            Request {
+                reply,
+                seat,
+                wants_timeline,
+            },
+        ));
         replied.await.map_err(|_| Refusal::Stopped)
     }
 
@@ -158,16 +168,23 @@ impl Clock {
     }
 
     fn open(&mut self, number: u64, length: Duration, request: Request) -> Result<()> {
-        match self.open.is_empty() {
-            true => self.set_sampling(true)?,
-            false => self.cut()?,
+        let (is_first, wants_timeline) = (self.open.is_empty(), request.wants_timeline);
+        // Times are kept from the start of an interval, so the first window may need a cut too.
+        if !is_first || wants_timeline {
+            self.cut(wants_timeline)?;
+        }
+        if is_first {
+            self.set_sampling(true)?;
         }
         self.open.push(OpenWindow {
             number,
             end: Instant::now() + length,
             request,
         });
-        self.tell(Step::Opened(number))
+        self.tell(Step::Opened {
+            number,
+            wants_timeline,
+        })
     }
 
     fn close(&mut self, is_over: impl Fn(Instant, &Request) -> bool) -> Result<()> {
@@ -181,7 +198,7 @@ impl Clock {
         if self.open.is_empty() {
             self.set_sampling(false)?;
         }
-        self.cut()?;
+        self.cut(false)?;
         over.into_iter().try_for_each(
             |OpenWindow {
                  number, request, ..
@@ -195,7 +212,11 @@ impl Clock {
         Ok(())
     }
 
-    fn cut(&self) -> Result<()> {
+    /// The next interval has a timeline if an open window wants one, or one that is opening does.
+    fn cut(&self, opening_wants_timeline: bool) -> Result<()> {
+        let is_wanted = self.open.iter().any(|window| window.request.wants_timeline);
+        self.recorder
+            .keep_timeline(is_wanted || opening_wants_timeline);
         self.tell(Step::Sampled(Box::new(self.recorder.cut()?)))
     }
 
@@ -206,9 +227,9 @@ impl Clock {
     }
 }
 
-#[derive(Default)]
 struct Gathered {
     number: u64,
+    wants_timeline: bool,
     profile: Option<Profile>,
 }
 
@@ -216,21 +237,29 @@ fn assemble(steps: Receiver<Step>) -> Result<()> {
     let mut windows: Vec<Gathered> = Vec::new();
     for step in steps {
         match step {
-            Step::Opened(number) => windows.push(Gathered {
+            Step::Opened {
                 number,
-                ..Gathered::default()
+                wants_timeline,
+            } => windows.push(Gathered {
+                number,
+                wants_timeline,
+                profile: None,
             }),
             Step::Sampled(period) => {
                 let profile = period.finish();
                 let copies = std::iter::repeat_n(profile, windows.len());
-                for (window, profile) in windows.iter_mut().zip(copies) {
+                for (window, mut profile) in windows.iter_mut().zip(copies) {
+                    // Waits that the kernel added up have no true times.
+                    if !window.wants_timeline || profile.summary.merged > 0 {
+                        profile.drop_timeline();
+                    }
                     match &mut window.profile {
                         Some(so_far) => so_far.merge(profile)?,
                         None => window.profile = Some(profile),
                     }
                 }
             }
-            Step::Closed(number, Request { reply, seat }) => {
+            Step::Closed(number, Request { reply, seat, .. }) => {
                 if let Some(window) = windows
                     .extract_if(.., |window| window.number == number)
                     .next()

@@ -16,9 +16,9 @@ use inferno::flamegraph::{
     defaults,
 };
 
-use super::footnotes;
+use super::{footnotes, label::fitted};
 use crate::{
-    formats::{safe::printable, shortened},
+    formats::safe::printable,
     profile::{Detail, Role, Tree, View, ViewOptions, percent},
 };
 
@@ -51,6 +51,10 @@ addEventListener("load", () => {
 });
 ]]></script>
 "##;
+
+/// These take the place of inferno's labelling and search.
+const NAMES: &str = include_str!("../html/viewer/names.js");
+const SCRIPT: &str = include_str!("script.js");
 
 /// What is written under the title.
 pub struct Caption {
@@ -122,7 +126,10 @@ impl<'a> Canvas<'a> {
         let drawing = String::from_utf8(drawing).map_err(io::Error::other)?;
         let rest = self.name_frames(&drawing, &looks, to)?;
         let footnotes = footnotes::drawn(&footnotes, view_options.inverted);
-        writeln!(to, "{rest}\n{ADDITIONS}{footnotes}</svg>")
+        // An SVG can hold no modules.
+        let script = format!("{}{SCRIPT}", NAMES.replace("export function", "function"));
+        let script = format!("<script><![CDATA[\n{script}]]></script>");
+        writeln!(to, "{rest}\n{ADDITIONS}{script}\n{footnotes}</svg>")
     }
 
     /// The tree as folded stacks of node numbers, siblings in the order of their names. Frames that
@@ -187,7 +194,7 @@ impl<'a> Canvas<'a> {
             let share = node.weight.max(1) as f64 / total.max(1) as f64;
             let label = match (COLUMNS * share) as usize {
                 0..3 => "".into(),
-                room => shortened(&name, room),
+                room => fitted(&name, room),
             };
             // inferno's script takes the name to end at the last opening bracket.
             let details = printable(&looks[frame.number].details).replace('(', "[");

@@ -4,6 +4,7 @@ mod canvas;
 mod colours;
 mod diff;
 mod footnotes;
+mod label;
 
 use std::io::{self, Write};
 

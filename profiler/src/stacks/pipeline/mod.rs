@@ -66,7 +66,8 @@ pub struct Pipeline {
     uploader: TableUploader,
     waits: OpenWaits,
     symbols: Symbols,
-    timeline: bool,
+    /// Whether new intervals keep each sample's time.
+    pub timeline: bool,
     /// Whether a sample weighs its event's period, which for a clock is in nanoseconds, and not 1.
     weighs_periods: bool,
     /// Reused for each sample: its user frames, then its whole stack. Both are leaf first.

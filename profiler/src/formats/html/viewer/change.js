@@ -1,0 +1,79 @@
+// Telling a change from sampling noise, with the tests of `profiler diff`.
+
+import { figure, fixed, percent } from "./figures.js";
+
+/** @import { Measure } from "./data.js" */
+/** @import { Amount, Side } from "./selection.js" */
+
+/**
+ * @typedef {object} Change
+ * @property {number} before A share, or with `absolute` a weight.
+ * @property {number} after
+ * @property {boolean} isNoise
+ */
+
+/** The two-sided 99% point of the normal distribution. */
+const Z_99 = 2.576;
+/** The test needs this many samples with a function, and as many without it. */
+const FEWEST_SAMPLES = 5;
+
+/** Without counts of samples, nothing counts as noise. @param {Side[]} sides */
+export function knowsNoise(sides) {
+  return sides.every(({ total }) => total.samples > 0 || total.weight === 0);
+}
+
+/**
+ * With several runs, a change is also noise if their spread explains it.
+ * @param {Amount[]} amounts @param {Side[]} sides @param {boolean} absolute
+ */
+export function changeOf(amounts, sides, absolute, criticalValue = 0, isSampled = true) {
+  const change = changeBySamples(amounts, sides, absolute);
+  if (!sides[0].runs.length || (change.isNoise && isSampled)) return change;
+  const values = amounts.map(({ runs = [] }, side) =>
+    runs.map((weight, run) =>
+      absolute ? weight : percent(weight, sides[side].runs[run].total.weight),
+    ),
+  );
+  /** @param {number[]} numbers */
+  const added = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
+  const means = values.map((runs) => added(runs) / runs.length);
+  const squares = added(
+    values.flatMap((runs, side) => runs.map((value) => (value - means[side]) ** 2)),
+  );
+  const [first, second] = values.map((runs) => runs.length);
+  const error = Math.sqrt((squares / Math.max(first + second - 2, 1)) * (1 / first + 1 / second));
+  return { ...change, isNoise: Math.abs(means[1] - means[0]) <= criticalValue * error };
+}
+
+/** @param {Amount[]} amounts @param {Side[]} sides @param {boolean} absolute @returns {Change} */
+function changeBySamples(amounts, sides, absolute) {
+  if (absolute) {
+    const [before, after] = amounts.map(({ weight }) => weight);
+    const variances = amounts.map(({ weight, samples }) => weight ** 2 / Math.max(samples, 1));
+    const isSmall = Math.abs(after - before) <= Z_99 * Math.sqrt(variances[0] + variances[1]);
+    return { before, after, isNoise: knowsNoise(sides) && isSmall };
+  }
+  const [before, after] = amounts.map(({ weight }, side) =>
+    percent(weight, sides[side].total.weight),
+  );
+  const [first, second] = sides.map(({ total }) => total.samples);
+  const pooled = ((before / 100) * first + (after / 100) * second) / (first + second);
+  const spread = Math.sqrt(Math.max(pooled * (1 - pooled) * (1 / first + 1 / second), 0) || 0);
+  const tooFew = Math.min(pooled, 1 - pooled) * (first + second) < FEWEST_SAMPLES;
+  const isSmall = tooFew || Math.abs(after - before) / 100 <= Z_99 * spread;
+  return { before, after, isNoise: knowsNoise(sides) && isSmall };
+}
+
+/** `+1.25`, or `-3.0 ms~` if it is noise. @param {Change} change @param {Measure | null} absolute */
+export function changeText({ before, after, isNoise }, absolute) {
+  const text = absolute
+    ? figure(absolute, Math.abs(Math.round(after) - Math.round(before)))
+    : fixed(Math.abs(after - before), 2);
+  return `${after < before ? "-" : "+"}${text}${isNoise ? "~" : ""}`;
+}
+
+/** The class that colours a change. @param {Change} change */
+export function trendOf({ before, after, isNoise }) {
+  if (isNoise || before === after) return "noise";
+  return after > before ? "grew" : "shrank";
+}
