@@ -34,6 +34,7 @@ const PACKAGES: &[Need] = &[
     ("golang-go", "go"),
     ("iproute2", "ip"),
     ("libc6-dbg", "/usr/share/doc/libc6-dbg"),
+    ("libpython3-dev", "/usr/include/python3.11/Python.h"),
     ("linux-perf", "perf"),
     ("lld", "ld.lld"),
     ("mold", "mold"),
@@ -42,6 +43,10 @@ const PACKAGES: &[Need] = &[
     ("nodejs", "node"),
     ("procps", "kill"),
     ("python3", "/usr/bin/python3"),
+    (
+        "python3-greenlet",
+        "/usr/lib/python3/dist-packages/greenlet",
+    ),
     ("python3-pip", "pip3"),
     ("shellcheck", "shellcheck"),
     ("strace", "strace"),
@@ -90,14 +95,19 @@ pub fn rust_components() -> Result<()> {
 
 /// The Python linter, which Debian 12 does not have.
 pub fn ruff() -> Result<PathBuf> {
-    let folder = cached(&format!("ruff-{RUFF}"), |folder| {
-        step(format!("Installing ruff {RUFF}"));
+    from_pypi("ruff", RUFF)
+}
+
+/// A program whose package has the same name.
+pub fn from_pypi(name: &str, version: &str) -> Result<PathBuf> {
+    let folder = cached(&format!("{name}-{version}"), |folder| {
+        step(format!("Installing {name} {version}"));
         command("pip3")
             .args(["install", "--quiet", "--disable-pip-version-check"])
             .args(["--root-user-action=ignore", "--target"])
             .arg(folder)
-            .arg(format!("ruff=={RUFF}"))
+            .arg(format!("{name}=={version}"))
             .run()
     })?;
-    Ok(folder.join("bin/ruff"))
+    Ok(folder.join("bin").join(name))
 }
