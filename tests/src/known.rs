@@ -95,3 +95,18 @@ pub fn assert_asleep_throughout(folded: &Folded, microseconds: f64) {
         assert!(error.abs() <= 0.05, "{call}: {found}, not {microseconds}");
     }
 }
+
+/// A case of `switching.c`.
+pub fn switching(case: &str) -> Truth {
+    let calls = match case {
+        "parked" => "parked",
+        "long" => "long_parked",
+        "calling" => "parked_caller;leaf",
+        "register" => "by_register;leaf",
+        _ => "by_word;fiber;by_pointer;inner_fiber;by_word;leaf",
+    };
+    Truth::c()
+        .work(&format!("main;run;{calls}"))
+        .timed_in("run")
+        .work_at_least(85.0)
+}

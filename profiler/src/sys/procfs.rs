@@ -7,7 +7,7 @@ use rustix::{
     process::{Pid, test_kill_process},
 };
 
-/// A mapping of code.
+/// A mapping. Most users of this see only those of code.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapped {
     pub tid: u32,
@@ -19,6 +19,8 @@ pub struct Mapped {
     pub inode: u64,
     pub generation: u64,
     pub path: Vec<u8>,
+    /// It cannot be executed.
+    pub is_data: bool,
 }
 
 fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
@@ -39,8 +41,15 @@ pub fn is_alive(pid: u32) -> bool {
     status(pid, "VmSize").is_some()
 }
 
-/// The process's code. A leader that has exited shows none, so any living thread will do.
+/// The process's code.
 pub fn mappings(pid: u32) -> Vec<Mapped> {
+    let mut all = all_mappings(pid);
+    all.retain(|mapped| !mapped.is_data);
+    all
+}
+
+/// Its data too. A leader that has exited shows nothing, so any living thread will do.
+pub fn all_mappings(pid: u32) -> Vec<Mapped> {
     let through = |tid: u32| {
         let text = fs::read(format!("/proc/{tid}/maps"))
             .ok()
@@ -61,9 +70,7 @@ pub fn parse(line: &[u8], tid: u32) -> Option<Mapped> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let (start, end) = next()?.split_once('-')?;
-    if !next()?.contains('x') {
-        return None;
-    }
+    let is_data = !next()?.contains('x');
     let (offset, (major, minor), inode) = (next()?, next()?.split_once(':')?, next()?);
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     Some(Mapped {
@@ -75,6 +82,7 @@ pub fn parse(line: &[u8], tid: u32) -> Option<Mapped> {
         minor: hex(minor)? as u32,
         inode: inode.parse().ok()?,
         generation: 0,
+        is_data,
         path: fields
             .next()
             .unwrap_or_default()

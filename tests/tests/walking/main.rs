@@ -4,3 +4,5 @@ mod generated;
 mod go;
 mod native;
 mod planted;
+mod relocated;
+mod switching;

@@ -206,6 +206,7 @@ mod tests {
             inode: 3,
             generation: 4,
             path: b"/a".to_vec(),
+            is_data: false,
         };
         let expected = [
             (

@@ -173,7 +173,7 @@ fn locations(
                 }
                 let start = binary
                     .is_intact()
-                    .then(|| unwinder.function_start(binary, *address));
+                    .then(|| unwinder.likely_function_start(binary, *address));
                 let name = format!(
                     "{}+{:#x}",
                     binary.name(),

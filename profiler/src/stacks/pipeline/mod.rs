@@ -196,6 +196,9 @@ impl Pipeline {
         if sample.end != WalkEnd::NO_USER_HALF && !self.processes.knows(pid) {
             self.processes.adopt(pid, clock::now());
         }
+        if self.processes.look_for_moved_code(sample) != Replaced::Nothing {
+            self.uploader.refresh(pid);
+        }
         let mut space = self.processes.at(pid, time);
         if space.as_ref().is_some_and(|space| space.is_before_launch) {
             return;

@@ -24,6 +24,13 @@ pub enum Backing {
     Unknown,
 }
 
+impl Backing {
+    /// Whether it is a file that could be read as a program or a library.
+    pub(super) fn is_elf(&self) -> bool {
+        matches!(self, Self::File { binary, .. } if !binary.segments().is_empty())
+    }
+}
+
 impl PartialEq for Backing {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {

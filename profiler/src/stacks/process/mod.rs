@@ -4,6 +4,8 @@
 //! need no sorting: each looks up its own time.
 
 mod backing;
+mod copied;
+mod moved;
 mod sideband;
 mod space;
 #[cfg(test)]
@@ -75,8 +77,21 @@ impl<T: Default> Processes<T> {
     /// already, so those that race with this are applied on top of it.
     pub fn adopt(&mut self, pid: u32, since: u64) {
         let mut space = AddressSpace::new(since);
-        for mapped in procfs::mappings(pid).into_iter().take(MAX_MAPPINGS / 2) {
-            space.map(backing::mapping(&mut self.binaries, pid, &mapped, 0), since);
+        let all = procfs::all_mappings(pid);
+        for mapped in all
+            .iter()
+            .filter(|mapped| !mapped.is_data)
+            .take(MAX_MAPPINGS / 2)
+        {
+            let whole = backing::mapping(&mut self.binaries, pid, mapped, 0);
+            let beside = if whole.backing.is_elf() {
+                Vec::new()
+            } else {
+                copied::files_beside(&mut self.binaries, pid, mapped, &all)
+            };
+            for mapping in copied::recognise(whole, mapped.tid, &beside) {
+                space.map(mapping, since);
+            }
         }
         // It may have ended unseen.
         self.begin(pid, space).ending = Some(since);
@@ -119,8 +134,14 @@ impl<T: Default> Processes<T> {
                     .get_mut(&pid)
                     .and_then(|process| process.spaces.last_mut())
                 {
-                    let mapping = backing::mapping(&mut self.binaries, pid, mapped, time);
-                    let replaces = space.map(mapping, time);
+                    let whole = backing::mapping(&mut self.binaries, pid, mapped, time);
+                    let range = whole.range.clone();
+                    let mut replaces = false;
+                    for mapping in copied::recognise(whole, mapped.tid, space.backings_near(&range))
+                    {
+                        replaces |= space.map(mapping, time);
+                    }
+                    space.audit.is_due = true;
                     // Most of them must have been unmapped, which only `/proc` can tell.
                     if space.mappings().len() > MAX_MAPPINGS {
                         return self.start_again(time);

@@ -68,6 +68,7 @@ impl SidebandEvent {
                     inode: file.inode,
                     generation: file.inode_generation,
                     path: map.path.as_slice().into_owned(),
+                    is_data: false,
                 };
                 (map.pid, SidebandKind::Mapped(mapped))
             }

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::Backing;
+use super::{Backing, copied::NEAR, moved::Audit};
 
 #[derive(Clone)]
 pub struct Mapping {
@@ -23,7 +23,7 @@ impl Mapping {
         }
     }
 
-    fn part(&self, range: Range<u64>) -> Option<Self> {
+    pub(super) fn part(&self, range: Range<u64>) -> Option<Self> {
         let range = self.range.start.max(range.start)..self.range.end.min(range.end);
         (!range.is_empty()).then(|| Self {
             range,
@@ -41,6 +41,7 @@ pub struct AddressSpace<T> {
     replaced: Vec<(Mapping, u64)>,
     /// Our own child, which has not yet become the command.
     pub is_before_launch: bool,
+    pub(super) audit: Audit,
     pub extra: T,
 }
 
@@ -51,6 +52,7 @@ impl<T: Default> AddressSpace<T> {
             mappings: Arc::default(),
             replaced: Vec::new(),
             is_before_launch: false,
+            audit: Audit::default(),
             extra: T::default(),
         }
     }
@@ -114,6 +116,34 @@ impl<T> AddressSpace<T> {
     /// The code that it has now, in address order.
     pub fn mappings(&self) -> &[Mapping] {
         &self.mappings
+    }
+
+    pub(super) fn overlapping(&self, range: &Range<u64>) -> &[Mapping] {
+        let first = self
+            .mappings
+            .partition_point(|mapping| mapping.range.end <= range.start);
+        let rest = &self.mappings[first..];
+        &rest[..rest.partition_point(|mapping| mapping.range.start < range.end)]
+    }
+
+    /// The files whose code is in or beside the range, or was in it lately.
+    pub(super) fn backings_near(&self, range: &Range<u64>) -> impl Iterator<Item = &Backing> {
+        let around = range.start.saturating_sub(NEAR)..range.end.saturating_add(NEAR);
+        let former = self
+            .replaced
+            .iter()
+            .rev()
+            .take(64)
+            .map(|(mapping, _)| mapping);
+        let former =
+            former.filter(|old| old.range.start < range.end && range.start < old.range.end);
+        let all = self
+            .overlapping(range)
+            .iter()
+            .chain(former)
+            .chain(self.overlapping(&around));
+        all.map(|mapping| &mapping.backing)
+            .filter(|backing| backing.is_elf())
     }
 
     /// Which of `mappings` holds the address.

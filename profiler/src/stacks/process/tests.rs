@@ -131,7 +131,11 @@ fn reads_a_line_of_maps() {
             .path,
         b""
     );
-    assert!(procfs::parse(b"7f00-7f80 rw-p 00000000 00:00 0 [x]", 7).is_none());
+    assert!(
+        procfs::parse(b"7f00-7f80 rw-p 00000000 00:00 0 [x]", 7)
+            .unwrap()
+            .is_data
+    );
 }
 
 proptest! {

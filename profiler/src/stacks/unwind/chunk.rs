@@ -13,12 +13,11 @@ use rustc_hash::FxHashMap;
 use super::{
     arch,
     cfi::{Budget, Cfi, Fde, Frames, Search},
+    gap::{self, MARGIN},
     go,
 };
 use crate::stacks::binary::Binary;
 
-/// Code with no unwind data is read this far beyond the chunk, to find its functions' ends.
-const MARGIN: u64 = 16 << 10;
 /// Most files have a little start-up code with no unwind data. More suggests a stripped section.
 const LARGE_GAP: u64 = 1024;
 
@@ -180,7 +179,7 @@ fn paint_segment(
     chunk: &Range<u64>,
 ) {
     let (mut context, mut budget) = (UnwindContext::new(), Budget(MAX_BYTES));
-    let mut paint_known = |canvas: &mut Canvas, range: &Range<u64>| {
+    let mut paint_known = |canvas: &mut Canvas, cfi: &mut Cfi, range: &Range<u64>| {
         cfi.search_eh_frame(
             binary,
             &mut Search {
@@ -215,10 +214,10 @@ fn paint_segment(
             .collect::<Vec<_>>()
     };
     let inside = code.start.max(chunk.start)..code.end.min(chunk.end);
-    for mut gap in paint_known(canvas, &inside) {
+    for mut gap in paint_known(canvas, cfi, &inside) {
         // A gap at the chunk's edge may go on beyond it.
         if gap.start == chunk.start {
-            let before = paint_known(canvas, &(code.start.max(canvas.start)..gap.start));
+            let before = paint_known(canvas, cfi, &(code.start.max(canvas.start)..gap.start));
             gap.start = before
                 .last()
                 .filter(|blank| blank.end == gap.start)
@@ -227,6 +226,7 @@ fn paint_segment(
         if gap.end == chunk.end {
             let after = paint_known(
                 canvas,
+                cfi,
                 &(gap.end..code.end.min(gap.end.saturating_add(MARGIN))),
             );
             gap.end = after
@@ -234,10 +234,14 @@ fn paint_segment(
                 .filter(|blank| blank.start == gap.end)
                 .map_or(gap.end, |blank| blank.end);
         }
-        if let Some(bytes) = bytes_of(binary, &gap) {
+        let canvas_end = chunk.end.saturating_add(MARGIN);
+        if (gap.start == canvas.start || gap.end == canvas_end) && binary.go().is_none() {
+            gap = gap::around(binary, cfi, code, chunk, gap.start.max(chunk.start));
+        }
+        if let Some(bytes) = gap::bytes(binary, &gap) {
             let entry = binary.entry().map(|entry| entry.0);
             // One byte early, for a signal trampoline at the very start.
-            let within = gap.start.saturating_sub(1).max(canvas.start)..gap.end;
+            let within = gap.start.saturating_sub(1).max(canvas.start)..gap.end.min(canvas_end);
             arch::infer(bytes, gap.start, entry, &mut |span, rule| {
                 canvas.paint(&within, span, rule)
             });
@@ -245,13 +249,7 @@ fn paint_segment(
     }
 }
 
-fn bytes_of<'a>(binary: &'a Binary, range: &Range<u64>) -> Option<&'a [u8]> {
-    binary
-        .bytes_at(ElfAddress(range.start))?
-        .get(..(range.end - range.start) as usize)
-}
-
 /// Whether a gap only aligns the next function.
 fn is_padding(binary: &Binary, gap: &Range<u64>) -> bool {
-    gap.end - gap.start < 16 && bytes_of(binary, gap).is_none_or(arch::is_padding)
+    gap.end - gap.start < 16 && gap::bytes(binary, gap).is_none_or(arch::is_padding)
 }

@@ -5,10 +5,12 @@ mod cfi;
 mod chunk;
 mod compact;
 mod finish;
+mod gap;
 mod go;
 mod jit;
 mod precise;
 mod stack_copy;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -30,6 +32,7 @@ pub use self::{cfi::next_function, stack_copy::HandedOver};
 use self::{
     cfi::{Budget, Cfi},
     chunk::Rules,
+    starts::Starts,
 };
 use crate::stacks::binary::{Binary, BinaryId};
 
@@ -55,6 +58,7 @@ struct File {
     chunks: FxHashMap<u64, Box<[Row]>>,
     /// How many rows the file's chunks have in all.
     rows: usize,
+    starts: Starts,
 }
 
 impl Files {
@@ -102,6 +106,21 @@ impl Unwinder {
         address: ElfAddress,
     ) -> Option<ElfAddress> {
         Some(ElfAddress(self.function_extent(binary, address)?.start))
+    }
+
+    /// As `function_start`, or else as the instructions suggest. It is good for a name, and not
+    /// for placing a probe.
+    pub fn likely_function_start(
+        &mut self,
+        binary: &Arc<Binary>,
+        address: ElfAddress,
+    ) -> Option<ElfAddress> {
+        self.function_start(binary, address).or_else(|| {
+            let file = self.files.get(binary);
+            file.starts
+                .before(binary, &mut file.cfi, address.0)
+                .map(ElfAddress)
+        })
     }
 
     /// Forgets the files that no one holds any more, and returns which chunks they had.

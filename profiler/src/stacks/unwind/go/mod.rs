@@ -1,6 +1,8 @@
 //! Rules for Go, from the frame sizes in its own function table.
 
 mod switches;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

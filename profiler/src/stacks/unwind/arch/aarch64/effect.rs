@@ -2,6 +2,8 @@
 
 use profiler_common::rule::{Kind, Rule};
 
+use super::transfer::Transfer;
+
 const FP: u32 = 29;
 const LINK: u32 = 30;
 const SP: u32 = 31;
@@ -21,11 +23,11 @@ pub enum Flow {
     Trap,
 }
 
-fn bits(word: u32, low: u32, count: u32) -> u32 {
+pub fn bits(word: u32, low: u32, count: u32) -> u32 {
     (word >> low) & ((1 << count) - 1)
 }
 
-fn signed(word: u32, low: u32, count: u32) -> i32 {
+pub fn signed(word: u32, low: u32, count: u32) -> i32 {
     (word << (32 - low - count)) as i32 >> (32 - count)
 }
 
@@ -71,6 +73,22 @@ pub struct Frame {
     caller_fp: Kept,
     return_address: Kept,
     constant: Option<Constant>,
+    parked: Option<Parked>,
+}
+
+/// Another register that points into the frame. The stack pointer may be restored from it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Parked {
+    register: u32,
+    depth: i32,
+    /// Whether it was a plain copy of the stack pointer, and so less likely a local's address.
+    is_copy: bool,
+}
+
+impl Parked {
+    fn is_preserved(self) -> bool {
+        self.register >= 19
+    }
 }
 
 /// A constant that was just moved into a register. It may be the size of a large frame.
@@ -92,11 +110,15 @@ impl Frame {
         caller_fp: UNTOUCHED,
         return_address: UNTOUCHED,
         constant: None,
+        parked: None,
     };
 
     pub fn rule(self) -> Option<Rule> {
         let by_sp = self.sp.map(|cfa| (Kind::SP, cfa));
-        let (kind, cfa) = by_sp.or(self.fp.map(|cfa| (Kind::FP, cfa)))?;
+        let by_fp = self.fp.map(|cfa| (Kind::FP, cfa));
+        let (kind, cfa) = by_sp
+            .or(by_fp)
+            .or(self.parked.map(|parked| (Kind::REGISTER, parked.depth)))?;
         let slot = |kept: Kept| (kept.in_register || kept.slot != 0).then_some(kept.slot);
         let (fp, ra) = (slot(self.caller_fp)?, slot(self.return_address)?);
         // With nothing on the stack, the caller's base register can only be where it was.
@@ -104,6 +126,10 @@ impl Frame {
             0
         } else {
             Rule::BASE_LOST
+        };
+        let operand = match self.parked {
+            Some(parked) if kind == Kind::REGISTER => parked.register as i16,
+            _ => operand,
         };
         Some(Rule {
             kind,
@@ -114,17 +140,36 @@ impl Frame {
         })
     }
 
+    /// Whether it could return now.
+    pub fn is_empty(self) -> bool {
+        Self {
+            parked: None,
+            ..self
+        } == Self::ENTRY
+    }
+
     /// Whether one rule suits both, where two paths meet.
     pub fn agrees_with(self, other: Self) -> bool {
         let by_fp = |frame: Self| Self { sp: None, ..frame }.rule();
-        self.rule() == other.rule() || (self.fp.is_some() && by_fp(self) == by_fp(other))
+        let has_anchor = self.fp.is_some() || self.parked.is_some();
+        self.rule() == other.rule() || (has_anchor && by_fp(self) == by_fp(other))
     }
 
     /// What holds on both of two paths that agree.
     pub fn shared_with(self, other: Self) -> Self {
         let sp = if self.sp == other.sp { self.sp } else { None };
         let fp = if self.fp == other.fp { self.fp } else { None };
-        Self { sp, fp, ..self }
+        let parked = if self.parked == other.parked {
+            self.parked
+        } else {
+            None
+        };
+        Self {
+            sp,
+            fp,
+            parked,
+            ..self
+        }
     }
 
     /// The frame after an instruction, or `None` if no function would run it in this frame.
@@ -134,8 +179,11 @@ impl Frame {
             self.constant = None;
         }
         match flow {
-            Flow::Return if self != Self::ENTRY => return None,
-            Flow::Call(_) => self.overwrite(LINK),
+            Flow::Return if !self.is_empty() => return None,
+            Flow::Call(_) => {
+                self.overwrite(LINK);
+                self.parked.take_if(|parked| !parked.is_preserved());
+            }
             // A store or a load.
             Flow::Next if word & 0x0a00_0000 == 0x0800_0000 => self.transfer(word)?,
             Flow::Next => self.compute(word),
@@ -157,7 +205,10 @@ impl Frame {
         match register {
             SP => self.sp,
             FP => self.fp,
-            _ => None,
+            _ => self
+                .parked
+                .filter(|parked| parked.register == register)
+                .map(|parked| parked.depth),
         }
     }
 
@@ -168,6 +219,7 @@ impl Frame {
         if register == FP {
             self.fp = None;
         }
+        self.parked.take_if(|parked| parked.register == register);
         self.constant = self
             .constant
             .filter(|constant| constant.register != register);
@@ -180,7 +232,18 @@ impl Frame {
         match to {
             SP => self.sp = depth,
             FP => self.fp = depth,
-            _ => {}
+            LINK => {}
+            register => {
+                let is_copy = from == SP && amount == 0;
+                let new = depth.map(|depth| Parked {
+                    register,
+                    depth,
+                    is_copy,
+                });
+                let candidates = new.into_iter().chain(self.parked);
+                self.parked =
+                    candidates.max_by_key(|parked| (parked.is_copy, parked.is_preserved()));
+            }
         }
     }
 
@@ -265,50 +328,5 @@ impl Frame {
             }
         }
         Some(())
-    }
-}
-
-/// A load or a store, of one register or a pair.
-struct Transfer {
-    is_load: bool,
-    /// The registers that are loaded or stored, if they are general ones.
-    registers: [Option<u32>; 2],
-    /// Whether all 64 bits of each register are moved.
-    is_whole: bool,
-    base: u32,
-    /// The offset from the base register. None if another register gives it.
-    offset: Option<i32>,
-    /// What is added to the base.
-    write_back: i32,
-}
-
-impl Transfer {
-    fn of(word: u32) -> Option<Self> {
-        const AFTER: u32 = 1;
-        const BEFORE: u32 = 3;
-        let (size, is_vector) = (bits(word, 30, 2), bits(word, 26, 1) == 1);
-        let is_pair = bits(word, 27, 3) == 0b101;
-        let (amount, indexing) = match bits(word, 27, 3) {
-            0b101 => {
-                let scale = 2 + if is_vector { size } else { size / 2 };
-                (Some(signed(word, 15, 7) << scale), bits(word, 23, 2))
-            }
-            0b111 if bits(word, 24, 1) == 1 => (Some((bits(word, 10, 12) << size) as i32), 0),
-            0b111 if bits(word, 21, 1) == 0 => (Some(signed(word, 12, 9)), bits(word, 10, 2)),
-            0b111 => (None, 0),
-            _ => return None,
-        };
-        let general = |low| (!is_vector).then(|| bits(word, low, 5));
-        Some(Self {
-            is_load: bits(word, 22, if is_pair { 1 } else { 2 }) != 0,
-            registers: [general(0), if is_pair { general(10) } else { None }],
-            is_whole: size == if is_pair { 2 } else { 3 },
-            base: bits(word, 5, 5),
-            offset: if indexing == AFTER { Some(0) } else { amount },
-            write_back: match indexing {
-                AFTER | BEFORE => amount.unwrap_or(0),
-                _ => 0,
-            },
-        })
     }
 }

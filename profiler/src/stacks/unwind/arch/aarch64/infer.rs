@@ -17,6 +17,7 @@ use super::{
     effect::{Flow, Frame},
     instructions,
 };
+use crate::stacks::unwind::starts::{Course, Outline};
 
 const SVC: u32 = 0xd400_0001;
 /// `mov x8, #139; svc #0`
@@ -67,6 +68,34 @@ pub fn infer(
             Rule::SIGNAL,
         );
     }
+}
+
+/// Where each instruction of `code`, which is at `start`, leads.
+pub fn outline(code: &[u8], start: u64) -> Vec<Outline> {
+    let skipped = start.wrapping_neg() % 4;
+    let code = Code::new(code.get(skipped as usize..).unwrap_or_default());
+    let outline = |index: usize| {
+        let (course, distance) = match code.flow(index) {
+            _ if matches!(code.words[index], 0 | NOP) => (Course::Padding, None),
+            Flow::Next => (Course::Next, None),
+            Flow::Branch(distance) => (Course::Next, Some(distance)),
+            Flow::Jump(distance) => (Course::Away, Some(distance)),
+            Flow::Call(_) => (Course::Call, None),
+            Flow::TailCall | Flow::Switch | Flow::Return | Flow::Trap => (Course::Away, None),
+        };
+        Outline {
+            address: start + skipped + 4 * index as u64,
+            is_called: code.is_called[index],
+            target: distance.and_then(|distance| code.at(index, distance)),
+            course,
+        }
+    };
+    (0..code.words.len()).map(outline).collect()
+}
+
+/// Whether a function returns in `code`.
+pub fn has_return(code: &[u8]) -> bool {
+    instructions(code).any(|word| Flow::of(word) == Flow::Return)
 }
 
 impl Code {
@@ -218,7 +247,7 @@ impl Code {
                     list.extend(to(1).filter(|&(index, _)| !self.is_called[index]));
                 }
                 Flow::Return => trial.returns = true,
-                Flow::Switch => trial.switches_with_no_frame |= after == Frame::ENTRY,
+                Flow::Switch => trial.switches_with_no_frame |= after.is_empty(),
                 Flow::TailCall | Flow::Trap => {}
             }
         }

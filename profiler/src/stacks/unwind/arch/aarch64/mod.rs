@@ -5,6 +5,7 @@ mod go;
 mod infer;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use gimli::{AArch64, Register, RegisterRule, Vendor};
 pub use profiler_common::arch::aarch64::code_address;
@@ -13,7 +14,10 @@ use profiler_common::{
     rule::{Kind, Rule},
 };
 
-pub use self::{go::*, infer::infer};
+pub use self::{
+    go::*,
+    infer::{has_return, infer, outline},
+};
 use crate::stacks::unwind::{
     cfi::{CfiRow, Fde, Frames},
     compact,

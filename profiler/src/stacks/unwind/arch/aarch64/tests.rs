@@ -178,3 +178,26 @@ proptest! {
         prop_assert!(covered + 4 >= code.len() as u64);
     }
 }
+
+#[test]
+fn a_stack_pointer_that_is_parked_in_a_register_is_followed() {
+    let (saved, parked) = (
+        from_sp(32, 0, 0),
+        Rule {
+            kind: Kind::REGISTER,
+            operand: 19,
+            ..from_sp(32, 0, 0)
+        },
+    );
+    assert_inferred(&[
+        (0xf81e_0ff3, IN_LINK_REGISTER), // str x19, [sp, #-32]!
+        (0x9100_03f3, saved),            // mov x19, sp
+        (0xd110_03e9, saved),            // sub x9, sp, #1024
+        (0x927a_e53f, saved),            // and sp, x9, #-64
+        (0xf100_0400, parked),           // subs x0, x0, #1
+        (0x54ff_ffe1, parked),           // b.ne .-4
+        (0x9100_027f, parked),           // mov sp, x19
+        (0xf842_07f3, saved),            // ldr x19, [sp], #32
+        (0xd65f_03c0, IN_LINK_REGISTER), // ret
+    ]);
+}

@@ -4,56 +4,21 @@
 //! pointer through code that keeps none would skip callers without a sign, so that comes last.
 //!
 //! At a `ret` the return address is on top of the stack. That fact is carried backwards through
-//! the code, and then forwards into the paths that never return. What is left is tried as the start
-//! of a function.
+//! the code, and then forwards into the paths that never return. Frames that are kept in unusual
+//! ways are left to `trace`. What remains is tried as the start of a function.
 
 use std::ops::Range;
 
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
-};
 use profiler_common::rule::{Kind, Rule};
 
-use super::effect::{ENTRY, Effect};
+use super::{
+    effect::{ENTRY, Effect},
+    steps::{Flow, Step, decode, falls_to, position},
+    trace::trace,
+};
 
 /// `mov rax, 15; syscall`, and the same with `eax`.
 const SIGRETURNS: [&[u8]; 2] = [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Flow {
-    Next,
-    Padding,
-    Call,
-    Return,
-    /// A jump through a register or a table: a switch, or a tail call.
-    Dispatch,
-    /// Control does not go on to the next instruction.
-    Stop,
-}
-
-struct Step {
-    address: u64,
-    effect: Effect,
-    flow: Flow,
-    /// The step that it may jump to.
-    target: Option<usize>,
-    /// Whether some call leads to this instruction.
-    is_entry: bool,
-    rule: Option<Rule>,
-}
-
-impl Step {
-    fn new(address: u64, effect: Effect, flow: Flow) -> Self {
-        Self {
-            address,
-            effect,
-            flow,
-            target: None,
-            is_entry: false,
-            rule: None,
-        }
-    }
-}
 
 /// Gives a rule for each instruction of `code`, which is at `start`. Later spans win.
 pub fn infer(
@@ -76,6 +41,7 @@ pub fn infer(
         }
     }
     spread_backward(&mut steps);
+    trace(&mut steps, code, start);
     for index in 0..steps.len() {
         if let Some(rule) = steps[index].rule.or(steps[index].is_entry.then_some(ENTRY)) {
             settle(&mut steps, index, &[], rule);
@@ -96,8 +62,8 @@ pub fn infer(
         };
         let mut rule = step.rule.unwrap_or(last_resort);
         // With nothing on the stack, the caller's base register can only be where it was.
-        if rule != ENTRY {
-            rule.operand = Rule::BASE_LOST;
+        if rule != ENTRY && matches!(rule.kind, Kind::SP | Kind::FP) {
+            rule.operand = step.base.unwrap_or(Rule::BASE_LOST);
         }
         emit(step.address..end, rule);
     }
@@ -111,80 +77,6 @@ pub fn infer(
             );
         }
     }
-}
-
-fn position(steps: &[Step], address: u64) -> Option<usize> {
-    steps
-        .binary_search_by_key(&address, |step| step.address)
-        .ok()
-}
-
-fn decode(code: &[u8], start: u64) -> Vec<Step> {
-    let mut info = InstructionInfoFactory::new();
-    let (mut steps, mut jumps, mut entries) = (Vec::new(), Vec::new(), Vec::new());
-    let mut decoder = Decoder::with_ip(64, code, start, DecoderOptions::NONE);
-    let mut is_between_functions = true;
-    while decoder.can_decode() {
-        // Zeros fill the room between sections. As an instruction, one would eat the code after it.
-        if is_between_functions && code[decoder.position()] == 0 {
-            steps.push(Step::new(decoder.ip(), Effect::None, Flow::Padding));
-            decoder.set_ip(decoder.ip().wrapping_add(1));
-            decoder.set_position(decoder.position() + 1).ok();
-            continue;
-        }
-        let instruction = decoder.decode();
-        is_between_functions = match flow(&instruction) {
-            Flow::Padding => is_between_functions,
-            flow => !matches!(flow, Flow::Next | Flow::Call),
-        };
-        match (instruction.flow_control(), instruction.mnemonic()) {
-            (FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch, _) => {
-                jumps.push((steps.len(), instruction.near_branch_target()));
-            }
-            (_, Mnemonic::Call) => entries.push(instruction.near_branch_target()),
-            _ => {}
-        }
-        steps.push(Step::new(
-            instruction.ip(),
-            Effect::of(&instruction, &mut info),
-            flow(&instruction),
-        ));
-    }
-    for (index, target) in jumps {
-        steps[index].target = position(&steps, target);
-    }
-    for entry in entries {
-        if let Some(index) = position(&steps, entry) {
-            steps[index].is_entry = true;
-        }
-    }
-    steps
-}
-
-fn flow(instruction: &Instruction) -> Flow {
-    match (instruction.mnemonic(), instruction.flow_control()) {
-        (Mnemonic::Nop, _) => Flow::Padding,
-        (Mnemonic::Call, _) => Flow::Call,
-        (Mnemonic::Ret, _) => Flow::Return,
-        (_, FlowControl::IndirectBranch) if !instruction.is_ip_rel_memory_operand() => {
-            Flow::Dispatch
-        }
-        (Mnemonic::Hlt | Mnemonic::Int3, _)
-        | (_, FlowControl::UnconditionalBranch | FlowControl::IndirectBranch)
-        | (_, FlowControl::Exception | FlowControl::Return) => Flow::Stop,
-        _ => Flow::Next,
-    }
-}
-
-/// The next step, if this one goes on to it. A call before another function does not return.
-fn falls_to(steps: &[Step], index: usize) -> Option<usize> {
-    let next = steps.get(index + 1)?;
-    let falls = match steps[index].flow {
-        Flow::Next => true,
-        Flow::Call | Flow::Padding => !next.is_entry,
-        Flow::Return | Flow::Dispatch | Flow::Stop => false,
-    };
-    falls.then_some(index + 1)
 }
 
 fn spread_backward(steps: &mut [Step]) {
@@ -258,7 +150,7 @@ fn guess_the_rest(steps: &mut [Step]) {
         // A tail call in the middle of a function says nothing of the cases after it.
         if let (Flow::Dispatch, Some(rule)) = (steps[index].flow, steps[index].rule)
             && rule != ENTRY
-            && matches!(rule.kind, Kind::SP | Kind::FP)
+            && matches!(rule.kind, Kind::SP | Kind::FP | Kind::REGISTER)
         {
             in_switch = rule;
         }

@@ -1,8 +1,13 @@
 //! x86-64: rules from unwind data, from Go's frame sizes, and from the code itself.
 
 mod effect;
+mod frame;
 mod go;
 mod infer;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod trace;
 
 use gimli::{CfaRule, Register, RegisterRule, Vendor, X86_64};
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
@@ -11,7 +16,11 @@ use profiler_common::{
     rule::{Kind, Rule},
 };
 
-pub use self::{go::*, infer::infer};
+pub use self::{
+    go::*,
+    infer::infer,
+    steps::{has_return, outline},
+};
 use crate::stacks::unwind::{
     cfi::{CfiRow, Fde, Frames},
     compact,
