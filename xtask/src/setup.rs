@@ -13,7 +13,7 @@ use crate::{
     flags::Flags,
     runtimes,
     shell::{Run, cached, command, step},
-    vm,
+    viewer, vm,
 };
 
 const RUFF: &str = "0.17.8";
@@ -74,6 +74,7 @@ pub fn host() -> Result<()> {
     packages()?;
     rust_components()?;
     ruff()?;
+    viewer::install()?;
     Tools::install().map(drop)
 }
 
