@@ -1,11 +1,16 @@
 """Python stacks of known shapes. The first argument names one, and the rest are its numbers."""
 
-import asyncio
+# Code that is made at run time is among the things under test.
+# ruff: noqa: S102
+
 import os
 import sys
 import threading
 import time
+import types
 import zlib
+
+NOISE = os.urandom(2000)
 
 
 def tell():
@@ -34,6 +39,12 @@ class Cat:
         rest()
 
 
+class Owl:
+    def __init__(self, is_tired):
+        if is_tired:
+            rest()
+
+
 class Dog:
     def __init__(self):
         self.friend = Cat()
@@ -49,8 +60,13 @@ def numbers():
     yield from (rest() for _ in range(1))
 
 
+@types.coroutine
+def pause():
+    yield
+
+
 async def inner():
-    await asyncio.sleep(0)
+    await pause()
     rest()
 
 
@@ -63,9 +79,9 @@ def descend(depth):
 
 
 def assorted():
-    for _ in range(100):
-        # Makes the interpreter specialise the call, and put a shim under it.
-        type("Plain", (), {})()
+    for turns_left in reversed(range(100)):
+        # The interpreter comes to specialise this call, and puts a shim under the constructor.
+        Owl(not turns_left)
     rest()
     rest()
     print(Dog().name, file=sys.stderr)
@@ -165,8 +181,8 @@ def sorts():
     return sorted(range(50), key=key)
 
 
-def packs(data=os.urandom(2000)):
-    return zlib.compress(data)
+def packs():
+    return zlib.compress(NOISE)
 
 
 def calls(milliseconds):
