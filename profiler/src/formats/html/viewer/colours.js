@@ -65,14 +65,17 @@ export function changeColour(trend, { before, after }, dark) {
   return `hsl(${hue} ${saturation}% ${89 - 17 * depth}%)`;
 }
 
+/** The one shade that stands for a hue. @param {string} hue @param {boolean} dark */
+export function plainColour(hue, dark) {
+  const isTrend = ["grew", "shrank", "noise"].includes(hue);
+  const change = { before: 0, after: 1, isNoise: false };
+  return isTrend ? changeColour(hue, change, dark) : frameColour(hue, "swatch", dark);
+}
+
 /** @param {string} hue */
 export function swatch(hue) {
   const mark = span("swatch");
-  const change = { before: 0, after: 1, isNoise: false };
-  const isTrend = ["grew", "shrank", "noise"].includes(hue);
-  mark.style.background = isTrend
-    ? changeColour(hue, change, isDark())
-    : frameColour(hue, "swatch", isDark());
+  mark.style.background = plainColour(hue, isDark());
   mark.title = HUES[hue].label;
   return mark;
 }

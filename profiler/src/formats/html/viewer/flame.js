@@ -11,7 +11,7 @@ import { lineage } from "./tree.js";
 /** @import { Box, Branch, Tree } from "./tree.js" */
 
 /** In pixels. Narrower frames appear on zooming. */
-const NARROWEST_BOX = 0.6;
+const NARROWEST_BOX = 1;
 
 export class Flame {
   scroller = byId("flame");

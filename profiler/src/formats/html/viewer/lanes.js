@@ -94,7 +94,8 @@ export function periodBins(edges) {
  * @returns {Activity}
  */
 export function activityOf(data, lanes, bins, passing, matches) {
-  const { rows, starts, lengths, weights } = /** @type {Entries} */ (data.entries);
+  const entries = /** @type {Entries} */ (data.entries);
+  const { rows, starts, lengths, weights } = entries;
   const count = bins.edges.length;
   const [running, runnable, blocked, matched] = [0, 1, 2, 3].map(() => new Float64Array(count));
   /** @param {Float64Array} sums @param {number} from @param {number} to */
@@ -107,21 +108,18 @@ export function activityOf(data, lanes, bins, passing, matches) {
   };
   for (const lane of lanes) {
     if (data.hasWaits) spread(running, lane.from, lane.to);
-    for (const { first, end } of lane.runs) {
-      for (let index = first; index < end; index++) {
-        const row = rows[index];
+    for (const run of lane.runs) {
+      if (!data.hasWaits) {
+        addSamples(entries, run, bins, passing, running);
+        if (matches) addSamples(entries, run, bins, passing, matched, matches);
+        continue;
+      }
+      for (let index = run.first; index < run.end; index++) {
         const start = starts[index];
-        if (data.hasWaits) {
-          const state = data.rows.states[row];
-          if (state === BLOCKED) spread(blocked, start, start + lengths[index]);
-          if (state === RUNNABLE) spread(runnable, start, start + lengths[index]);
-          if (matches?.[row]) spread(matched, start, start + weights[index]);
-        } else if (passing[row]) {
-          const bin = bins.indexOf(start);
-          if (bin < 0 || bin >= count) continue;
-          running[bin] += weights[index];
-          if (matches?.[row]) matched[bin] += weights[index];
-        }
+        const state = data.rows.states[rows[index]];
+        if (state === BLOCKED) spread(blocked, start, start + lengths[index]);
+        if (state === RUNNABLE) spread(runnable, start, start + lengths[index]);
+        if (matches?.[rows[index]]) spread(matched, start, start + weights[index]);
       }
     }
   }
@@ -129,6 +127,29 @@ export function activityOf(data, lanes, bins, passing, matches) {
     running[bin] = Math.max(running[bin] - blocked[bin] - runnable[bin], 0);
   }
   return { running, runnable, blocked, matched };
+}
+
+/**
+ * A run is in order of time, so a bin is looked up only when the last one has ended.
+ * @param {Entries} entries @param {Lane["runs"][number]} run @param {Bins} bins
+ * @param {Uint8Array} passing @param {Float64Array} sums
+ */
+function addSamples(
+  { rows, starts, weights },
+  { first, end },
+  bins,
+  passing,
+  sums,
+  only = passing,
+) {
+  for (let index = first; index < end; ) {
+    const bin = bins.indexOf(starts[index]);
+    const until = bins.edges[bin]?.[1] ?? 0;
+    let sum = 0;
+    do sum += (passing[rows[index]] & only[rows[index]]) * weights[index];
+    while (++index < end && starts[index] < until);
+    if (bin >= 0 && bin < sums.length) sums[bin] += sum;
+  }
 }
 
 /** The entry of the wait that a lane is in at a time, or -1. @param {Entries} entries @param {Lane} lane @param {number} time */

@@ -1,7 +1,7 @@
 // Drawing the flame graph's boxes.
 
 import { trendOf } from "./change.js";
-import { changeColour, frameColour, hueOf, isDark, themed } from "./colours.js";
+import { changeColour, frameColour, hueOf, isDark, plainColour, themed } from "./colours.js";
 import { RUNNING } from "./data.js";
 import { fitted } from "./names.js";
 
@@ -11,6 +11,7 @@ import { fitted } from "./names.js";
 export const ROW_HEIGHT = 19;
 /** A frame that waits for this much of its time is drawn as waiting. */
 const WAITING_SHARE = 0.9;
+const FAINT = 0.42;
 const LABEL_PADDING = 4;
 const NARROWEST_LABEL = 26;
 
@@ -69,17 +70,25 @@ export function paintFlame(context, { levels, looks, matches, zoomDepth, width, 
   const [dark, ink, matchColour] = [isDark(), themed("frame-ink"), themed("match")];
   context.font = `12px ${themed("font")}`;
   context.textBaseline = "middle";
+  const ratio = devicePixelRatio;
+  /** Most boxes are slivers, which are drawn together, in one shade for each hue. @type {Map<string, number[]>} */
+  const slivers = new Map();
   levels.forEach((level, depth) => {
     const top = topOf(depth);
     if (top < -ROW_HEIGHT || top > height) return;
     for (const box of level) {
-      const left = Math.round(box.left * width * devicePixelRatio) / devicePixelRatio;
-      const right =
-        Math.round((box.left + box.width) * width * devicePixelRatio) / devicePixelRatio;
-      const room = right - left > 2 ? right - left - 1 : Math.max(right - left, 1);
+      const left = Math.round(box.left * width * ratio) / ratio;
+      const right = Math.round((box.left + box.width) * width * ratio) / ratio;
       const isMatch = matches?.[box.branch.key];
+      if (right - left <= 2) {
+        const hue = isMatch ? "" : looks.hue(box.branch);
+        if (!slivers.has(hue)) slivers.set(hue, []);
+        slivers.get(hue)?.push(left, top, Math.max(right - left, 1));
+        continue;
+      }
+      const room = right - left - 1;
       const isFaint = !isMatch && (matches || depth < zoomDepth);
-      context.globalAlpha = isFaint ? 0.42 : 1;
+      context.globalAlpha = isFaint ? FAINT : 1;
       context.fillStyle = isMatch ? matchColour : looks.colour(box.branch, dark);
       context.fillRect(left, top, room, ROW_HEIGHT - 1);
       if (room < NARROWEST_LABEL) continue;
@@ -89,6 +98,13 @@ export function paintFlame(context, { levels, looks, matches, zoomDepth, width, 
       context.fillText(label, left + LABEL_PADDING, top + ROW_HEIGHT / 2);
     }
   });
+  for (const [hue, places] of slivers) {
+    context.globalAlpha = hue && matches ? FAINT : 1;
+    context.fillStyle = hue ? plainColour(hue, dark) : matchColour;
+    for (let at = 0; at < places.length; at += 3) {
+      context.fillRect(places[at], places[at + 1], places[at + 2], ROW_HEIGHT - 1);
+    }
+  }
 }
 
 /** @param {CanvasRenderingContext2D} context @param {string} name @param {number} pixels */

@@ -76,16 +76,14 @@ export function comparedSides(data, kept, counts) {
  */
 export function timedSide(entries, kept, [from, to]) {
   const [weights, samples] = [new Float64Array(kept.length), new Float64Array(kept.length)];
-  const { rows, starts, lengths } = entries;
+  const { rows, starts, lengths, weights: ownWeights, samples: ownSamples } = entries;
   for (let index = 0; index < rows.length; index++) {
     const start = starts[index];
-    const length = lengths[index];
-    if (start >= to || (length ? start + length <= from : start < from)) continue;
+    const end = start + lengths[index];
     const row = rows[index];
-    if (!kept[row]) continue;
-    const inside = Math.min(start + length, to) - Math.max(start, from);
-    weights[row] += length ? inside : entries.weights[index];
-    samples[row] += entries.samples[index];
+    if (start >= to || (start < from && end <= from) || !kept[row]) continue;
+    weights[row] += end > start ? Math.min(end, to) - Math.max(start, from) : ownWeights[index];
+    samples[row] += ownSamples[index];
   }
   return withTotal(weights, samples);
 }
