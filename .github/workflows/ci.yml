@@ -24,6 +24,10 @@ jobs:
       - uses: actions/checkout@v4
       - name: Trust the checkout, which belongs to the runner's user
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - name: Install micromamba, for the tools that come from conda-forge
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - uses: actions/cache@v4
         with:
           path: ~/.cache/profiler-xtask

@@ -60,6 +60,9 @@ fn other_languages() -> Result<()> {
     command("shellcheck")
         .args(files(&["*.sh", ".ci/run"])?)
         .run()?;
+    command(setup::actionlint()?)
+        .args(files(&[".github/workflows/*.yml"])?)
+        .run()?;
     let ruff = setup::ruff()?;
     for file in files(&["*.py"])? {
         command(&ruff)

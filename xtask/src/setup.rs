@@ -16,6 +16,7 @@ use crate::{
     viewer, vm,
 };
 
+const ACTIONLINT: &str = "1.7.12";
 const RUFF: &str = "0.17.8";
 
 /// What the tests and the lints run, beside Rust.
@@ -41,6 +42,7 @@ const PACKAGES: &[Need] = &[
     ("mount", "mount"),
     ("musl-tools", "musl-gcc"),
     ("nodejs", "node"),
+    ("openssl", "openssl"),
     ("procps", "kill"),
     ("python3", "/usr/bin/python3"),
     (
@@ -75,6 +77,7 @@ pub fn host() -> Result<()> {
     rust_components()?;
     ruff()?;
     viewer::install()?;
+    actionlint()?;
     Tools::install().map(drop)
 }
 
@@ -92,6 +95,13 @@ pub fn rust_components() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The linter of GitHub's workflows, which Debian 12 does not have.
+pub fn actionlint() -> Result<PathBuf> {
+    let package = format!("actionlint={ACTIONLINT}");
+    let prefix = crate::runtimes::conda(&format!("actionlint-{ACTIONLINT}"), &[&package])?;
+    Ok(prefix.join("bin/actionlint"))
 }
 
 /// The Python linter, which Debian 12 does not have.

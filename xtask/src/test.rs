@@ -29,7 +29,7 @@ const EXTRA: &str = "extra";
 const ALL: &str = "all";
 
 /// In the order that they run. `lint` includes `style`, and `e2e` includes `smoke`.
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     Part {
         name: "style",
         sets: &[QUICK],
@@ -69,6 +69,11 @@ const PARTS: [Part; 8] = [
         name: "vm",
         sets: &[EXTRA, ALL],
         run: |options| vm::test_all(&options.filters),
+    },
+    Part {
+        name: "systemd",
+        sets: &[EXTRA, ALL],
+        run: |_| vm::systemd::test(),
     },
 ];
 

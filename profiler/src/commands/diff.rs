@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::flags::{
+    debug::{DebugArgs, named},
     input::{InputArgs, LimitArgs, check_stdin_once, warn_of_faults},
     outputs::OutputArgs,
     view::ViewArgs,
@@ -17,6 +18,7 @@ use crate::{
     formats::{Format, printable},
     output::terminal::remark,
     profile::{Comparison, Profile, Verdict, ViewOptions},
+    stacks::symbols::DebugFiles,
     sys::failure::Failure,
 };
 
@@ -53,6 +55,8 @@ pub struct Args {
     limit: LimitArgs,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    debug: DebugArgs,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -130,8 +134,12 @@ impl Args {
             _ => [&self.files[..], &self.vs[..]],
         };
         check_stdin_once(&[before, after].concat())?;
+        let debug_files = self.debug.files()?;
         let load_all = |paths: &[PathBuf]| -> Result<Vec<Profile>> {
-            paths.iter().map(|path| self.load(path, options)).collect()
+            paths
+                .iter()
+                .map(|path| self.load(path, debug_files.as_ref(), options))
+                .collect()
         };
         let runs = [load_all(before)?, load_all(after)?];
         let [before, after] = [before, after].map(|paths| match paths {
@@ -142,8 +150,13 @@ impl Args {
             .with_context(|| format!("cannot compare {before} and {after}"))
     }
 
-    fn load(&self, path: &Path, options: &ViewOptions) -> Result<Profile> {
-        let whole = self.input.load(path, false)?;
+    fn load(
+        &self,
+        path: &Path,
+        debug_files: Option<&DebugFiles>,
+        options: &ViewOptions,
+    ) -> Result<Profile> {
+        let whole = named(self.input.load(path, false)?, debug_files);
         warn_of_faults(&whole, &format!("{}: ", path.display()));
         let profile = whole.filtered(options).into_owned();
         // Passing a check with nothing to compare would hide a recording that failed.

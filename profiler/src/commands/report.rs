@@ -5,6 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 
 use super::flags::{
+    debug::{DebugArgs, named},
     input::{InputArgs, LimitArgs, check_stdin_once, warn_of_faults},
     outputs::OutputArgs,
     range::{RangeArgs, Source},
@@ -54,6 +55,8 @@ pub struct Args {
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
+    debug: DebugArgs,
+    #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
     options: ViewArgs,
@@ -65,6 +68,7 @@ enum By {
     Module,
     Line,
     Process,
+    Title,
     Thread,
     Cgroup,
 }
@@ -83,7 +87,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
     let periods =
         args.files.len() > 1 && outputs.iter().any(|output| output.format == Format::Html);
-    let mut profile = args.merged(timeline, periods)?;
+    let debug_files = args.debug.files()?;
+    let mut profile = named(args.merged(timeline, periods)?, debug_files.as_ref());
     warn_of_faults(&profile, "");
     for &pid in &args.pid {
         let is_there = profile
@@ -96,7 +101,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     options.filters.pids.clone_from(&args.pid);
     let by = options.query.by;
-    if matches!(by, GroupBy::Process | GroupBy::Thread) && !profile.knows_tasks() {
+    if matches!(by, GroupBy::Process | GroupBy::Title | GroupBy::Thread) && !profile.knows_tasks() {
         remark("the profile names no processes, so each stack's first frame is taken for one");
         profile = profile.with_roots_as_processes();
     }
@@ -110,6 +115,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let what = match by {
         GroupBy::Module => "module",
         GroupBy::Process => "process",
+        GroupBy::Title => "title",
         GroupBy::Thread => "thread",
         GroupBy::Cgroup => "cgroup",
         _ => "function",
@@ -215,6 +221,7 @@ impl Args {
             By::Module => GroupBy::Module,
             By::Line => GroupBy::Line,
             By::Process => GroupBy::Process,
+            By::Title => GroupBy::Title,
             By::Thread => GroupBy::Thread,
             By::Cgroup => GroupBy::Cgroup,
         };

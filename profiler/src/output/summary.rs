@@ -16,6 +16,9 @@ pub fn json(summary: &Summary) -> Value {
     let unnamed = summary.worst_unnamed();
     let unnamed =
         unnamed.map(|gap| json!({"in": gap.place, "frames": gap.count, "remedy": gap.remedy}));
+    let failures = summary.server_failures.iter();
+    let failures =
+        failures.map(|gap| json!({"at": gap.place, "requests": gap.count, "cause": gap.remedy}));
     let own = crate::sys::helper::own_usage();
     json!({
         "samples": summary.samples,
@@ -31,6 +34,8 @@ pub fn json(summary: &Summary) -> Value {
             "throttled": summary.throttled,
             "frames_without_details": summary.frames_lacking_debug_info,
             "merged_waits": summary.merged,
+            "left_out_cpu_ms": summary.left_out_cpu.as_millis() as u64,
+            "debuginfod_failures": failures.collect::<Vec<Value>>(),
             "own_cpu_ms": own.cpu.as_millis() as u64,
             "own_peak_kib": own.peak_kib,
             "lost": {

@@ -109,7 +109,7 @@ impl Summary {
     /// A sentence or two for each fault, with its cause and its remedy.
     pub fn warnings(&self) -> Vec<String> {
         let (samples, frames, losses) = (self.samples, self.frames, self.losses);
-        let mut lines = Vec::new();
+        let mut lines = Vec::from_iter(left_out_warning(self.left_out_cpu));
         if losses.ring_full > 0 {
             lines.push(format!(
                 "{} of samples were lost: the profiler fell behind, or was paused. {}",
@@ -188,6 +188,12 @@ impl Summary {
                 gap.place, gap.remedy
             ));
         }
+        lines.extend(
+            self.server_failures
+                .iter()
+                .take(3)
+                .map(Gap::as_server_failure),
+        );
         if self.frames_lacking_debug_info > 0 {
             lines.push(format!(
                 "{} of frames lack their lines and inlined calls: debug information was too slow to \
@@ -197,6 +203,23 @@ impl Summary {
         }
         lines
     }
+}
+
+impl Gap {
+    pub fn as_server_failure(&self) -> String {
+        format!("debuginfod failed at {}: {}.", self.place, self.remedy)
+    }
+}
+
+/// `cpu` is the time that was used by descendants of the targets which were not followed.
+pub fn left_out_warning(cpu: Duration) -> Option<String> {
+    (!cpu.is_zero()).then(|| {
+        format!(
+            "Descendants that were already running are left out, and used at least {} of CPU time. \
+             Add --subprocesses.",
+            time(cpu.as_nanos() as f64)
+        )
+    })
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ mod options;
 mod periods;
 mod plumbing;
 mod rebuild;
+mod shrink;
 mod stack;
 mod summary;
 mod sums;
@@ -32,6 +33,7 @@ use std::{
 };
 
 pub use code::{Kind, Language, Line, LineIds, Location, Module, Placement};
+pub use describe::left_out_warning;
 pub use diff::{Change, Comparison};
 pub use gate::{Growth, Verdict};
 use indexmap::{IndexMap, IndexSet};

@@ -11,6 +11,8 @@ pub struct ViewOptions {
     pub filters: Filters,
     /// A root for each process, `name (pid)`.
     pub split_pid: bool,
+    /// Roots named by their processes' titles.
+    pub split_title: bool,
     /// A frame for each thread name.
     pub split_thread: bool,
     pub lines: bool,

@@ -93,16 +93,27 @@ impl Profile {
         &self,
         mut lines_of: impl FnMut(LocationId, &Location) -> Option<Vec<Line<'a>>>,
     ) -> Self {
+        self.with_locations(|to, id, location| {
+            let lines = lines_of(id, location)?;
+            Some(Location {
+                lines: lines.iter().map(|line| to.line(line)).collect(),
+                ..*location
+            })
+        })
+    }
+
+    /// The same samples, with the locations that `change` gives. Its texts are to be those of the new
+    /// profile. The module stays.
+    pub(super) fn with_locations(
+        &self,
+        mut change: impl FnMut(&mut Self, LocationId, &Location) -> Option<Location>,
+    ) -> Self {
         let (mut changed, mut carrier) = (self.emptied(), Carrier::new(self, &|_, _| true));
-        for (location, index) in self.locations().zip(0..) {
-            if let Some(lines) = lines_of(LocationId(index), location) {
-                let module = location.module.map(|id| self.module_of(id).clone());
-                let location = Location {
-                    module: module.map(|module| changed.insert_module(module)),
-                    lines: lines.iter().map(|line| changed.line(line)).collect(),
-                    ..*location
-                };
-                carrier.locations[index as usize] = Some(Some(changed.insert_location(location)));
+        for (old, index) in self.locations().zip(0..) {
+            if let Some(mut new) = change(&mut changed, LocationId(index), old) {
+                let module = old.module.map(|id| self.module_of(id).clone());
+                new.module = module.map(|module| changed.insert_module(module));
+                carrier.locations[index as usize] = Some(Some(changed.insert_location(new)));
             }
         }
         changed.add_all(self, |to, task, stack| {

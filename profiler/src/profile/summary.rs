@@ -110,6 +110,10 @@ absorbing! {
         pub script_gaps: Vec<Gap>,
         /// Counts of the samples of processes whose runtimes we cannot read.
         pub without_scripts: Vec<Gap>,
+        /// The least that the targets' descendants used, of those that were not followed.
+        pub left_out_cpu: Duration,
+        /// Counts of requests for debug files that failed, by server and cause.
+        pub server_failures: Vec<Gap>,
         /// Counts of frames whose DWARF could not be read, largest first.
         pub without_lines: Vec<Gap>,
         pub pace: Pace,

@@ -8,13 +8,22 @@ pub struct Task<'a> {
     pub pid: u32,
     pub tid: u32,
     pub process: &'a str,
+    /// What the process called itself in its arguments, if it rewrote them.
+    pub title: &'a str,
     pub thread: &'a str,
     pub cgroup: &'a str,
     /// Whatever else tells samples apart, such as a request's route or an allocation's size.
     pub labels: &'a [Label],
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    pub fn title_or_name(&self) -> &'a str {
+        match self.title {
+            "" => self.process,
+            title => title,
+        }
+    }
+
     pub fn is_known(&self) -> bool {
         self.pid != 0 || !self.process.is_empty()
     }
@@ -35,6 +44,7 @@ pub(super) struct TaskIds {
     pid: u32,
     tid: u32,
     pub process: TextId,
+    title: TextId,
     thread: TextId,
     cgroup: TextId,
     labels: Box<[Label]>,
@@ -46,6 +56,7 @@ impl Profile {
             pid: task.pid,
             tid: task.tid,
             process: self.text(task.process),
+            title: self.text(task.title),
             thread: self.text(task.thread),
             cgroup: self.text(task.cgroup),
             labels: task.labels.into(),
@@ -64,6 +75,7 @@ impl Profile {
             pid: ids.pid,
             tid: ids.tid,
             process: self.text_of(ids.process),
+            title: self.text_of(ids.title),
             thread: self.text_of(ids.thread),
             cgroup: self.text_of(ids.cgroup),
             labels: &ids.labels,

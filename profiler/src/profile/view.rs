@@ -23,6 +23,7 @@ pub enum GroupBy {
     Line,
     Module,
     Process,
+    Title,
     Thread,
     Cgroup,
 }
@@ -30,7 +31,10 @@ pub enum GroupBy {
 impl GroupBy {
     /// Whether a row is one frame that names its task, and has no code.
     pub fn is_by_task(self) -> bool {
-        matches!(self, Self::Process | Self::Thread | Self::Cgroup)
+        matches!(
+            self,
+            Self::Process | Self::Title | Self::Thread | Self::Cgroup
+        )
     }
 }
 
@@ -258,6 +262,7 @@ impl<'a> Namer<'a, '_> {
         let name = match self.group_by {
             GroupBy::Picture => return task.roots(self.options),
             GroupBy::Process => numbered(task.process, task.pid),
+            GroupBy::Title => or_unknown(task.title_or_name()).into(),
             GroupBy::Thread => {
                 let (process, thread) = (or_unknown(task.process), numbered(task.thread, task.tid));
                 format!("{process}: {thread}").into()
@@ -348,7 +353,11 @@ impl<'a> Task<'a> {
         let mut roots = Vec::new();
         if self.is_known() {
             let pid = if options.split_pid { self.pid } else { 0 };
-            roots.push(DisplayFrame::new(numbered(self.process, pid), Role::Task));
+            let name = match options.split_title {
+                true => self.title_or_name(),
+                false => self.process,
+            };
+            roots.push(DisplayFrame::new(numbered(name, pid), Role::Task));
         }
         if options.split_thread && (self.tid != 0 || !self.thread.is_empty()) {
             roots.push(DisplayFrame::new(or_unknown(self.thread), Role::Task));

@@ -58,6 +58,10 @@ pub struct Helper {
     pid: u32,
 }
 
+pub fn is_helper(pid: u32) -> bool {
+    helpers().running.iter().any(|process| process.pid == pid)
+}
+
 impl Helper {
     /// Not for the main thread, whose children are taken for the launched command.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {

@@ -16,3 +16,8 @@ pub fn cause(error: &dyn Display) -> String {
     let text = format!("{error:#}");
     text.split(" (os error").next().unwrap_or(&text).to_owned()
 }
+
+pub fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+    (0..text.len()).step_by(2).map(byte).collect()
+}

@@ -383,3 +383,22 @@ fn page_data(page: &[u8]) -> String {
     let output = shell.args(["-c", script]).current_dir(&folder).output();
     String::from_utf8(output.unwrap().stdout).unwrap()
 }
+
+#[test]
+fn for_pyroscope_a_reply_has_few_labels() {
+    let server = Server::start(&["--pyroscope"]);
+    let reply = server.get(&format!("{PPROF}?seconds=1"));
+    folded(&reply).assert_true_stacks(&known::pulses());
+    let folder = scratch();
+    let file = folder.path().join("reply");
+    fs::write(&file, &reply.body).unwrap();
+    let tags = Command::new("go")
+        .args(["tool", "pprof", "-tags"])
+        .arg(file)
+        .output();
+    let tags = text(&tags.unwrap().stdout);
+    assert!(
+        tags.contains("process:") && !tags.contains("pid:"),
+        "{tags}"
+    );
+}

@@ -85,7 +85,7 @@ fn a_missing_wrong_or_broken_one_does_not_hide_the_symbol_table() {
 
 /// A real `debuginfod` for this folder. It cannot be told to listen on loopback alone, so it runs
 /// in a network namespace that has nothing else.
-fn debuginfod(folder: &Path) -> Running {
+pub fn debuginfod(folder: &Path) -> Running {
     // The PID namespace ends the server with the value. The first line comes once it has the file.
     let script = "exec unshare -npf --kill-child sh -ec 'ip link set lo up; \
         debuginfod -F -d :memory: -p 8002 . >&2 & \
@@ -128,7 +128,7 @@ fn from_debuginfod_and_then_from_its_cache() {
 }
 
 /// A server on loopback that does this with each connection, once it has the request.
-fn mock(answer: impl Fn(&mut TcpStream) + Send + 'static) -> String {
+pub fn mock(answer: impl Fn(&mut TcpStream) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {

@@ -8,6 +8,7 @@ mod hostile;
 mod jit;
 mod kernel;
 mod languages;
+mod later;
 
 use std::{collections::HashMap, path::Path, process::Command};
 

@@ -41,6 +41,8 @@ fn a_speed_up_a_renaming_and_a_trifle_pass() {
     let failed = gate(before, "p;main;f 9000\np;main;g 1500\n");
     failed.assert_fails(3, "\n  g: 1,000 samples to 1,500 samples (+50.0%");
     assert!(!failed.stderr.contains("  f:"), "{failed:?}");
+    let culprit_first = gate(before, "p;main;f 18000\np;main;g 1000\n");
+    culprit_first.assert_fails(3, "%).\n  f: ");
 }
 
 #[test]

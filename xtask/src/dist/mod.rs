@@ -51,6 +51,7 @@ pub fn run(flags: Flags) -> Result<()> {
     let root = out.join("deb");
     write(&root.join("DEBIAN/control"), control(&prefix, arch)?)?;
     fs::rename(&prefix, root.join("usr"))?;
+    write_unit(&root.join("usr"), "/usr")?;
     make_readable(&root)?;
     let deb = out.join(format!("profiler_{VERSION}_{}.deb", arch.debian()));
     command("dpkg-deb")
@@ -79,9 +80,7 @@ fn lay_out(profiler: &Path, prefix: &Path, arch: Arch) -> Result<()> {
     command(profiler).args(write_man).arg(&man).run()?;
     command("gzip").arg("-9nr").arg(man).run()?;
 
-    // Not enabled: on loopback, any local user could ask it for profiles.
-    let unit = workspace().join("packaging/profiler.service");
-    copy(&unit, &prefix.join("lib/systemd/system/profiler.service"))?;
+    write_unit(prefix, "/usr/local")?;
 
     let doc = prefix.join(DOC);
     let files = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
@@ -91,6 +90,14 @@ fn lay_out(profiler: &Path, prefix: &Path, arch: Arch) -> Result<()> {
     }
     write(&doc.join("copyright"), notices::text(arch)?)?;
     make_readable(prefix)
+}
+
+/// Adds the unit to a folder that will be installed as `prefix`. It is not enabled: on loopback,
+/// any local user could ask it for profiles.
+pub fn write_unit(folder: &Path, prefix: &str) -> Result<()> {
+    let unit = fs::read_to_string(workspace().join("packaging/profiler.service"))?;
+    let unit = unit.replace("/usr/bin/profiler", &format!("{prefix}/bin/profiler"));
+    write(&folder.join("lib/systemd/system/profiler.service"), unit)
 }
 
 /// Undoes whatever umask the files were made under.

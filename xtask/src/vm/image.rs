@@ -67,7 +67,7 @@ pub fn build(guest: Guest, kernel: &Kernel, script: &str) -> Result<PathBuf> {
     Ok(folder.join("initramfs"))
 }
 
-fn add_libraries(arch: Arch, root: &Path) -> Result<()> {
+pub fn add_libraries(arch: Arch, root: &Path) -> Result<()> {
     let loader = match arch {
         Arch::X86_64 => ("lib64", "ld-linux-x86-64.so.2"),
         Arch::Aarch64 => ("lib", "ld-linux-aarch64.so.1"),

@@ -3,6 +3,7 @@
 mod image;
 mod kernel;
 mod qemu;
+pub mod systemd;
 
 use std::path::{Path, PathBuf};
 
@@ -95,7 +96,7 @@ pub fn install() -> Result<()> {
     for guest in GUESTS {
         prepare(guest)?;
     }
-    Ok(())
+    systemd::fetch(GUESTS[0].arch).map(drop)
 }
 
 fn prepare(guest: Guest) -> Result<(Qemu, Kernel)> {

@@ -90,8 +90,13 @@ impl Programs {
             CgroupArray::try_from(map)?.set(0, directory.as_fd(), 0)?;
         }
         if let Some(pids) = selector.pids() {
-            self.set_listed(pids, true)?;
+            self.set_listed(&pids, true)?;
             self.attach_to_tracepoint("on_fork", "sched_wakeup_new")?;
+            // A tree may have grown before its forks were followed.
+            let mut since = selector.pids().unwrap_or_default();
+            let earlier: rustc_hash::FxHashSet<u32> = pids.into_iter().collect();
+            since.retain(|pid| !earlier.contains(pid));
+            self.set_listed(&since, true)?;
         }
         Ok(())
     }
@@ -184,7 +189,7 @@ fn filter(selector: &Selector, include_idle: bool) -> Result<Filter> {
     let (mut name, mut name_mask) = ([0u8; 16], [0u8; 16]);
     let by = match selector {
         Selector::Everything => Filter::EVERYTHING,
-        Selector::Pids(_) | Selector::Launched => Filter::BY_PID,
+        Selector::Pids(_) | Selector::Trees(_) | Selector::Launched => Filter::BY_PID,
         Selector::Cgroup { .. } => Filter::BY_CGROUP,
         Selector::Name(wanted) => {
             let len = wanted.len().min(15);

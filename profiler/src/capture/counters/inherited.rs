@@ -27,6 +27,7 @@ pub struct Opened {
 pub struct Inherited {
     counters: Vec<Opened>,
     began: Instant,
+    reaped_before: CpuTimes,
 }
 
 impl Inherited {
@@ -35,6 +36,7 @@ impl Inherited {
         Ok(Self {
             counters: wanted.iter().map(open_as_allowed).collect::<Result<_>>()?,
             began: Instant::now(),
+            reaped_before: times_of_reaped(),
         })
     }
 
@@ -58,7 +60,14 @@ impl Inherited {
         }
         Ok(Run {
             elapsed,
-            times: times_if_ended(pid),
+            // With `--subprocesses`, the command's orphans have been reaped by us.
+            times: times_if_ended(pid).map(|own| {
+                let (now, before) = (times_of_reaped(), &self.reaped_before);
+                CpuTimes {
+                    user: own.user + now.user.saturating_sub(before.user),
+                    system: own.system + now.system.saturating_sub(before.system),
+                }
+            }),
             counts,
             skipped: 0,
         })
@@ -135,9 +144,23 @@ fn times_if_ended(pid: u32) -> Option<CpuTimes> {
         );
         (result, info.si_pid() != 0, usage)
     };
+    (result == 0 && ended).then(|| times_in(&usage))
+}
+
+#[expect(unsafe_code, reason = "rustix has no getrusage")]
+fn times_of_reaped() -> CpuTimes {
+    // SAFETY: zero is valid for the structure, which the call fills.
+    times_in(&unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    })
+}
+
+fn times_in(usage: &libc::rusage) -> CpuTimes {
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    (result == 0 && ended).then(|| CpuTimes {
+    CpuTimes {
         user: time(usage.ru_utime),
         system: time(usage.ru_stime),
-    })
+    }
 }

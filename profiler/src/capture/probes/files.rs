@@ -216,7 +216,7 @@ fn others() -> impl Iterator<Item = u32> {
 fn running_targets(selector: &Selector) -> Vec<u32> {
     match selector {
         Selector::Launched => Vec::new(),
-        Selector::Pids(pids) => pids.clone(),
+        Selector::Pids(_) | Selector::Trees(_) => selector.pids().unwrap_or_default(),
         Selector::Everything => others().collect(),
         Selector::Name(name) => {
             let line = [&name[..name.len().min(15)], b"\n"].concat();

@@ -16,7 +16,10 @@ use crate::{
     capture::counters::{Wildcard, nearest},
     formats::printable,
     profile::grouped,
-    stacks::binary::{Binary, GoVersion},
+    stacks::{
+        binary::{Binary, GoVersion},
+        symbols::DebugFiles,
+    },
     sys::failure::Failure,
 };
 
@@ -135,7 +138,11 @@ impl Function {
 }
 
 /// The functions that match, in the order of their files. Every pattern must match.
-pub fn select(patterns: &[Pattern], files: &mut Files) -> Result<Vec<Function>> {
+pub fn select(
+    patterns: &[Pattern],
+    files: &mut Files,
+    debug_files: &DebugFiles,
+) -> Result<Vec<Function>> {
     let mut read: BTreeMap<usize, Symbols> = BTreeMap::new();
     // By file and address, the symbols that match.
     let mut chosen: BTreeMap<(usize, u64), Vec<usize>> = BTreeMap::new();
@@ -156,7 +163,7 @@ pub fn select(patterns: &[Pattern], files: &mut Files) -> Result<Vec<Function>> 
             {
                 let symbols = read
                     .entry(file)
-                    .or_insert_with(|| Symbols::of(&files.all[file].binary));
+                    .or_insert_with(|| Symbols::of(&files.all[file].binary, debug_files));
                 for (index, symbol) in symbols
                     .all
                     .iter()
@@ -227,7 +234,7 @@ fn no_match(
         .or_else(|| nearest(text, &names));
     let remedy = match guess {
         Some(name) => format!("Did you mean `{}`?", printable(name)),
-        None if !symbols.is_full => format!("{file} is stripped: install its debug symbols, or use an unstripped build. If it only starts the program that you mean, name that: --function PATH:{text}"),
+        None if !symbols.is_full => format!("{file} is stripped: install its debug symbols, or use --debug-dir or an unstripped build. If it only starts the program that you mean, name that: --function PATH:{text}"),
         None => "A pattern must match a whole name, with `*` for any text. A function that is always inlined cannot be probed".to_owned(),
     };
     let place = match (rounds[0].len(), rounds.len()) {

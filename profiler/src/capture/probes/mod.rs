@@ -30,6 +30,7 @@ use crate::{
         targets::{Selector, Target},
     },
     formats::printable,
+    stacks::symbols::DebugFiles,
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -45,6 +46,7 @@ pub struct Settings {
     pub syscalls: bool,
     /// With `-p`, probe a file in every process even if others than the targets have it mapped.
     pub children: bool,
+    pub debug_files: DebugFiles,
 }
 
 /// What was counted between `start` and `stop`.
@@ -101,7 +103,7 @@ impl Calls {
             .transpose()?;
         let functions = files
             .as_mut()
-            .map(|files| functions::select(&settings.patterns, files));
+            .map(|files| functions::select(&settings.patterns, files, &settings.debug_files));
         let functions = functions.transpose()?.unwrap_or_default();
         if let Some(Function {
             name,
@@ -154,7 +156,8 @@ impl Calls {
         }
         calls.attach_to_syscalls()?;
         if let Some(files) = &files {
-            let may_confine = matches!(target.selector, Selector::Pids(_)) && !settings.children;
+            let may_confine = matches!(target.selector, Selector::Pids(_) | Selector::Trees(_))
+                && !settings.children;
             calls.attach_to_functions(files, may_confine)?;
         }
         Ok(calls)

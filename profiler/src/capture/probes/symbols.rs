@@ -8,7 +8,7 @@ use profiler_common::address::ElfAddress;
 use super::code::Code;
 use crate::stacks::{
     binary::Binary,
-    symbols::{demangle, without_version},
+    symbols::{DebugFiles, demangle, without_version},
     unwind::Unwinder,
 };
 
@@ -57,12 +57,11 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn of(binary: &Arc<Binary>) -> Self {
+    pub fn of(binary: &Arc<Binary>, debug_files: &DebugFiles) -> Self {
         let has_own = binary.symbol_table(false).is_some();
         let other = (!has_own).then(|| {
-            binary
-                .find_debug_file(&[])
-                .or_else(|| binary.mini_debug_info())
+            let found = debug_files.find(&[binary]).pop().flatten();
+            found.or_else(|| binary.mini_debug_info().map(Arc::new))
         });
         let other = other.flatten();
         let full = other.as_ref().unwrap_or(binary).symbol_table(false);

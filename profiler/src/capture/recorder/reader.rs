@@ -16,7 +16,7 @@ use super::{OnFailure, Settings};
 use crate::{
     capture::{
         bpf::{Plan, Rate, Sampler},
-        targets::{Target, cgroup_members},
+        targets::{LeftOutProcesses, Target, cgroup_members},
     },
     profile::{Losses, Measure, Meta, Summary},
     stacks::{
@@ -45,6 +45,7 @@ pub struct Reader {
     /// When sampling last stopped.
     stopped: u64,
     cgroup: Option<File>,
+    left_out: LeftOutProcesses,
     /// When the pipeline last dropped what no sample can need.
     tidied: u64,
     on_failure: OnFailure,
@@ -66,6 +67,7 @@ impl Reader {
             },
         );
 
+        let left_out = LeftOutProcesses::of(&target.selector);
         let mut sampler = Sampler::load(&target.selector, &settings.plan)?;
         let measure = measure(&settings.plan);
         let mut symbols = settings.symbols.clone();
@@ -93,6 +95,7 @@ impl Reader {
             lost_before: Losses::default(),
             stopped: 0,
             cgroup: target.selector.cgroup().map(File::try_clone).transpose()?,
+            left_out,
             tidied: clock::now(),
             on_failure,
             has_failed: false,
@@ -136,6 +139,9 @@ impl Reader {
         let now = self.take_batch();
         if now > self.tidied + GRACE {
             self.tidied = now;
+            if self.running_since.is_some() {
+                self.left_out.look_if_due();
+            }
             // Each ring is in order, and the batch has some of every ring that is not empty.
             let oldest = self.batch.samples().map(|raw| raw.sample.tag.time).min();
             let read_until = oldest.unwrap_or(if emptied { now } else { 0 });
@@ -184,6 +190,8 @@ impl Reader {
         }
         self.sampler.set_running(running)?;
         self.keep_time(running);
+        self.left_out.look_for_more();
+        self.left_out.look(!running);
         if running { self.add_sleepers() } else { Ok(()) }
     }
 
@@ -250,6 +258,10 @@ impl Reader {
                 skipped: lost.skipped - before.skipped,
             },
             duration: meta.duration,
+            left_out_cpu: match running {
+                true => self.left_out.look_at_all_and_take(),
+                false => self.left_out.take(),
+            },
             kernel_walks: self.sampler.tables.is_some(),
             ..Summary::default()
         };

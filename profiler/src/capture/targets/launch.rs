@@ -23,6 +23,8 @@ pub struct Launch {
     user: Option<SudoUser>,
     /// As it was before we raised our own.
     descriptor_limit: Rlimit,
+    /// It has not ended until all its descendants have.
+    pub waits_for_descendants: bool,
 }
 
 impl Launch {
@@ -32,6 +34,7 @@ impl Launch {
             words,
             user: SudoUser::from_env().filter(|_| !as_root),
             descriptor_limit: getrlimit(Resource::Nofile),
+            waits_for_descendants: false,
         }
     }
 

@@ -1,11 +1,14 @@
 //! What to profile, launching a command, and waiting for the end.
 
 mod launch;
+mod orphans;
 mod selector;
+mod tree;
 mod watch;
 
 pub use launch::Launch;
 pub use selector::{Selector, cgroup_members};
+pub use tree::LeftOutProcesses;
 pub use watch::{Ending, Watch};
 
 pub struct Target {

@@ -8,15 +8,21 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::tree::with_descendants;
 use crate::{
     stacks::process::Scope,
-    sys::{files::descriptor_path, procfs::status},
+    sys::{
+        files::descriptor_path,
+        procfs::{self, status},
+    },
 };
 
 pub enum Selector {
     Everything,
     /// And the children that they start from now on.
     Pids(Vec<u32>),
+    /// As `Pids`, with the descendants that already run.
+    Trees(Vec<u32>),
     Name(Vec<u8>),
     Cgroup {
         path: PathBuf,
@@ -32,6 +38,27 @@ impl Selector {
         pids.dedup();
         pids.iter().try_for_each(|&pid| check_process(pid))?;
         Ok(Self::Pids(pids))
+    }
+
+    /// Adds the descendants that already run, where they are not targets anyway.
+    pub fn with_subprocesses(self) -> Result<Self> {
+        match self {
+            Self::Pids(pids) => Ok(Self::Trees(pids)),
+            Self::Name(name) => {
+                let wanted = [&name[..name.len().min(15)], b"\n"].concat();
+                let has_name = |pid: &u32| {
+                    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == wanted)
+                };
+                let pids: Vec<u32> = procfs::running().filter(has_name).collect();
+                ensure!(
+                    !pids.is_empty(),
+                    "no process is named {}, and --subprocesses starts from those that run now",
+                    String::from_utf8_lossy(&name)
+                );
+                Ok(Self::Trees(pids))
+            }
+            other => Ok(other),
+        }
     }
 
     /// `path` is absolute, or as `/proc/PID/cgroup` shows it.
@@ -72,10 +99,11 @@ impl Selector {
     }
 
     /// The first targets, where the rest are their descendants.
-    pub fn pids(&self) -> Option<&[u32]> {
+    pub fn pids(&self) -> Option<Vec<u32>> {
         match self {
-            Self::Pids(pids) => Some(pids),
-            Self::Launched => Some(&[]),
+            Self::Pids(pids) => Some(pids.clone()),
+            Self::Trees(roots) => Some(with_descendants(roots)),
+            Self::Launched => Some(Vec::new()),
             _ => None,
         }
     }
@@ -87,7 +115,7 @@ impl Selector {
 
     pub fn scope(&self) -> Scope {
         Scope {
-            pids: self.pids().map(<[u32]>::to_vec),
+            pids: self.pids(),
             launcher: self.launcher(),
         }
     }
@@ -98,6 +126,7 @@ impl Selector {
             Self::Everything => "the whole system".to_owned(),
             Self::Pids(pids) if pids.len() > 4 => format!("{} processes", pids.len()),
             Self::Pids(pids) => pids.iter().map(process).collect::<Vec<_>>().join(", "),
+            Self::Trees(roots) => Self::Pids(roots.clone()).describe() + " and descendants",
             Self::Name(name) => format!("processes named {}", String::from_utf8_lossy(name)),
             Self::Cgroup { path, .. } => format!("cgroup {}", path.display()),
             Self::Launched => "the command".to_owned(),

@@ -23,7 +23,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::{Launch, Selector};
+use super::{Launch, Selector, orphans};
 
 /// `timeout` and some shells send one interrupt twice: to the process, and to its group.
 const ECHO: Duration = Duration::from_millis(50);
@@ -70,7 +70,7 @@ impl Watch {
         thread::Builder::new()
             .name("watch".into())
             .spawn(move || runtime.block_on(signals))?;
-        if let Selector::Pids(pids) = selector {
+        if let Some(pids) = selector.pids().filter(|pids| !pids.is_empty()) {
             let opened = pids.iter().map(|&pid| process_descriptor(pid));
             let living = opened.filter(|opened| !matches!(opened, Err(Errno::SRCH)));
             match living.collect() {
@@ -110,10 +110,22 @@ impl Watch {
 
     /// Returns the command's PID.
     pub fn launch(&mut self, command: &Launch, stdout_is_ours: bool) -> Result<u32> {
+        if command.waits_for_descendants {
+            orphans::adopt().context("cannot follow the command's descendants")?;
+        }
         let child = command.spawn(stdout_is_ours)?;
         let pid = child.id();
         let descriptor = process_descriptor(pid).context("cannot watch the command")?;
-        self.on_exit(vec![descriptor.try_clone()?], Ending::Command);
+        let watched = descriptor.try_clone()?;
+        if command.waits_for_descendants {
+            let sender = self.sender.clone();
+            self.runtime.spawn_blocking(move || {
+                orphans::wait_for_all(pid, &watched);
+                sender.send(Ending::Command).ok()
+            });
+        } else {
+            self.on_exit(vec![watched], Ending::Command);
+        }
         self.command = Some(Launched { child, descriptor });
         Ok(pid)
     }
@@ -155,7 +167,8 @@ impl Watch {
                 return Ok(ExitCode::from(code.unwrap_or(125) as u8));
             }
             if said {
-                self.wait(None);
+                // With descendants that outlive it, no ending marks the command's own.
+                self.wait(Some(4 * ECHO));
             } else if self.wait(Some(ECHO)).is_none() {
                 // So that whoever reads the profile need not wait too.
                 rustix::stdio::dup2_stdout(File::create("/dev/null")?)?;

@@ -9,7 +9,13 @@ use anyhow::Result;
 use clap::ArgGroup;
 
 use self::report::Report;
-use super::{exit::explain_beside_command, flags::counting::CountingArgs};
+use super::{
+    exit::explain_beside_command,
+    flags::{
+        counting::CountingArgs,
+        debug::{DebugArgs, warn_of_server_failures},
+    },
+};
 use crate::{
     capture::{
         probes::{Calls, Pattern, Settings},
@@ -35,6 +41,8 @@ pub struct Args {
     #[arg(long, requires = "function")]
     children: bool,
     #[command(flatten)]
+    debug: DebugArgs,
+    #[command(flatten)]
     counting: CountingArgs,
 }
 
@@ -57,11 +65,14 @@ fn count(args: &Args) -> Result<ExitCode> {
             .collect::<Result<_>>()?,
         syscalls: args.syscalls,
         children: args.children,
+        debug_files: args.debug.files()?.unwrap_or_default(),
     };
     let target = counting.target.target()?;
     let result = counting.destination()?;
     let described = target.describe();
-    let mut calls = Calls::attach(&target, &settings)?;
+    let attached = Calls::attach(&target, &settings);
+    warn_of_server_failures();
+    let mut calls = attached?;
     calls
         .warnings
         .iter()

@@ -1,6 +1,7 @@
 //! The flags that `stat` and `calls` share.
 
 use std::{
+    cell::{OnceCell, RefCell},
     io::{self, Write},
     path::PathBuf,
     time::Duration,
@@ -12,8 +13,9 @@ use serde_json::Value;
 
 use super::target::{TargetArgs, duration};
 use crate::{
-    capture::targets::{Ending, Target, Watch},
-    output::{Destination, progress::Progress},
+    capture::targets::{Ending, LeftOutProcesses, Target, Watch},
+    output::{Destination, progress::Progress, terminal},
+    profile::left_out_warning,
 };
 
 #[derive(clap::Args)]
@@ -29,6 +31,8 @@ pub struct CountingArgs {
     output: PathBuf,
     #[command(flatten)]
     pub target: TargetArgs,
+    #[arg(skip)]
+    left_out: OnceCell<RefCell<LeftOutProcesses>>,
 }
 
 impl CountingArgs {
@@ -43,6 +47,8 @@ impl CountingArgs {
         watch: &mut Watch,
         result: &Destination,
     ) -> Result<Option<u32>> {
+        self.left_out
+            .get_or_init(|| LeftOutProcesses::of(&target.selector).into());
         let stdout_is_ours = matches!(result, Destination::Stdout);
         let command = target.command.as_ref();
         command
@@ -68,6 +74,12 @@ impl CountingArgs {
                 .output
                 .extension()
                 .is_some_and(|extension| extension == "json");
+        if let Some(left_out) = self.left_out.get() {
+            let used = left_out.borrow_mut().look_at_all_and_take();
+            left_out_warning(used)
+                .iter()
+                .for_each(|text| terminal::say(text));
+        }
         result.write(|to| match is_json {
             true => writeln!(to, "{:#}", json()),
             false => text(to),

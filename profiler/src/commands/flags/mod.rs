@@ -1,6 +1,7 @@
 //! The groups of flags that several subcommands share.
 
 pub mod counting;
+pub mod debug;
 pub mod event;
 pub mod input;
 pub mod outputs;

@@ -1,18 +1,12 @@
 //! The flags that say how to sample, shared by recording, `top` and `serve`.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-use clap::ValueHint;
 
-use super::event::EventArgs;
-use crate::{
-    capture::{
-        bpf::{Halves, Plan, host},
-        recorder::Settings,
-        targets::{Selector, Target},
-    },
-    stacks::symbols,
+use super::{debug::DebugArgs, event::EventArgs};
+use crate::capture::{
+    bpf::{Halves, Plan, host},
+    recorder::Settings,
+    targets::{Selector, Target},
 };
 
 #[derive(clap::Args)]
@@ -41,28 +35,13 @@ pub struct SamplingArgs {
     /// Record only native frames, and none of a script's own
     #[arg(long)]
     no_scripts: bool,
-    /// Look here too for separate debug files. Repeatable
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    debug_dir: Vec<PathBuf>,
-    /// Fetch debug files from this server, as well as from those in DEBUGINFOD_URLS. Repeatable
-    #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
-    debuginfod: Vec<String>,
+    #[command(flatten)]
+    debug: DebugArgs,
 }
 
 impl SamplingArgs {
     pub fn settings(&self, target: &Target) -> Result<Settings> {
-        if let Some(path) = self.debug_dir.iter().find(|path| !path.is_dir()) {
-            anyhow::bail!("--debug-dir {}: there is no such folder", path.display());
-        }
-        if let Some(url) = self
-            .debuginfod
-            .iter()
-            .find(|url| !url.starts_with("http://") && !url.starts_with("https://"))
-        {
-            return Err(crate::sys::failure::Failure::usage(format!(
-                "--debuginfod {url}: the address must start with http:// or https://"
-            )));
-        }
+        let symbols = self.debug.options()?;
         let usual = if matches!(target.selector, Selector::Everything) {
             99
         } else {
@@ -83,11 +62,7 @@ impl SamplingArgs {
                 scripts: !self.no_scripts,
             },
             timeline: false,
-            symbols: symbols::Options {
-                debug_dirs: self.debug_dir.clone(),
-                debuginfod: self.debuginfod.clone(),
-                ..symbols::Options::default()
-            },
+            symbols,
         })
     }
 }

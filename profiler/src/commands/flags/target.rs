@@ -25,6 +25,9 @@ pub struct TargetArgs {
     /// The whole system, which is the default
     #[arg(short, long, group = "selector")]
     all: bool,
+    /// Add the descendants that already run. Follow a command until its last descendant ends
+    #[arg(long)]
+    subprocesses: bool,
     /// Launch the command as root, not as the user who ran sudo
     #[arg(long)]
     as_root: bool,
@@ -56,9 +59,16 @@ impl TargetArgs {
         } else {
             Selector::Everything
         };
-        let command = self
-            .has_command()
-            .then(|| Launch::new(self.command.clone(), self.as_root));
+        let selector = match self.subprocesses {
+            true => selector.with_subprocesses()?,
+            false => selector,
+        };
+        let command = self.has_command().then(|| {
+            let mut command = Launch::new(self.command.clone(), self.as_root);
+            command.waits_for_descendants =
+                self.subprocesses && matches!(selector, Selector::Launched);
+            command
+        });
         Ok(Target { selector, command })
     }
 }

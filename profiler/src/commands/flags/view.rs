@@ -23,10 +23,10 @@ pub struct ViewArgs {
     /// Keep only the frames that match, and give the others' time to their callers. Repeatable
     #[arg(long, value_name = "REGEX")]
     show: Vec<String>,
-    /// Give each process a root of its own, each thread name a frame, or both
+    /// Give each process or each title a root of its own, and each thread name a frame
     #[arg(
         long,
-        value_name = "pid,thread",
+        value_name = "pid,title,thread",
         value_delimiter = ',',
         hide_possible_values = true
     )]
@@ -58,6 +58,7 @@ pub struct ViewArgs {
 enum Split {
     #[value(alias = "process")]
     Pid,
+    Title,
     Thread,
 }
 
@@ -75,6 +76,7 @@ impl ViewArgs {
                 pids: Vec::new(),
             },
             split_pid: self.split.contains(&Split::Pid),
+            split_title: self.split.contains(&Split::Title),
             split_thread: self.split.contains(&Split::Thread),
             lines: self.lines,
             no_inline: self.no_inline,

@@ -208,9 +208,8 @@ fn why_none(target: &Target, settings: &Settings, summary: &Summary) -> &'static
         _ if summary.duration < Duration::from_millis(50) => {
             "That was too short: record for longer, or raise -F."
         }
-        (Selector::Pids(_), _) => {
-            "The target was idle: see where it waits with --off-cpu. If children that it had \
-             already do the work, use --name or --cgroup."
+        (Selector::Pids(_) | Selector::Trees(_), _) => {
+            "The target was idle: see where it waits with --off-cpu."
         }
         _ => {
             "The target was idle, or -F too low: give it work, or see where it waits with --off-cpu."
@@ -229,7 +228,7 @@ fn warn_of_survivors(mut pids: Vec<u32>) {
         };
         terminal::say(&format!(
             "  The target ended, and so did the recording, but it left PID {first}{others} running. \
-             To follow that, use -p or --name."
+             To follow that, use -p or --name, or launch it with --subprocesses."
         ));
     }
 }

@@ -5,6 +5,7 @@
 
 mod access;
 mod connections;
+mod pyroscope;
 mod routes;
 mod server;
 mod windows;
@@ -21,6 +22,7 @@ use clap::ValueHint;
 
 use self::{
     access::Access,
+    routes::Replies,
     server::{Server, listen},
 };
 use super::{
@@ -47,6 +49,9 @@ pub struct Args {
     /// Require the header `Authorization: Bearer TOKEN`, with the token in this file
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     token_file: Option<PathBuf>,
+    /// Keep pprof replies within Pyroscope's limits on size, samples, labels and type names
+    #[arg(long)]
+    pyroscope: bool,
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,
@@ -75,7 +80,10 @@ fn serve(args: &Args) -> Result<ExitCode> {
         listener,
         access,
         Recorder::new(&target, &settings, watch.on_failure())?,
-        options,
+        Replies {
+            options,
+            pyroscope: args.pyroscope,
+        },
         &watch,
     )?;
     if !args.quiet {

@@ -14,6 +14,7 @@ use serde_json::json;
 
 use super::{
     access::Access,
+    pyroscope,
     windows::{MAX_WINDOWS, Refusal, STOPPED, Windows},
 };
 use crate::{formats::Format, profile::ViewOptions};
@@ -28,19 +29,25 @@ const ROUTES: &str = "\
 /healthz                         whether the server is up
 ";
 
+/// How profiles are shaped.
+pub struct Replies {
+    pub options: ViewOptions,
+    pub pyroscope: bool,
+}
+
 struct Shared {
     windows: Windows,
     access: Access,
-    options: ViewOptions,
+    replies: Replies,
 }
 
 type With = State<Arc<Shared>>;
 
-pub fn router(windows: Windows, access: Access, options: ViewOptions) -> Router {
+pub fn router(windows: Windows, access: Access, replies: Replies) -> Router {
     let shared = Arc::new(Shared {
         windows,
         access,
-        options,
+        replies,
     });
     let missing = || async {
         let message = format!(
@@ -157,10 +164,12 @@ async fn profile(
     };
     let written = tokio::task::spawn_blocking(move || {
         let (_seat, mut body) = (seat, Vec::new());
-        let kept = profile.filtered(&shared.options);
-        format
-            .write(&kept, &shared.options, &mut body)
-            .map(|()| body)
+        let Replies { options, pyroscope } = &shared.replies;
+        let kept = profile.filtered(options);
+        match format {
+            Format::Pprof if *pyroscope => pyroscope::pprof(&kept),
+            _ => format.write(&kept, options, &mut body).map(|()| body),
+        }
     });
     match written.await.unwrap_or_else(|error| Err(error.into())) {
         Ok(body) => ([(header::CONTENT_TYPE, media_type)], body).into_response(),

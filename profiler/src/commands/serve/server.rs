@@ -12,7 +12,6 @@ use tokio::{runtime::Builder, sync::oneshot};
 use super::{access::Access, connections, routes, windows::Windows};
 use crate::{
     capture::{recorder::Recorder, targets::Watch},
-    profile::ViewOptions,
     sys::text::cause,
 };
 
@@ -37,11 +36,11 @@ impl Server {
         listener: TcpListener,
         access: Access,
         recorder: Recorder,
-        options: ViewOptions,
+        replies: routes::Replies,
         watch: &Watch,
     ) -> Result<Self> {
         let windows = Windows::start(recorder, watch)?;
-        let router = routes::router(windows.clone(), access, options);
+        let router = routes::router(windows.clone(), access, replies);
         let runtime = Builder::new_current_thread().enable_all().build()?;
         listener.set_nonblocking(true)?;
         let listener = {

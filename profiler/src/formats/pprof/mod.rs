@@ -4,7 +4,7 @@ mod about;
 mod code;
 mod columns;
 mod fields;
-mod messages;
+pub(super) mod messages;
 mod read;
 mod timeline;
 mod write;

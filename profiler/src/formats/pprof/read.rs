@@ -245,6 +245,7 @@ impl SampleReader<'_> {
             let number = || text.parse().or(label.number.try_into()).unwrap_or(0);
             match self.file.string(label.key)? {
                 "process" => task.process = text,
+                "title" => task.title = text,
                 "thread" => task.thread = text,
                 "cgroup" => task.cgroup = text,
                 "pid" => task.pid = number(),

@@ -260,6 +260,7 @@ fn labels<'a>(profile: &'a Profile, task: TaskId, strings: &mut Strings<'a>) -> 
     };
     for (key, text) in [
         ("process", task.process),
+        ("title", task.title),
         ("thread", task.thread),
         ("cgroup", task.cgroup),
     ] {
@@ -274,7 +275,10 @@ fn labels<'a>(profile: &'a Profile, task: TaskId, strings: &mut Strings<'a>) -> 
     }
     for label in task.labels {
         let [key, text, unit] = [label.key, label.text, label.unit].map(|id| profile.text_of(id));
-        add(key, text, label.number, unit);
+        // Another tool's file may have a label with no key, for which Parca refuses the whole.
+        if !key.is_empty() {
+            add(key, text, label.number, unit);
+        }
     }
     labels
 }

@@ -3,6 +3,7 @@
 mod damage;
 mod folded;
 mod other_pprof;
+mod parca;
 mod perf_script;
 mod round_trips;
 mod saved;
@@ -162,6 +163,7 @@ fn profile() -> impl Strategy<Value = Profile> {
                 pid: *pid,
                 tid: *tid,
                 process,
+                title: thread,
                 thread,
                 cgroup: "/a.slice",
                 labels: &[],

@@ -43,6 +43,7 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
             GroupBy::Line => "Line",
             GroupBy::Module => "Module",
             GroupBy::Process => "Process",
+            GroupBy::Title => "Title",
             GroupBy::Thread => "Thread",
             GroupBy::Cgroup => "Cgroup",
         },

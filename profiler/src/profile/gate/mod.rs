@@ -21,6 +21,8 @@ pub struct Cost {
     pub runs: [Vec<f64>; 2],
     /// What sampling alone adds to the variance of the difference of the means.
     pub sampling_variance: f64,
+    /// How far the mean self weight grew, which tells a culprit from its callers.
+    pub own_growth: f64,
 }
 
 /// Mean weights of one run.
@@ -37,7 +39,7 @@ pub struct Verdict {
     /// In percent.
     pub limit: f64,
     pub total: Growth,
-    /// Those that fail, with the largest growth in weight first.
+    /// Those that fail, with the largest growth in self weight first.
     pub functions: Vec<Growth>,
 }
 
@@ -122,9 +124,9 @@ impl Verdict {
         let bits = |cost: &Cost| cost.runs.concat().into_iter().map(f64::to_bits).collect();
         let distinct: super::Set<Vec<u64>> = functions.iter().map(bits).collect();
         let bar = Bar::new(FALSE_ALARMS / distinct.len().max(1) as f64, runs);
+        functions.sort_by(|a, b| b.own_growth.total_cmp(&a.own_growth));
         let mut functions: Vec<Growth> = functions.iter().map(|cost| bar.growth(cost)).collect();
         functions.retain(|growth| growth.fails(limit) && growth.after - growth.before >= least);
-        functions.sort_by(|a, b| (b.after - b.before).total_cmp(&(a.after - a.before)));
         Self {
             limit,
             total,
@@ -183,7 +185,14 @@ impl Comparison {
                         cost.sampling_variance += variance;
                     };
                     add(&mut whole);
-                    for &frame in view.frames_of(&view.rows[index]) {
+                    let frames = view.frames_of(&view.rows[index]);
+                    let is_code = |frame: &&u32| view.frame(**frame).role != Role::Marker;
+                    if let Some(&leaf) = frames.iter().rfind(is_code) {
+                        let sign = [-1.0, 1.0][side];
+                        costs[leaf as usize].own_growth +=
+                            sign * sample.amount.weight as f64 / count;
+                    }
+                    for &frame in frames {
                         if std::mem::replace(&mut last_row[frame as usize], index) != index {
                             add(&mut costs[frame as usize]);
                         }

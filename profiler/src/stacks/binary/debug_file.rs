@@ -210,10 +210,11 @@ fn by_build_id(id: &[u8], debug_dirs: &[PathBuf]) -> Vec<PathBuf> {
     let Some((first, rest)) = id.split_first() else {
         return Vec::new();
     };
-    // The second is how debuginfod clients lay out their caches.
+    // The second is how debuginfod clients lay out their caches, and the third is how we do.
     let names = [
         format!(".build-id/{first:02x}/{}.debug", hex(rest)),
         format!("{}/debuginfo", hex(id)),
+        format!("{}.debug", hex(id)),
     ];
     let paths = all_dirs(debug_dirs).flat_map(|dir| names.iter().map(|name| dir.join(name)));
     paths.collect()

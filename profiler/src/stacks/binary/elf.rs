@@ -32,6 +32,8 @@ pub struct Segment {
     pub offset: FileOffset,
     pub address: ElfAddress,
     pub file_size: u64,
+    /// A debug file keeps this, and none of the segment's bytes.
+    pub memory_size: u64,
     pub executable: bool,
     pub writable: bool,
 }
@@ -85,6 +87,7 @@ impl Headers {
                     offset: FileOffset(offset),
                     address,
                     file_size,
+                    memory_size: segment.p_memsz(LE).into(),
                     executable: segment.p_flags(LE) & elf::PF_X != 0,
                     writable: segment.p_flags(LE) & elf::PF_W != 0,
                 }),

@@ -117,6 +117,13 @@ impl Binary {
         Self::new(origin, Some(Bytes::Owned(bytes)))
     }
 
+    /// A file that a saved profile names. It has no contents, but its debug files can be looked for.
+    pub fn absent(path: &str, build_id: Vec<u8>) -> Self {
+        let mut binary = Self::from_bytes(path, Vec::new());
+        binary.headers.build_id = build_id;
+        binary
+    }
+
     /// A file in our own view of the file system.
     pub fn from_path(path: impl AsRef<Path>) -> Self {
         let origin = Origin {

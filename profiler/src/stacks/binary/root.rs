@@ -2,7 +2,10 @@
 
 use std::{
     fs::File,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
     path::Path,
 };
 
@@ -15,6 +18,10 @@ use crate::sys::files::descriptor_path;
 
 /// Finds a file without opening it: opening a FIFO blocks, and opening a device acts on it.
 const LOCATE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+/// Each folder on the way takes a descriptor.
+const MAX_DEPTH: usize = 128;
 
 /// A root directory, held open so that it outlives its processes.
 pub struct Root(OwnedFd);
@@ -71,12 +78,53 @@ impl Root {
     fn locate(&self, path: &Path, flags: OFlags) -> Option<OwnedFd> {
         let (flags, mode) = (flags | LOCATE, Mode::empty());
         match fs::openat2(&self.0, path, flags, mode, ResolveFlags::IN_ROOT) {
-            // Some sandboxes filter the call out. Callers check what they get in any case.
-            Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => {
-                fs::openat(&self.0, path.strip_prefix("/").unwrap_or(path), flags, mode).ok()
-            }
+            // Some sandboxes filter the call out, as systemd's does.
+            Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => self.walk(path, flags),
             result => result.ok(),
         }
+    }
+
+    /// Does what `RESOLVE_IN_ROOT` does, a name at a time. The kernel follows no link and no `..`.
+    fn walk(&self, path: &Path, flags: OFlags) -> Option<OwnedFd> {
+        let names_of = |path: &[u8]| -> Vec<Vec<u8>> {
+            path.rsplit(|&byte| byte == b'/').map(Vec::from).collect()
+        };
+        let kind = |file: &OwnedFd| Some(FileType::from_raw_mode(fs::fstat(file).ok()?.st_mode));
+        let mut names_left = names_of(path.as_os_str().as_bytes());
+        let (mut opened, mut links) = (vec![self.0.try_clone().ok()?], 0);
+        while let Some(name) = names_left.pop() {
+            let folder = opened.last()?;
+            if kind(folder)? != FileType::Directory || opened.len() > MAX_DEPTH {
+                return None;
+            }
+            match &name[..] {
+                b"" | b"." => continue,
+                b".." => {
+                    opened.truncate((opened.len() - 1).max(1));
+                    continue;
+                }
+                _ => {}
+            }
+            let next = fs::openat(folder, name, LOCATE | OFlags::NOFOLLOW, Mode::empty()).ok()?;
+            let follows = !names_left.is_empty() || !flags.contains(OFlags::NOFOLLOW);
+            if kind(&next)? != FileType::Symlink || !follows {
+                opened.push(next);
+                continue;
+            }
+            links += 1;
+            let target = fs::readlinkat(&next, "", Vec::new()).ok()?;
+            if links > MAX_LINKS {
+                return None;
+            }
+            if target.as_bytes().starts_with(b"/") {
+                opened.truncate(1);
+            }
+            names_left.extend(names_of(target.as_bytes()));
+        }
+        let wants_folder = flags.contains(OFlags::DIRECTORY);
+        opened
+            .pop()
+            .filter(|last| !wants_folder || kind(last) == Some(FileType::Directory))
     }
 }
 
@@ -123,4 +171,52 @@ fn is_the_kernels(located: &OwnedFd) -> bool {
             .map(|kind| kind as u64)
             .contains(&(status.f_type as u64))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use proptest::{prelude::*, test_runner::TestRunner};
+
+    use super::*;
+
+    /// The kernel's own `RESOLVE_IN_ROOT` is the oracle.
+    #[test]
+    fn without_openat2_no_path_leaves_the_root() {
+        let outside = tempfile::tempdir().unwrap();
+        let inside = outside.path().join("root");
+        std::fs::create_dir_all(inside.join("d/d")).unwrap();
+        for file in ["../f", "f", "d/f"] {
+            std::fs::write(inside.join(file), file).unwrap();
+        }
+        let host = outside.path().join("f");
+        for folder in [&inside, &inside.join("d")] {
+            let links = [("a", "/d"), ("b", "../.."), ("c", "/f"), ("e", "e")];
+            for (name, target) in links.into_iter().chain([("h", host.to_str().unwrap())]) {
+                symlink(target, folder.join(name)).unwrap();
+            }
+        }
+        let root = Root::at(inside.to_str().unwrap()).unwrap();
+        assert!(root.walk(Path::new("/h"), LOCATE).is_none());
+
+        let inode = |file: Option<OwnedFd>| file.map(|file| fs::fstat(file).unwrap().st_ino);
+        let flags =
+            prop::sample::select(vec![OFlags::empty(), OFlags::NOFOLLOW, OFlags::DIRECTORY]);
+        let paths = r"/?((a|b|d|\.|\.\.|f)/){0,4}(a|b|c|d|e|f|h|\.\.)";
+        let result =
+            TestRunner::new(crate::testing::seeded(512)).run(&(paths, flags), |(path, flags)| {
+                let flags = flags | LOCATE;
+                let expected = loop {
+                    // A rename or a mount anywhere on the machine makes the kernel give up.
+                    match fs::openat2(&root, &path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
+                        Err(Errno::AGAIN) => {}
+                        result => break result.ok(),
+                    }
+                };
+                prop_assert_eq!(inode(root.walk(Path::new(&path), flags)), inode(expected));
+                Ok(())
+            });
+        result.unwrap();
+    }
 }

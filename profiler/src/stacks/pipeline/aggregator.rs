@@ -11,6 +11,7 @@ use crate::{
     profile::{Amount, ThreadState},
     stacks::{
         binary::BinaryId,
+        process::Titles,
         runtime::Refusal,
         symbols::{CodeAddress, SymbolRequests, Symbols},
     },
@@ -91,6 +92,7 @@ pub struct Aggregator {
     pub stacks: Stacks,
     /// With each task's cgroup.
     pub tasks: IndexMap<TaskKey, Option<Arc<str>>, FxBuildHasher>,
+    pub titles: Titles,
     pub amounts: IndexMap<SampleKey, Amount, FxBuildHasher>,
     pub timeline: Option<Vec<RawTimedSample>>,
 }
@@ -112,6 +114,7 @@ impl Aggregator {
             refusals: FxHashMap::default(),
             stacks: Stacks::default(),
             tasks: IndexMap::default(),
+            titles: Titles::default(),
             amounts: IndexMap::default(),
             timeline: timeline.then(Vec::new),
         }
@@ -145,7 +148,10 @@ impl Aggregator {
             thread: sample.thread_name,
         });
         let index = entry.index();
-        entry.or_insert_with(|| cgroup.cloned());
+        entry.or_insert_with(|| {
+            self.titles.watch(sample.space.pid);
+            cgroup.cloned()
+        });
         index as u32
     }
 
@@ -164,6 +170,7 @@ impl Aggregator {
         if let Some(refusal) = old.refusals.get(&task.pid) {
             self.refusals.insert(task.pid, refusal.clone());
         }
+        self.titles.watch(task.pid);
         let (task, _) = self.tasks.insert_full(task.clone(), cgroup.clone());
         SampleKey {
             task: task as u32,

@@ -16,7 +16,7 @@ use crate::{
         Summary, Task, ThreadState, TimedSample, UNKNOWN,
     },
     stacks::{
-        symbols::{CodeAddress, Symbolized, UnresolvedReason},
+        symbols::{CodeAddress, Symbolized, UnresolvedReason, take_server_failures},
         unwind::Unwinder,
     },
     sys::text::hex,
@@ -58,11 +58,14 @@ impl Interval {
             on_tracepoint,
         );
 
+        let titles = aggregator.titles.finish();
         let tasks = aggregator.tasks.iter().map(|(key, cgroup)| {
+            let title = titles.get(&(key.pid, text(&key.process)));
             profile.task(Task {
                 pid: key.pid,
                 tid: key.tid,
                 process: &text(&key.process),
+                title: title.map_or("", String::as_str),
                 thread: &text(&key.thread),
                 cgroup: cgroup.as_deref().unwrap_or_default(),
                 labels: &[],
@@ -138,6 +141,7 @@ impl Interval {
             &aggregator.frames,
         );
         count_names(&mut summary, &aggregator.frames, &names, &uses);
+        summary.server_failures = take_server_failures();
         profile.summary = summary;
         profile
     }

@@ -10,6 +10,7 @@ mod sideband;
 mod space;
 #[cfg(test)]
 mod tests;
+mod titles;
 
 use std::{ops::Range, path::PathBuf};
 
@@ -17,6 +18,7 @@ pub use backing::Backing;
 use rustc_hash::FxHashMap;
 pub use sideband::{SidebandEvent, SidebandKind};
 pub use space::{AddressSpace, Mapping};
+pub use titles::Titles;
 
 use crate::{
     stacks::binary::Binaries,

@@ -10,6 +10,7 @@ mod dwarf;
 mod files;
 mod jit;
 mod kernel;
+mod later;
 mod plt;
 mod remedy;
 mod requests;
@@ -20,10 +21,12 @@ mod worker_thread;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use debuginfod::take_server_failures;
 pub use demangle::{demangle, without_version};
 pub use dwarf::serve_if_dwarf_child;
 pub use jit::PerfMap;
 pub use kernel::KernelLookup;
+pub use later::DebugFiles;
 use profiler_common::{address::ElfAddress, script::ScriptEnd};
 pub use remedy::remedy;
 pub use requests::SymbolRequests;

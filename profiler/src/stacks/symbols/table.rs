@@ -175,7 +175,7 @@ fn is_code(binary: &Binary, symbol: &Symbol) -> bool {
             elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE
         )
         && segments
-            .any(|segment| symbol.address.wrapping_sub(segment.address.0) < segment.file_size)
+            .any(|segment| symbol.address.wrapping_sub(segment.address.0) < segment.memory_size)
 }
 
 /// Whether a symbol with no size names code, unlike arm64's `$x` or a linker's `__start_foo`.

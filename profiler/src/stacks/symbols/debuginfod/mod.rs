@@ -1,5 +1,7 @@
 //! Debug files from debuginfod servers, fetched in the background and kept on disk.
 
+mod servers;
+
 use std::{
     env,
     fs::{self, DirBuilder},
@@ -11,8 +13,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use servers::take_server_failures;
+
+use self::servers::{Servers, note_failure};
 use super::worker_thread::{TIMEOUT, catch, lock, wait};
-use crate::{stacks::binary::Binary, sys::text::hex};
+use crate::{
+    stacks::binary::Binary,
+    sys::text::{cause, hex},
+};
 
 const THREADS: usize = 4;
 const MAX_QUEUED: usize = 1024;
@@ -33,6 +41,8 @@ pub struct Download {
 #[derive(Default)]
 struct State {
     outcome: Option<Option<Fetched>>,
+    /// The one that is being asked, if any.
+    server: String,
     last_data: Option<Instant>,
     /// One profile has waited in vain, so the next ones of a continuous run do not.
     is_overdue: bool,
@@ -45,31 +55,15 @@ pub struct Fetched {
 }
 
 struct Client {
-    servers: Vec<String>,
-    agent: ureq::Agent,
+    servers: Servers,
     cache: Option<PathBuf>,
 }
 
 impl Debuginfod {
     /// Nothing, unless there is a server to ask.
-    pub fn new(mut servers: Vec<String>) -> Option<Self> {
-        let listed = env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        // The list may also hold words that set the policy for signatures.
-        let listed = listed
-            .split_whitespace()
-            .filter(|word| !word.starts_with("ima:"));
-        servers.extend(listed.map(str::to_owned));
-        servers.first()?;
-        let config = ureq::Agent::config_builder()
-            .user_agent(concat!("profiler/", env!("CARGO_PKG_VERSION")))
-            .timeout_resolve(Some(SILENCE))
-            .timeout_connect(Some(SILENCE))
-            // A server may have to unpack a package first.
-            .timeout_recv_response(Some(Duration::from_secs(60)))
-            .timeout_global(Some(Duration::from_secs(900)));
+    pub fn new(urls: Vec<String>) -> Option<Self> {
         let client = Arc::new(Client {
-            servers,
-            agent: config.build().into(),
+            servers: Servers::new(urls)?,
             cache: cache_folder(),
         });
         let (sender, receiver) = mpsc::sync_channel::<Arc<Download>>(MAX_QUEUED);
@@ -112,6 +106,13 @@ impl Download {
         lock(&self.state).outcome.clone()
     }
 
+    /// Waits for as long as the requests may last.
+    pub fn wait_to_end(&self) -> Option<Fetched> {
+        let is_done = |state: &State| state.outcome.is_some();
+        let state = wait(&self.done, lock(&self.state), Duration::MAX, is_done);
+        state.outcome.clone().flatten()
+    }
+
     /// Waits while data keeps coming, within the patience of a profile that was ready at `since`.
     pub fn wait(&self, since: Instant) {
         let mut state = lock(&self.state);
@@ -120,6 +121,10 @@ impl Download {
             let deadline = (heard + SILENCE).min(since + TIMEOUT);
             let left = deadline.saturating_duration_since(Instant::now());
             state.is_overdue = left.is_zero();
+            if state.is_overdue && !state.server.is_empty() {
+                let cause = "it was too slow. `profiler report --debuginfod` waits for longer";
+                note_failure(&state.server, cause.into());
+            }
             state = wait(&self.done, state, left, |state| state.outcome.is_some());
         }
     }
@@ -146,31 +151,24 @@ impl Client {
         let found = found
             .filter(|file| file.build_id() == build_id)
             .or_else(|| {
-                self.servers.iter().find_map(|server| {
-                    let scheme = if server.contains("://") {
-                        ""
-                    } else {
-                        "http://"
-                    };
-                    let server = server.trim_end_matches('/');
-                    let url = format!("{scheme}{server}/buildid/{id}/debuginfo");
-                    let fetched = self.get(&url, build_id, cached.as_deref(), download);
-                    fetched
-                        .inspect_err(|error| log::debug!("debuginfod, for {id}: {error}"))
+                self.servers.urls.iter().find_map(|server| {
+                    lock(&download.state).server.clone_from(server);
+                    let body = self.servers.open(server, &id).transpose()?;
+                    body.and_then(|body| self.save(body, build_id, cached.as_deref(), download))
+                        .inspect_err(|error| note_failure(server, cause(error)))
                         .ok()
                 })
             });
         found.map(Arc::new)
     }
 
-    fn get(
+    fn save(
         &self,
-        url: &str,
+        mut body: impl Read,
         build_id: &[u8],
         cached: Option<&Path>,
         download: &Download,
     ) -> anyhow::Result<Binary> {
-        let mut body = self.agent.get(url).call()?.into_body().into_reader();
         // It has no name until it is whole and right, so nothing is left if we end before that.
         let mut file = match &self.cache {
             Some(folder) => tempfile::tempfile_in(folder)?,
@@ -221,7 +219,7 @@ fn keep(unnamed: &Path, path: &Path) -> io::Result<()> {
 }
 
 /// Under `sudo -E` the home is another user's, where we neither write nor trust what we find.
-fn cache_folder() -> Option<PathBuf> {
+pub fn cache_folder() -> Option<PathBuf> {
     let variable = |name| {
         env::var_os(name)
             .map(PathBuf::from)
