@@ -51,6 +51,9 @@ impl Kind {
     pub const GO_CALL_TO_C: Self = Self(18);
     /// `sp + cfa`, in code that gives the thread another goroutine than its callers served.
     pub const GO_SCHEDULER: Self = Self(19);
+    /// The code of Ruby's YJIT on x86-64, if it returns into the interpreter, and otherwise as
+    /// `FRAME_POINTER`. `cfa` and `ra` say where the interpreter is: see `Rule::yjit`.
+    pub const YJIT: Self = Self(20);
 }
 
 #[repr(C)]
@@ -78,6 +81,36 @@ impl Rule {
     pub const FRAME_POINTER: Self = Self::plain(Kind::FRAME_POINTER);
     pub const STACK_SWITCH: Self = Self::plain(Kind::STACK_SWITCH);
     pub const TRAMPOLINE: Self = Self::plain(Kind::TRAMPOLINE);
+
+    /// For an interpreter whose code has this address and size, which are kept in units of 64 KiB.
+    pub fn yjit(start: u64, size: u64) -> Self {
+        Self {
+            cfa: ((start >> 16) as i16).into(),
+            ra: ((size >> 16) as i16).wrapping_add(2).into(),
+            ..Self::plain(Kind::YJIT)
+        }
+    }
+
+    /// One word for the rule of a whole region, unless its frame is too large for that.
+    pub fn packed(self) -> Option<u64> {
+        let part = |value: i32| Some(u64::from(i16::try_from(value).ok()? as u16));
+        Some(
+            u64::from(self.kind.0)
+                | part(self.cfa)? << 16
+                | part(self.fp)? << 32
+                | part(self.ra)? << 48,
+        )
+    }
+
+    #[inline(always)]
+    pub fn unpacked(word: u64) -> Self {
+        Self {
+            cfa: ((word >> 16) as i16).into(),
+            fp: ((word >> 32) as i16).into(),
+            ra: ((word >> 48) as i16).into(),
+            ..Self::plain(Kind(word as u16))
+        }
+    }
 
     const fn plain(kind: Kind) -> Self {
         Self {

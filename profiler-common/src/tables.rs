@@ -61,10 +61,8 @@ pub struct Region {
 }
 
 impl Region {
-    /// The `file` of generated code, which is walked by frame pointers.
+    /// The `file` of generated code, whose `bias` is its one rule, packed.
     pub const NO_FILE: u64 = u64::MAX;
-    /// The `file` of code whose rule is `Kind::TRAMPOLINE`.
-    pub const TRAMPOLINES: u64 = u64::MAX - 1;
 }
 
 #[repr(C)]

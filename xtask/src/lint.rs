@@ -78,6 +78,12 @@ fn other_languages() -> Result<()> {
     for file in files(&["*/workloads/*.js", "*.mjs"])? {
         command("node").args(["--check", &file]).run()?;
     }
+    for file in files(&["*.rb"])? {
+        command("ruby").args(["-wc", &file]).read()?;
+    }
+    for file in files(&["*.php"])? {
+        command("php").args(["-l", &file]).read()?;
+    }
     for file in files(&["*.java"])? {
         command("javac")
             .args(["-Xlint:all", "-Werror", &file, "-d"])

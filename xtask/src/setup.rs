@@ -43,6 +43,8 @@ const PACKAGES: &[Need] = &[
     ("musl-tools", "musl-gcc"),
     ("nodejs", "node"),
     ("openssl", "openssl"),
+    ("php-cli", "/usr/bin/php"),
+    ("php-fpm", "/usr/sbin/php-fpm8.2"),
     ("procps", "kill"),
     ("python3", "/usr/bin/python3"),
     (
@@ -50,6 +52,7 @@ const PACKAGES: &[Need] = &[
         "/usr/lib/python3/dist-packages/greenlet",
     ),
     ("python3-pip", "pip3"),
+    ("ruby", "/usr/bin/ruby"),
     ("shellcheck", "shellcheck"),
     ("strace", "strace"),
     ("tmux", "tmux"),

@@ -84,7 +84,7 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
             Kind::FP => plus(fp, rule.cfa),
             Kind::AT_FP => return step_realigned(plus(fp, rule.cfa), cursor, memory),
             Kind::PLT => plus(sp, if pc & 15 < rule.cfa as u64 { 8 } else { 16 }),
-            Kind::FRAME_POINTER => match unframed_size(cursor, memory) {
+            Kind::FRAME_POINTER | Kind::YJIT => match known_size(rule, cursor, memory) {
                 0 if fp.wrapping_sub(sp) > LARGEST_GUESSED_FRAME || fp & 7 != 0 => {
                     return Err(WalkEnd::NO_FRAME_POINTER);
                 }
@@ -158,6 +158,16 @@ fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<
     Ok(())
 }
 
+/// The size of a frame of generated code, or zero if only the frame pointer can tell.
+#[inline(always)]
+fn known_size(rule: &Rule, cursor: &Cursor, memory: &mut impl Memory) -> u64 {
+    match rule.kind {
+        Kind::YJIT => yjit_size(rule, cursor, memory),
+        _ => None,
+    }
+    .unwrap_or_else(|| unframed_size(cursor, memory))
+}
+
 /// The size of a frame that was interrupted while the frame pointer was still, or again, its
 /// caller's: following it then would skip the caller. Zero anywhere else.
 #[inline(always)]
@@ -177,6 +187,30 @@ fn unframed_size(cursor: &Cursor, memory: &mut impl Memory) -> u64 {
         _ if matches!(code as u8, 0x55 | 0xc3 | 0xc2) => 8,
         _ => 0,
     }
+}
+
+/// YJIT's entry pushes `r13`, `r12` and `rbx`, and all the methods that it then calls share that
+/// frame. Other generated code, and a stub that has pushed more, have no return address there.
+#[inline(always)]
+fn yjit_size(rule: &Rule, cursor: &Cursor, memory: &mut impl Memory) -> Option<u64> {
+    let code = match cursor.is_interrupted() {
+        true => memory.code(cursor.pc),
+        false => 0,
+    };
+    let pushed = match (code as u8, code as u16) {
+        // push r13; ret; mov eax, Qundef, and then ret.
+        (_, 0x5541) | (0xc3, _) => 0,
+        (0xb8, _) if (code >> 40) as u8 == 0xc3 => 0,
+        // push r12; pop r13.
+        (_, 0x5441 | 0x5d41) => 8,
+        // push rbx; pop r12.
+        (0x53, _) | (_, 0x5c41) => 16,
+        _ => 24,
+    };
+    let return_at = cursor.sp.wrapping_add(pushed);
+    let into_interpreter =
+        ((memory.word(return_at).ok()? >> 16) as u16).wrapping_sub(rule.cfa as u16);
+    (into_interpreter < rule.ra as u16).then_some(pushed + 8)
 }
 
 /// `sub rsp, 8; call rcx; add rsp, 8; ret`. It may follow an `endbr64`.

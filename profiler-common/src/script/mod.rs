@@ -4,7 +4,9 @@
 //! already, and for tests. The first time that it meets a function it also sends a [`Description`],
 //! since the function, or its process, may be gone by the time that user space looks.
 
+pub mod php;
 pub mod python;
+pub mod ruby;
 
 use bytemuck::{Pod, Zeroable};
 

@@ -2,7 +2,12 @@
 //!
 //! Each module runs on Debian's runtime, or on the one in `PROFILER_` and the module's name.
 
+mod fakes;
+mod fpm;
+mod php;
 mod python;
+mod reported;
+mod ruby;
 
 use std::path::PathBuf;
 

@@ -1,13 +1,18 @@
 //! Other versions of the language runtimes: installing them, testing on them, and the `offsets`
 //! chore, which makes the committed tables from their own definitions.
 
+mod debian;
+mod php;
 pub mod python;
+mod ruby;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use crate::{
+    arch::Arch,
+    cargo,
     flags::Flags,
     shell::{Run, cached, command, step, which, workspace, write},
 };
@@ -22,7 +27,7 @@ pub struct Language {
     pub offsets: fn() -> Result<()>,
 }
 
-pub const LANGUAGES: &[Language] = &[python::LANGUAGE];
+pub const LANGUAGES: &[Language] = &[python::LANGUAGE, ruby::LANGUAGE, php::LANGUAGE];
 
 pub fn offsets(mut flags: Flags) -> Result<()> {
     let wanted = flags.words();
@@ -63,6 +68,26 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
         Ok(std::fs::create_dir(done)?)
     })?;
     Ok(prefix)
+}
+
+/// The fields that a C file of this folder has the compiler print, each as `name: value`. One table
+/// serves both architectures, so they must agree.
+pub fn fields_in(file: &str, flags: &[String]) -> Result<Vec<String>> {
+    let [here, there] = Arch::ALL.map(|arch| -> Result<Vec<String>> {
+        cargo::install_cross_compiler(arch)?;
+        let source = workspace().join("xtask/src/runtimes").join(file);
+        let mut gcc = command(arch.gcc());
+        let assembly = gcc
+            .args(["-O2", "-S", "-o-"])
+            .args(flags)
+            .arg(source)
+            .read()?;
+        let field = |line: &str| Some(line.strip_prefix("@field ")?.replace(' ', ": "));
+        Ok(assembly.lines().filter_map(field).collect())
+    });
+    let fields = here?;
+    ensure!(fields == there?, "{file} differs between architectures");
+    Ok(fields)
 }
 
 /// Writes a Rust file of the checkout, as rustfmt would have it.

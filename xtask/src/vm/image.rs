@@ -92,6 +92,8 @@ fn add_workloads(arch: Arch, root: &Path) -> Result<()> {
         ("shapes", "shapes", None),
         ("hardened", "shapes", Some(hardening)),
         ("contended", "contended", None),
+        ("fake_php", "fake_php", Some("-rdynamic")),
+        ("fake_ruby", "fake_ruby", Some("-rdynamic")),
     ] {
         command(arch.gcc())
             .args(["-O2", "-fomit-frame-pointer", "-pthread"])

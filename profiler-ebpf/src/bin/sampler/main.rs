@@ -23,7 +23,11 @@ use aya_ebpf::{
     macros::{perf_event, raw_tracepoint, tracepoint},
     programs::{PerfEventContext, RawTracePointContext, TracePointContext},
 };
-use profiler_common::{arch::native::Registers, config::counter, script::python::Python};
+use profiler_common::{
+    arch::native::Registers,
+    config::counter,
+    script::{php::Php, python::Python, ruby::Ruby},
+};
 use profiler_ebpf::{
     filter::{Target, follow_fork},
     setting,
@@ -37,6 +41,8 @@ use crate::{
 };
 
 script_programs!(Python, on_event_python, on_trace_python, on_switch_python);
+script_programs!(Ruby, on_event_ruby, on_trace_ruby, on_switch_ruby);
+script_programs!(Php, on_event_php, on_trace_php, on_switch_php);
 
 #[raw_tracepoint]
 fn on_fork(context: RawTracePointContext) -> i32 {

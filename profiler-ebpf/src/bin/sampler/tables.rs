@@ -94,11 +94,8 @@ pub fn find_rule(
     if !(region.start..region.end).contains(&address) {
         return false;
     }
-    if region.file >= Region::TRAMPOLINES {
-        *rule = match region.file {
-            Region::NO_FILE => Rule::FRAME_POINTER,
-            _ => Rule::TRAMPOLINE,
-        };
+    if region.file == Region::NO_FILE {
+        *rule = Rule::unpacked(region.bias);
         return true;
     }
     let address = address.wrapping_sub(region.bias);

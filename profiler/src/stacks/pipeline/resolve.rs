@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use profiler_common::{address::ElfAddress, walk::WalkEnd};
+use profiler_common::{address::ElfAddress, rule::Kind, walk::WalkEnd};
 
 use super::{
     ProcessState, RawSample,
@@ -22,6 +22,10 @@ pub struct FrameResolver<'a> {
     pub raw: RawSample<'a>,
     /// Leaf first.
     pub stack: &'a mut Vec<FrameIndex>,
+}
+
+fn is_stepped_on_trust(space: &AddressSpace<ProcessState>, mapping: &Mapping) -> bool {
+    mapping.backing == Backing::Jit && ![Kind::SP, Kind::FP].contains(&space.jit_rule(mapping).kind)
 }
 
 impl FrameResolver<'_> {
@@ -58,7 +62,7 @@ impl FrameResolver<'_> {
             match &mapping.backing {
                 Backing::File { binary, bias } => {
                     let address = ElfAddress(address.wrapping_sub(*bias));
-                    if callee.is_some_and(|callee| matches!(callee.backing, Backing::Jit))
+                    if callee.is_some_and(|callee| is_stepped_on_trust(space, callee))
                         && self.unwinder.calls_framed_function(binary, address)
                     {
                         return Err(WalkEnd::NO_FRAME_POINTER);

@@ -156,6 +156,9 @@ impl Runtimes {
                 retry_at: now + pause,
                 ..RuntimeState::default()
             };
+            if let Some(attached) = space.extra.runtime.attached() {
+                space.jit_rules = attached.jit_rules();
+            }
         }
     }
 

@@ -20,6 +20,7 @@ use std::{mem, ops::RangeInclusive, sync::Arc};
 use anyhow::Result;
 use profiler_common::{
     records::Sample,
+    rule::Rule,
     tables::{CHUNK_BITS, ChunkKey, MAX_REGIONS, Region, SpaceKey},
     walk::WalkEnd,
 };
@@ -231,7 +232,7 @@ fn regions(space: &mut AddressSpace<ProcessState>, now: u64) -> Vec<Region> {
     wanted.retain(|&address| {
         let found = space
             .position(address)
-            .and_then(|at| region(space.mappings(), at, now));
+            .and_then(|at| region(space, at, now));
         let found = found.filter(|region| regions.len() < MAX_REGIONS && !regions.contains(region));
         regions.extend(found);
         found.is_some()
@@ -242,7 +243,8 @@ fn regions(space: &mut AddressSpace<ProcessState>, now: u64) -> Vec<Region> {
     regions
 }
 
-fn region(mappings: &[Mapping], at: usize, now: u64) -> Option<Region> {
+fn region(space: &AddressSpace<ProcessState>, at: usize, now: u64) -> Option<Region> {
+    let mappings = space.mappings();
     let mapping = Some(&mappings[at]).filter(|mapping| is_settled(mapping, now))?;
     let (start, end) = (mapping.range.start, mapping.range.end);
     match &mapping.backing {
@@ -257,6 +259,7 @@ fn region(mappings: &[Mapping], at: usize, now: u64) -> Option<Region> {
             let joins = |pair: &&[Mapping]| {
                 pair.iter()
                     .all(|mapping| mapping.backing == Backing::Jit && is_settled(mapping, now))
+                    && pair[0].is_shared == pair[1].is_shared
                     && pair[1].range.start - pair[0].range.end <= 64 << 10
             };
             let first = mappings[..=at].windows(2).rev().take_while(joins).last();
@@ -264,15 +267,15 @@ fn region(mappings: &[Mapping], at: usize, now: u64) -> Option<Region> {
             Some(Region {
                 start: first.map_or(start, |pair| pair[0].range.start),
                 end: last.map_or(end, |pair| pair[1].range.end),
-                bias: 0,
+                bias: space.jit_rule(mapping).packed()?,
                 file: Region::NO_FILE,
             })
         }
         Backing::Trampolines => Some(Region {
             start,
             end,
-            bias: 0,
-            file: Region::TRAMPOLINES,
+            bias: Rule::TRAMPOLINE.packed()?,
+            file: Region::NO_FILE,
         }),
         Backing::Unknown => None,
     }

@@ -61,7 +61,10 @@ pub fn mapping(binaries: &mut Binaries, pid: u32, mapped: &Mapped, time: u64) ->
         .iter()
         .any(|prefix| mapped.path.starts_with(prefix.as_bytes()));
     if is_memory && binary.segments().is_empty() {
-        return whole(Backing::Jit);
+        return Mapping {
+            is_shared: !mapped.path.starts_with(b"/memfd:"),
+            ..whole(Backing::Jit)
+        };
     }
     place(binary, mapped)
 }

@@ -17,7 +17,7 @@ use std::{ops::Range, path::PathBuf};
 pub use backing::Backing;
 use rustc_hash::FxHashMap;
 pub use sideband::{SidebandEvent, SidebandKind};
-pub use space::{AddressSpace, Mapping};
+pub use space::{AddressSpace, JitRules, Mapping};
 pub use titles::Titles;
 
 use crate::{

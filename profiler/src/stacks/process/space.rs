@@ -2,6 +2,8 @@
 
 use std::{ops::Range, sync::Arc};
 
+use profiler_common::rule::Rule;
+
 use super::{Backing, copied::NEAR, moved::Audit};
 
 #[derive(Clone)]
@@ -11,6 +13,15 @@ pub struct Mapping {
     pub since: u64,
     /// Other code was at these addresses before.
     pub replaces: bool,
+    /// Generated code in anonymous memory that a fork shares, and does not copy.
+    pub is_shared: bool,
+}
+
+/// The rules of a runtime whose generated code keeps no frame pointer.
+#[derive(Clone, Copy, Default)]
+pub struct JitRules {
+    pub private: Option<Rule>,
+    pub shared: Option<Rule>,
 }
 
 impl Mapping {
@@ -20,6 +31,7 @@ impl Mapping {
             backing,
             since: 0,
             replaces: false,
+            is_shared: false,
         }
     }
 
@@ -42,6 +54,7 @@ pub struct AddressSpace<T> {
     /// Our own child, which has not yet become the command.
     pub is_before_launch: bool,
     pub(super) audit: Audit,
+    pub jit_rules: JitRules,
     pub extra: T,
 }
 
@@ -53,6 +66,7 @@ impl<T: Default> AddressSpace<T> {
             replaced: Vec::new(),
             is_before_launch: false,
             audit: Audit::default(),
+            jit_rules: JitRules::default(),
             extra: T::default(),
         }
     }
@@ -67,6 +81,7 @@ impl<T: Default> AddressSpace<T> {
     pub(super) fn fork(&self, since: u64) -> Self {
         Self {
             mappings: Arc::clone(&self.mappings),
+            jit_rules: self.jit_rules,
             ..Self::new(since)
         }
     }
@@ -144,6 +159,13 @@ impl<T> AddressSpace<T> {
             .chain(self.overlapping(&around));
         all.map(|mapping| &mapping.backing)
             .filter(|backing| backing.is_elf())
+    }
+
+    /// The rule for all of a mapping of generated code.
+    pub fn jit_rule(&self, mapping: &Mapping) -> Rule {
+        let JitRules { private, shared } = self.jit_rules;
+        let rule = if mapping.is_shared { shared } else { private };
+        rule.unwrap_or(Rule::FRAME_POINTER)
     }
 
     /// Which of `mappings` holds the address.

@@ -19,6 +19,10 @@ pub enum NativeRole {
     Boundary,
     /// If it calls an evaluator, it only repeats a script frame for other profilers.
     Trampoline,
+    /// The rest of a runtime that has `Compiled` code.
+    Interpreter,
+    /// If the runtime called it, it is what a JIT made of the script frames, which take its place.
+    Compiled,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,17 +55,26 @@ pub fn merge(native: NativeStack, script: &[ScriptFrame], end: ScriptEnd) -> Vec
     if end != ScriptEnd::ROOT && end != ScriptEnd::TOO_DEEP {
         return native.with_gap(end);
     }
-    let groups: Vec<_> = script.split_inclusive(|frame| frame.anchor != 0).collect();
+    let mut groups: Vec<_> = script.split_inclusive(|frame| frame.anchor != 0).collect();
+    if end == ScriptEnd::ROOT && !native.regroup(script, &mut groups) {
+        return (0..native.frames.len()).map(Merged::Native).collect();
+    }
     let Some(hosts) = native.hosts(&groups, end).filter(|_| !groups.is_empty()) else {
         return native.with_gap(ScriptEnd::MISPLACED);
     };
     let mut merged = Vec::with_capacity(native.frames.len() + script.len() + 1);
     let mut groups = groups.iter().zip(hosts).peekable();
+    let mut is_leaf = true;
     for index in 0..=native.frames.len() {
         let mut is_host = false;
         while let Some((group, _)) = groups.next_if(|&(_, host)| host == index) {
-            let frames = group.iter().filter(|frame| frame.function != 0);
-            merged.extend(frames.map(|&frame| Merged::Script(frame)));
+            for &(mut frame) in group.iter().filter(|frame| frame.function != 0) {
+                // Compiled code stores its position only before it calls another frame.
+                if std::mem::take(&mut is_leaf) && native.is_compiled_evaluator(index) {
+                    frame.position = 0;
+                }
+                merged.push(Merged::Script(frame));
+            }
             if groups.peek().is_none() && end == ScriptEnd::TOO_DEEP {
                 merged.push(Merged::Gap(end));
             }
@@ -83,9 +96,48 @@ impl NativeStack<'_> {
     }
 
     fn is_redundant(&self, index: usize) -> bool {
-        self.frames[index].role == NativeRole::Trampoline
-            && index > 0
-            && self.frames[index - 1].role == NativeRole::Evaluator
+        let role = |index: usize| self.frames.get(index).map(|frame| frame.role);
+        match self.frames[index].role {
+            NativeRole::Trampoline => role(index.wrapping_sub(1)) == Some(NativeRole::Evaluator),
+            NativeRole::Compiled => {
+                matches!(
+                    role(index + 1),
+                    Some(NativeRole::Evaluator | NativeRole::Interpreter)
+                )
+            }
+            _ => false,
+        }
+    }
+
+    fn is_compiled_evaluator(&self, index: usize) -> bool {
+        let frame = self.frames.get(index);
+        frame.is_some_and(|frame| frame.role == NativeRole::Evaluator && frame.is_generated)
+    }
+
+    /// Mends the two ends of a whole list whose groups are paired by count. Returns false if that
+    /// leaves nothing, since no evaluator has started.
+    fn regroup<'a>(&self, script: &'a [ScriptFrame], groups: &mut Vec<&'a [ScriptFrame]>) -> bool {
+        let anchors = || {
+            script
+                .iter()
+                .map(|frame| frame.anchor)
+                .filter(|&anchor| anchor != 0)
+        };
+        if script.is_empty() || anchors().any(|anchor| anchor != ScriptFrame::NEXT_EVALUATOR) {
+            return true;
+        }
+        // Built-in functions that C called, and that called the outermost group, go with that.
+        let count = anchors().count();
+        groups.truncate(count);
+        if let [inner @ .., outermost] = &mut groups[..] {
+            *outermost = &script[inner.iter().map(|group| group.len()).sum()..];
+        }
+        // The innermost group is made before its evaluator is called.
+        let evaluators = self.with_role(NativeRole::Evaluator).count();
+        if self.is_whole && count == evaluators + 1 {
+            groups.remove(0);
+        }
+        !groups.is_empty() || evaluators > 0
     }
 
     /// The native frames alone, with a gap if there is reason to think that a script was running.
@@ -108,7 +160,10 @@ impl NativeStack<'_> {
 
     /// Each group's host. One past the last frame stands for the part of the stack that was cut off.
     fn hosts(&self, groups: &[&[ScriptFrame]], end: ScriptEnd) -> Option<Vec<usize>> {
-        let outermost = |group: &[ScriptFrame]| group.last().copied().unwrap_or_default();
+        let outermost = |group: &[ScriptFrame]| {
+            let anchored = group.iter().rfind(|frame| frame.anchor != 0);
+            anchored.copied().unwrap_or_default()
+        };
         let is_counted =
             |group: &[ScriptFrame]| outermost(group).anchor == ScriptFrame::NEXT_EVALUATOR;
         let mut from = match end == ScriptEnd::ROOT && groups.iter().all(|group| is_counted(group))

@@ -6,9 +6,15 @@
 //! - give a **remedy** when it cannot attach.
 
 mod descriptions;
+#[cfg(test)]
+mod fake_heap;
 mod frame_pointers;
 mod merge;
+mod php;
+mod projects;
 mod python;
+mod references;
+mod ruby;
 mod walk;
 
 use std::sync::Arc;
@@ -25,7 +31,7 @@ use crate::{
     profile::Language,
     stacks::{
         binary::Binary,
-        process::{Backing, Mapping},
+        process::{Backing, JitRules, Mapping},
         symbols::NamedLine,
     },
     sys::memory::RemoteMemory,
@@ -41,7 +47,7 @@ pub struct Known {
 }
 
 /// A process that has several shows the frames of the first.
-pub const KNOWN: &[Known] = &[python::KNOWN];
+pub const KNOWN: &[Known] = &[python::KNOWN, ruby::KNOWN, php::KNOWN];
 
 /// A runtime as one file has it. It must not keep the file open.
 pub trait Runtime: Send {
@@ -91,6 +97,10 @@ pub trait Attached: Send {
     /// What a native frame is to the runtime, given its address in the process.
     fn role(&self, _mapping: &Mapping, _address: u64) -> NativeRole {
         NativeRole::Other
+    }
+
+    fn jit_rules(&self) -> JitRules {
+        JitRules::default()
     }
 
     /// The function, then the calls inlined in it, or nothing if its name is in doubt. It is asked

@@ -60,7 +60,7 @@ impl Unwinder {
                     let address = ElfAddress(address.wrapping_sub(*bias));
                     (self.rule(binary, address), Some((binary, address)))
                 }
-                Backing::Jit => (Rule::FRAME_POINTER, None),
+                Backing::Jit => (space.jit_rule(mapping), None),
                 Backing::Trampolines => (Rule::TRAMPOLINE, None),
                 Backing::Unknown => (Rule::MISSING, None),
             };

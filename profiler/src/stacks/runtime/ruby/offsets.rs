@@ -1,0 +1,67 @@
+//! Made by `cargo xtask offsets ruby`, from each release's own structures. Do not edit.
+
+use profiler_common::script::ruby::Offsets;
+
+#[rustfmt::skip]
+pub const VERSIONS: &[(&str, Offsets)] = &[
+    ("3.1", Offsets {
+        context_stack: 0, context_stack_words: 8, context_frame: 16, context_tag: 24, frame_pc: 0,
+        frame_iseq: 16, frame_env: 32, frame_jit_return: 56, iseq_body: 16,
+        body_words: 4, body_code: 8, body_path: 64, body_label: 80,
+        body_lines: 120, body_line_count: 136, body_ranks: 144, string_pointer: 24,
+        string_embedded: 16, array_len: 16, array_pointer: 32, array_embedded: 16,
+        method_definition: 16, method_owner: 32, definition_iseq: 8, definition_id: 32,
+        definition_serial: 40, svar_method: 8, string_len: 16, frame_size: 64,
+        line_size: 12, singleton_flag: 4096, last_operator: 169,
+        imemo_iseq: 7, imemo_method: 6, imemo_svar: 2, class_extension: 24,
+        extension_variables: 8, table_entries: 48, class_path: 0, class_attached: 0,
+    }),
+    ("3.2", Offsets {
+        context_stack: 0, context_stack_words: 8, context_frame: 16, context_tag: 24, frame_pc: 0,
+        frame_iseq: 16, frame_env: 32, frame_jit_return: 56, iseq_body: 16,
+        body_words: 4, body_code: 8, body_path: 64, body_label: 80,
+        body_lines: 112, body_line_count: 128, body_ranks: 136, string_pointer: 24,
+        string_embedded: 24, array_len: 16, array_pointer: 32, array_embedded: 16,
+        method_definition: 16, method_owner: 32, definition_iseq: 8, definition_id: 32,
+        definition_serial: 40, svar_method: 8, string_len: 16, frame_size: 64,
+        line_size: 12, singleton_flag: 4096, last_operator: 169,
+        imemo_iseq: 7, imemo_method: 6, imemo_svar: 2, class_path: 0,
+        class_attached: 0, class_extension: 0, extension_variables: 0, table_entries: 0,
+    }),
+    ("3.3", Offsets {
+        context_stack: 0, context_stack_words: 8, context_frame: 16, context_tag: 24, frame_pc: 0,
+        frame_iseq: 16, frame_env: 32, frame_jit_return: 48, iseq_body: 16,
+        body_words: 4, body_code: 8, body_path: 64, body_label: 80,
+        body_lines: 112, body_line_count: 128, body_ranks: 136, string_pointer: 24,
+        string_embedded: 24, array_len: 16, array_pointer: 32, array_embedded: 16,
+        method_definition: 16, method_owner: 32, definition_iseq: 8, definition_id: 32,
+        definition_serial: 40, svar_method: 8, string_len: 16, class_path: 152,
+        class_attached: 128, frame_size: 56, line_size: 12, singleton_flag: 4096,
+        last_operator: 169, imemo_iseq: 7, imemo_method: 6,
+        imemo_svar: 2, class_extension: 0, extension_variables: 0, table_entries: 0,
+    }),
+    ("3.4", Offsets {
+        context_stack: 0, context_stack_words: 8, context_frame: 16, context_tag: 24, frame_pc: 0,
+        frame_iseq: 16, frame_env: 32, frame_jit_return: 48, iseq_body: 16,
+        body_words: 4, body_code: 8, body_path: 64, body_label: 80,
+        body_lines: 112, body_line_count: 128, body_ranks: 136, string_pointer: 24,
+        string_embedded: 24, array_len: 16, array_pointer: 32, array_embedded: 16,
+        method_definition: 16, method_owner: 32, definition_iseq: 8, definition_id: 32,
+        definition_serial: 40, svar_method: 8, string_len: 16, class_path: 152,
+        class_attached: 128, frame_size: 56, line_size: 12, singleton_flag: 8192,
+        last_operator: 170, imemo_iseq: 7, imemo_method: 6,
+        imemo_svar: 2, class_extension: 0, extension_variables: 0, table_entries: 0,
+    }),
+    ("4.0", Offsets {
+        context_stack: 0, context_stack_words: 8, context_frame: 16, context_tag: 24, frame_pc: 0,
+        frame_iseq: 16, frame_env: 32, frame_jit_return: 48, iseq_body: 16,
+        body_words: 4, body_code: 8, body_path: 64, body_label: 80,
+        body_lines: 112, body_line_count: 128, body_ranks: 136, string_pointer: 24,
+        string_embedded: 24, array_len: 16, array_pointer: 32, array_embedded: 16,
+        method_definition: 16, method_owner: 32, definition_iseq: 8, definition_id: 32,
+        definition_serial: 40, svar_method: 8, string_len: 16, class_path: 152,
+        class_attached: 136, frame_size: 56, line_size: 12, singleton_flag: 8192,
+        last_operator: 171, imemo_iseq: 7, imemo_method: 6,
+        imemo_svar: 2, class_extension: 0, extension_variables: 0, table_entries: 0,
+    }),
+];
