@@ -61,7 +61,9 @@ fn script(at: &Offsets, starts: &BTreeSet<u64>, position: u64) -> Script {
     let mut heap = FakeHeap::default();
     let imemo = |kind: u32| u64::from(kind) << 12 | 0x1a;
     let [path, class] = ["/a.rb", "Cart"].map(|text| string(&mut heap, at, text));
-    let owner = heap.object(&[(at.class_path, class), (0, 0x02)]);
+    // The flags come last, since a field that the version lacks is at their offset.
+    let extension = (at.class_extension, heap.object(&[]));
+    let owner = heap.object(&[extension, (at.class_path, class), (0, 0x02)]);
     let definition = heap.object(&[(at.definition_id, 300), (at.definition_serial, 5)]);
     let method = [(at.method_owner, owner), (at.method_definition, definition)];
     let method = heap.object(&[(0, imemo(at.imemo_method)), method[0], method[1]]);
