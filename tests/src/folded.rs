@@ -56,6 +56,14 @@ impl Stack {
         &calls[..kernel.unwrap_or(calls.len())]
     }
 
+    /// The frames of a language runtime, and the marks that stand for some, outermost first.
+    pub fn script_frames(&self) -> Vec<&str> {
+        let frames = self.frames.iter();
+        let frames =
+            frames.filter(|frame| frame.ends_with("_[j]") || *frame == "[script frames missing]");
+        frames.map(|frame| frame.trim_end_matches("_[j]")).collect()
+    }
+
     pub(crate) fn has_halves_in_order(&self) -> bool {
         self.calls().is_sorted_by_key(|frame| is_kernel(frame))
     }

@@ -6,6 +6,7 @@ mod fakes;
 mod fpm;
 mod php;
 mod python;
+mod python_once;
 mod reported;
 mod ruby;
 
@@ -23,8 +24,5 @@ fn interpreter(language: &str, debians: &str) -> PathBuf {
 
 /// The stack's script frames, and the marks that stand for some, root first.
 fn script_frames(stack: &Stack) -> Vec<&str> {
-    let frames = stack.frames.iter();
-    frames
-        .filter_map(|frame| (frame.strip_suffix("_[j]")).or((frame == MISSING).then_some(MISSING)))
-        .collect()
+    stack.script_frames()
 }

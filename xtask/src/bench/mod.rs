@@ -6,6 +6,7 @@ mod compare;
 mod overhead;
 mod page;
 mod scale;
+mod scripts;
 mod table;
 
 use std::{
@@ -32,6 +33,8 @@ const JOBS: &[Job] = &[
     ("gcc", compare::gcc),
     ("interruption", overhead::interruption),
     ("program", overhead::program),
+    ("python-program", scripts::program),
+    ("py-spy", scripts::beside_py_spy),
     ("off-cpu", overhead::off_cpu),
     ("syscalls", overhead::syscalls),
     ("duration", scale::duration),
@@ -109,7 +112,7 @@ impl Bench {
                 .arg(folder)
                 .run()
         })?;
-        let mut profiler = cargo::profiler()?;
+        let mut profiler = cargo::profiler_under_test(cargo::release("build"))?;
         profiler.pop();
         let rust = command("rustc").args(["--print", "sysroot"]).read()?;
         let (profiler, inferno) = (profiler.display(), inferno.display());

@@ -34,20 +34,21 @@ pub fn interruption(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// Under `-v` the eBPF program times itself.
+/// Microseconds for each sample. Under `-v` the eBPF program times itself.
+pub fn time_in_program(bench: &Bench, arguments: &str) -> Result<f64> {
+    let log = bench.shell(&format!(
+        "{OURS} -v --summary summary.json {arguments} 2>&1"
+    ))?;
+    let mut lines = log.lines();
+    let line = lines.find(|line| line.contains("ns in the sampling program"));
+    let [nanoseconds] = numbers(line.context("-v gave no time")?)?;
+    Ok(nanoseconds / 1000.0 / bench.summary()?.samples)
+}
+
 pub fn program(bench: &Bench) -> Result<()> {
     bench.compile("xtask/workloads/gaps.c")?;
     let depths = [("30 frames", 30), ("500 frames", 500)];
-    let measure = |depth: &u32| {
-        let log = bench.shell(&format!(
-            "{OURS} -v --summary summary.json -- ./gaps {depth} 3 2>&1"
-        ))?;
-        let line = log
-            .lines()
-            .find(|line| line.contains("ns in the sampling program"));
-        let [nanoseconds] = numbers(line.context("-v gave no time")?)?;
-        Ok([nanoseconds / 1000.0 / bench.summary()?.samples])
-    };
+    let measure = |depth: &u32| Ok([time_in_program(bench, &format!("-- ./gaps {depth} 3"))?]);
     bench
         .table(
             "In the eBPF program",

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{
     aggregator::{Aggregator, FrameIndex, RawStack, Stacks, text},
     script_summary::count_scripts,
+    splice::put_inlined_calls_after_scripts,
     summary::{count_names, count_stacks},
 };
 use crate::{
@@ -245,6 +246,7 @@ fn stacks(
             let location = locations.get(frame_index.0 as usize).copied();
             stack.push(location.unwrap_or_else(|| profile.marker(UNKNOWN)));
         }
+        put_inlined_calls_after_scripts(profile, &mut stack);
         profile.insert_stack(Stack {
             locations: &stack,
             truncated: !raw.end.is_complete(),

@@ -10,7 +10,7 @@ use super::{
     runtimes::Runtimes,
 };
 use crate::{
-    profile::Language,
+    profile::{Kind, Language, Location, LocationId, Profile},
     stacks::{
         process::{AddressSpace, Backing},
         runtime::{Attached, Merged, NativeFrame, NativeStack, merge},
@@ -127,5 +127,31 @@ impl Splicer<'_> {
                 lines,
             }))
         })
+    }
+}
+
+/// What is inlined in an evaluator is called on behalf of the script that it runs. So once names
+/// are known, such a frame becomes two, on either side of its script frames. `stack` is root first.
+pub fn put_inlined_calls_after_scripts(profile: &mut Profile, stack: &mut Vec<LocationId>) {
+    // Only an interpreted frame has no address.
+    let is_script =
+        |location: &Location| location.language != Language::Native && location.address == 0;
+    for index in (0..stack.len()).rev() {
+        let host = profile.location_of(stack[index]);
+        if host.kind != Kind::User || host.lines.len() < 2 {
+            continue;
+        }
+        let callees = stack[index + 1..].iter();
+        let scripts = callees
+            .take_while(|&&id| is_script(profile.location_of(id)))
+            .count();
+        if scripts > 0 {
+            let [outer, inlined] = [&host.lines[..1], &host.lines[1..]].map(|lines| Location {
+                lines: lines.into(),
+                ..host.clone()
+            });
+            stack[index] = profile.insert_location(outer);
+            stack.insert(index + 1 + scripts, profile.insert_location(inlined));
+        }
     }
 }

@@ -179,7 +179,8 @@ impl NativeStack<'_> {
                 0 | ScriptFrame::NEXT_EVALUATOR => self.frames[index].role == NativeRole::Evaluator,
                 _ => self.holds(index, anchor),
             });
-            let is_lost = !self.is_whole || (anchor == 0 && end == ScriptEnd::TOO_DEEP);
+            let is_spare = hosts.len() + 1 == groups.len() && group[0].function == 0;
+            let is_lost = is_spare || !self.is_whole || (anchor == 0 && end == ScriptEnd::TOO_DEEP);
             let host = host.or(is_lost.then_some(len))?;
             hosts.push(host);
             from = host + 1;
@@ -206,6 +207,93 @@ impl NativeStack<'_> {
             Some(count) if count == groups + 1 => Some(evaluators[0] + 1),
             Some(_) => None,
             None => (!self.is_whole && evaluators.len() <= groups).then_some(0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A frame for each letter, 100 bytes apart: `E`valuator, `B`oundary, `T`rampoline or other.
+    fn frames(roles: &str) -> Vec<NativeFrame> {
+        let frame = |(letter, index): (char, u32)| NativeFrame {
+            sp: 100 * (index + 1),
+            role: match letter {
+                'E' => NativeRole::Evaluator,
+                'B' => NativeRole::Boundary,
+                'T' => NativeRole::Trampoline,
+                _ => NativeRole::Other,
+            },
+            is_generated: false,
+        };
+        roles.chars().zip(0..).map(frame).collect()
+    }
+
+    /// Script frames are numbered from 1, and a gap is `?`. Roles that end in `-` are cut off there.
+    fn merged(roles: &str, anchors: &[u64], end: ScriptEnd) -> String {
+        let frames = &frames(roles.trim_end_matches('-'));
+        let script = anchors
+            .iter()
+            .zip(1..)
+            .map(|(&anchor, function)| ScriptFrame {
+                function,
+                position: 0,
+                anchor,
+            });
+        let native = NativeStack {
+            frames,
+            is_whole: !roles.ends_with('-'),
+        };
+        let letter = |frame: Merged| match frame {
+            Merged::Native(index) => roles[index..=index].to_owned(),
+            Merged::Script(frame) => frame.function.to_string(),
+            Merged::Gap(_) => "?".into(),
+        };
+        merge(native, &script.collect::<Vec<_>>(), end)
+            .into_iter()
+            .map(letter)
+            .collect()
+    }
+
+    #[test]
+    fn groups_go_to_their_hosts_or_leave_a_gap() {
+        for (roles, anchors, expected) in [
+            ("aEbEc", &[0, 250, 450][..], "a12Eb3Ec"),
+            ("ETEc", &[150, 350], "1E2Ec"),
+            ("aEb-", &[250, 900, 950], "a1Eb23"),
+            ("aEbEc", &[250, 900], "a?EbEc"),
+            ("aEbEc", &[450, 250], "a?EbEc"),
+            ("aEbEc", &[1, 1], "a1Eb2Ec"),
+            ("EaEbEc", &[1, 1], "Ea1Eb2Ec"),
+            ("EaBEc", &[1], "1EaBEc"),
+            ("BEc", &[1], "B1Ec"),
+            ("aEc", &[1, 1], "a2Ec"),
+            ("aEc", &[1, 1, 1], "a?Ec"),
+            ("aEc", &[], "a?Ec"),
+            ("abc", &[], "abc"),
+        ] {
+            assert_eq!(merged(roles, anchors, ScriptEnd::ROOT), expected);
+        }
+        assert_eq!(merged("aEbEc", &[250, 0], ScriptEnd::TOO_DEEP), "a1Eb2?Ec");
+        assert_eq!(merged("aEbEc", &[250], ScriptEnd::TORN), "a?EbEc");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+        #[test]
+        fn both_lists_keep_their_order_and_a_script_is_whole_or_absent(
+            roles in "[aEB]{0,8}-?",
+            anchors in prop::collection::vec(prop_oneof![Just(0), 2..1000u64, 2..u64::MAX], 0..6),
+        ) {
+            let merged = merged(&roles, &anchors, ScriptEnd::ROOT);
+            let only = |test: fn(&char) -> bool| merged.chars().filter(test).collect::<String>();
+            prop_assert_eq!(only(char::is_ascii_alphabetic), roles.trim_end_matches('-'));
+            let script = only(char::is_ascii_digit);
+            prop_assert!(script.is_empty() || script == "12345"[..anchors.len()]);
+            prop_assert!(!script.is_empty() || !roles.contains('E') || merged.contains('?'));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! CPython.
 
-mod reported;
+pub mod reported;
+mod working;
 
 use std::{path::PathBuf, process::Command};
 
@@ -22,12 +23,12 @@ fn minor() -> u32 {
     evaluate("sys.version_info.minor").parse().unwrap()
 }
 
-fn workload() -> String {
+pub fn workload() -> String {
     source("python_stacks.py").display().to_string()
 }
 
 /// `shape` is a function of the workload, and its arguments.
 #[track_caller]
-fn record(recorder: Recorder, shape: &[&str]) -> Recording {
+pub fn record(recorder: Recorder, shape: &[&str]) -> Recording {
     recorder.launch(python(), &[&[&*workload()], shape].concat())
 }

@@ -11,10 +11,13 @@ pub fn waits() -> Recorder {
     Recorder::new().args(["--off-cpu", "--lines"])
 }
 
-/// Before 3.12 not every version sleeps in the same call.
+/// Before 3.11 a sleep is a `select`.
 pub fn is_asleep(stack: &Stack) -> bool {
-    let is_sleep = stack.has_like("*nanosleep*") || stack.has_like("*select*");
-    is_sleep && stack.leaf() == "[blocked]"
+    let is_sleep = |frame: &String| {
+        let name = frame.split(' ').next().unwrap_or_default();
+        name.contains("nanosleep") || name == "select"
+    };
+    stack.user_half().iter().any(is_sleep)
 }
 
 /// Code knows its class only from 3.11, so before that the script cannot say.

@@ -6,6 +6,8 @@ mod names;
 mod objects;
 mod offsets;
 mod scopes;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use std::{ops::Range, sync::Arc};
@@ -181,7 +183,9 @@ impl Attached for AttachedPython {
         let minor = self.objects.offsets.minor;
         vec![NamedLine {
             function: self.names.of(&code, minor).into(),
-            line: lines::line_at(minor, &code.lines, code.first_line, frame.position),
+            line: code.lines.map_or(0, |table| {
+                lines::line_at(minor, &table, code.first_line, frame.position)
+            }),
             file: Some(code.file.into()),
         }]
     }

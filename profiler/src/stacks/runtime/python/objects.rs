@@ -26,8 +26,8 @@ pub struct Code {
     pub name: String,
     pub file: String,
     pub first_line: u32,
-    /// Perhaps only its start.
-    pub lines: Vec<u8>,
+    /// The table of lines, or its start, if that gives the right line or none.
+    pub lines: Option<Vec<u8>>,
 }
 
 fn header(object: &[u8]) -> Fields {
@@ -54,7 +54,7 @@ impl Objects {
             name: self.string(&object(NAME))?,
             file: self.string(&object(FILE))?,
             first_line: described.description.facts[1] as u32,
-            lines: self.bytes(&object(LINES)).unwrap_or_default().to_vec(),
+            lines: self.table(&object(LINES)).map(<[u8]>::to_vec),
         })
     }
 
@@ -85,10 +85,13 @@ impl Objects {
         is_same.then_some(object)
     }
 
-    fn bytes<'a>(&self, object: &'a [u8]) -> Option<&'a [u8]> {
+    fn table<'a>(&self, object: &'a [u8]) -> Option<&'a [u8]> {
         let header = header(object);
         let is_bytes = header.word(self.offsets.object_type) == self.bytes_type;
-        is_bytes.then(|| object.get(self.offsets.bytes_text as usize..))?
+        let table = object.get(self.offsets.bytes_text as usize..)?;
+        // In 3.9 the last line goes on to the end of the code.
+        let is_whole = header.word(self.offsets.object_length) == table.len() as u64;
+        (is_bytes && (is_whole || self.offsets.minor > 9)).then_some(table)
     }
 
     /// Its characters have one, two or four bytes each, and are not UTF-8.

@@ -43,7 +43,7 @@ pub fn of(binary: &Binary, runtime: u64) -> Result<&'static Version, Refusal> {
     let listed = listed.unwrap_or_default();
     let is_free_threaded = word(listed, 16).is_some_and(|flag| flag != 0);
     let number = word(listed, 8).or_else(|| {
-        let symbol = binary.exported("Py_Version")?;
+        let symbol = binary.defined("Py_Version")?;
         word(binary.bytes_at(ElfAddress(symbol.address))?, 0)
     });
     let minor = match number {
