@@ -95,7 +95,7 @@ def assorted():
     for name in ["café", "функция", "𠮷"]:
         compiled(f"def {name}(): rest()", name, f"{name}.py")()
     # Its table of lines is larger than the kernel copies.
-    compiled("def long(x):\n" + " x = x + 1\n\n" * 5000 + " rest(0.3)", "long")(0)
+    compiled("def long(x):\n" + " x = x + 1\n\n" * 5000 + " rest(0.6)", "long")(0)
     try:
         raise KeyError
     except KeyError:

@@ -85,7 +85,8 @@ fn threads_that_were_asleep_before_the_recording() {
 /// The caller's line says which function it called.
 #[test]
 fn code_that_takes_the_address_of_freed_code_has_its_own_name() {
-    let recording = record(waits(), &["reused", "1000"]);
+    // With more lines, the caller's table would be larger than the kernel copies.
+    let recording = record(waits(), &["reused", "300"]);
     let mut seen = BTreeSet::new();
     for stack in &recording.folded.only(is_asleep).0 {
         let [.., caller, callee] = script_frames(stack)[..] else {
@@ -97,5 +98,5 @@ fn code_that_takes_the_address_of_freed_code_has_its_own_name() {
         seen.insert(number);
     }
     // A sleep may end before its thread has left the CPU.
-    assert!(seen.len() > 500, "{}", seen.len());
+    assert!(seen.len() > 150, "{}", seen.len());
 }
