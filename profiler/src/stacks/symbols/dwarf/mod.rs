@@ -13,6 +13,7 @@ mod sections;
 mod server;
 #[cfg(test)]
 mod tests;
+mod units;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 

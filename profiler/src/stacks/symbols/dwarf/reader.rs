@@ -2,13 +2,13 @@
 
 use std::{cell::OnceCell, io, sync::Arc};
 
-use addr2line::{Context, Frame, SplitDwarfLoad};
+use addr2line::{Frame, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfFileType, DwarfPackage, UnitOffset, UnitRef};
 
 use super::{
     protocol::{Answer, Channel, Line, Missing, Query, Wanted},
-    scopes::Scopes,
     sections::{Bytes, Sections},
+    units::{Part, Units},
 };
 use crate::stacks::symbols::{
     cache::{Memo, Strings},
@@ -20,12 +20,13 @@ const MAX_INLINED: usize = 256;
 const MAX_SYMBOL_BYTES: usize = 16 << 10;
 const MAX_PATH_BYTES: usize = 4096;
 
+type Package = OnceCell<Option<DwarfPackage<Bytes>>>;
+
 pub struct Reader {
-    context: Context<Bytes>,
+    units: Units,
     lacks_supplement: bool,
     /// It is asked for when the first unit turns out to be split.
-    package: OnceCell<Option<DwarfPackage<Bytes>>>,
-    scopes: Scopes,
+    package: Package,
 }
 
 /// Demangles each symbol once.
@@ -49,25 +50,29 @@ impl Reader {
         }
         Ok(Self {
             lacks_supplement: has_link && dwarf.sup().is_none(),
-            context: Context::from_dwarf(dwarf).map_err(io::Error::other)?,
+            units: Units::new(dwarf),
             package: OnceCell::new(),
-            scopes: Scopes::default(),
         })
     }
 
     pub fn answer(&mut self, query: Query, channel: &Channel, demangler: &mut Demangler) -> Answer {
         let answer = catch(|| {
-            for (load, take) in self.context.preload_units(query.address) {
-                take(self.split_unit(&load, channel).map(Arc::new)).ok()?;
+            let part = self.units.at(query.address)?;
+            for (load, take) in part.context.preload_units(query.address) {
+                take(Self::split_unit(&self.package, &load, channel).map(Arc::new)).ok()?;
             }
-            self.find(query, demangler)
+            Self::find(part, self.lacks_supplement, query, demangler)
         });
         answer.flatten().unwrap_or_default()
     }
 
     /// The unit that `-gsplit-dwarf` moved out: from the program's package, or else its own file.
-    fn split_unit(&self, load: &SplitDwarfLoad<Bytes>, channel: &Channel) -> Option<Dwarf<Bytes>> {
-        let package = self.package.get_or_init(|| {
+    fn split_unit(
+        package: &Package,
+        load: &SplitDwarfLoad<Bytes>,
+        channel: &Channel,
+    ) -> Option<Dwarf<Bytes>> {
+        let package = package.get_or_init(|| {
             let file = ask_for(channel, Wanted::Package).ok()??;
             DwarfPackage::load(
                 |id| file.get_split(id).map_err(anyhow::Error::from),
@@ -104,10 +109,15 @@ impl Reader {
         })
     }
 
-    fn find(&mut self, query: Query, demangler: &mut Demangler) -> Option<Answer> {
+    fn find(
+        part: &mut Part,
+        lacks_supplement: bool,
+        query: Query,
+        demangler: &mut Demangler,
+    ) -> Option<Answer> {
         let Query { address, has_name } = query;
-        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
-        let mut found = self.context.find_frames(address).skip_all_loads().ok()?;
+        let unit = part.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let mut found = part.context.find_frames(address).skip_all_loads().ok()?;
         let frames = std::iter::from_fn(|| found.next().transpose()).take(MAX_INLINED + 2);
         let mut frames: Vec<Frame<Bytes>> = frames.collect::<Result<_, _>>().ok()?;
         let outer = frames.pop()?;
@@ -117,7 +127,7 @@ impl Reader {
         }
         let mut name = |frame: &Frame<Bytes>| {
             let function = frame.function.as_ref()?;
-            let scoped = self.scopes.name(unit, frame.dw_die_offset?, function);
+            let scoped = part.scopes.name(unit, frame.dw_die_offset?, function);
             demangler
                 .name(&scoped.unwrap_or_else(|| String::from_utf8_lossy(&function.name).into()))
         };
@@ -138,7 +148,7 @@ impl Reader {
                 .collect(),
             missing: match is_skeleton {
                 true => Some(Missing::SplitUnit),
-                false => self.lacks_supplement.then_some(Missing::Supplement),
+                false => lacks_supplement.then_some(Missing::Supplement),
             },
         })
     }
