@@ -5,6 +5,7 @@ mod counting;
 mod machine;
 mod outcome;
 mod preemption;
+mod python;
 mod scripts;
 mod settings;
 mod stacks;

@@ -1,4 +1,4 @@
-//! A guest's file system: busybox, the C library, the profiler, the tests and their workloads.
+//! A guest's file system: busybox, the C library, Python, the profiler, the tests and their workloads.
 
 use std::{
     fs::{self, Permissions},
@@ -58,6 +58,7 @@ pub fn build(guest: Guest, kernel: &Kernel, script: &str) -> Result<PathBuf> {
     copy(&kernel.module, &root.join("lib/brd.ko"))?;
     add_libraries(arch, &root)?;
     add_workloads(arch, &root)?;
+    super::python::add(arch, &root)?;
     write(&root.join("script"), script)?;
     write(&root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;

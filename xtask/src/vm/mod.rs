@@ -2,6 +2,7 @@
 
 mod image;
 mod kernel;
+mod python;
 mod qemu;
 pub mod systemd;
 
