@@ -7,10 +7,12 @@
     expect(dead_code, unused_imports, reason = "only its tests use it here")
 )]
 mod aarch64;
+mod landmark;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::*;
+pub use landmark::{Landmark, Role};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;

@@ -12,7 +12,6 @@ use profiler_common::{
 };
 
 use self::switches::Switches;
-pub use self::switches::{Landmark, Role};
 use super::arch;
 use crate::stacks::binary::{Binary, GoFunction};
 

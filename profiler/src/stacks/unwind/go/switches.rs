@@ -10,31 +10,11 @@ use profiler_common::{
     rule::{Kind, Rule},
 };
 
-use super::{arch, code_of};
+use super::{
+    arch::{self, Landmark, Role},
+    code_of,
+};
 use crate::stacks::binary::{Binary, GoFunction};
-
-/// An instruction that shows how such a function works.
-pub struct Landmark {
-    pub code: Range<u64>,
-    pub role: Role,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    SetsSp,
-    Call,
-    Return,
-    /// Stores a word this far above the stack pointer.
-    Notes(i16),
-    /// Loads the field of a thread that is at this offset.
-    Loads(i16),
-    /// Stores the link register at this offset in a goroutine.
-    #[cfg_attr(
-        not(any(target_arch = "aarch64", test)),
-        expect(dead_code, reason = "x86-64 has none")
-    )]
-    SavesLink(i16),
-}
 
 /// Code in which the size of the frame does not lead to the caller.
 struct Stretch {

@@ -3,7 +3,7 @@
 use profiler_common::rule::{Kind, Rule};
 
 use super::{effect::Flow, instructions};
-use crate::stacks::unwind::go::{Landmark, Role};
+use crate::stacks::unwind::arch::{Landmark, Role};
 
 /// The rule for Go code that has moved the stack pointer down by `size`. It keeps the return
 /// address at the bottom of its frame, and the frame pointer just below.

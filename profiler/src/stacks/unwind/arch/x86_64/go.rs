@@ -4,7 +4,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic, Register};
 use profiler_common::rule::{Kind, Rule};
 
 use super::framed;
-use crate::stacks::unwind::go::{Landmark, Role};
+use crate::stacks::unwind::arch::{Landmark, Role};
 
 /// The rule for Go code that has moved the stack pointer down by `size`.
 pub fn go_rule(size: i32) -> Rule {
