@@ -162,6 +162,8 @@ impl WalkEnd {
     pub const MAPPINGS_LOST: Self = Self(14);
     pub const UNSAFE_KERNEL: Self = Self(15);
     pub const NO_FILE: Self = Self(16);
+    /// A JIT runtime's step could not be sure of the caller.
+    pub const JIT_FRAME: Self = Self(17);
 
     pub fn is_complete(self) -> bool {
         self == Self::ROOT || self == Self::NO_USER_HALF

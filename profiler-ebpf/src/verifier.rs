@@ -75,3 +75,17 @@ pub unsafe fn raise(word: *mut u64, value: u64, can_exchange: bool) -> u64 {
     }
     0
 }
+
+/// Reads a word that the compiler would read a byte at a time.
+///
+/// # Safety
+/// `bytes` points to eight bytes of a map's value.
+#[inline(always)]
+pub unsafe fn load_unaligned(bytes: *const u8) -> u64 {
+    let word;
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!("{0} = *(u64 *)({1} + 0)", lateout(reg) word, in(reg) bytes, options(readonly, nostack));
+    }
+    word
+}

@@ -9,6 +9,8 @@ use crate::machine::{emulated, outcome, recorder, recursion, require_guest, shap
 /// The verifier gives up at a million instructions, and each one adds to our start-up time. A
 /// change that multiplies its work should fail here, and not on a user's kernel.
 const BUDGET: u64 = 50_000;
+/// These hold the whole sampler and a second step, and are loaded only for a JVM.
+const JAVA_BUDGET: u64 = 100_000;
 
 /// Checks the lines that `-v` prints, of which one must be about `program`.
 #[track_caller]
@@ -25,7 +27,12 @@ pub fn assert_within_budget(stderr: &str, program: &str) {
         "no {program} in:\n{stderr}"
     );
     assert!(
-        counts.iter().all(|&(_, count)| count <= BUDGET),
+        counts.iter().all(|&(name, count)| count
+            <= if name.ends_with("_java") {
+                JAVA_BUDGET
+            } else {
+                BUDGET
+            }),
         "{counts:?}"
     );
     println!("{counts:?}");
@@ -90,6 +97,21 @@ fn a_tracepoint() {
             "{}",
             recording.folded.heaviest()
         );
+    }
+}
+
+/// A guest has no JVM, so these are only verified. No JVM is read on arm64.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_programs_for_java() {
+    for (flags, program) in [
+        (&["-v", "--wall"][..], "on_switch_java"),
+        (&["-v", "-e", "syscalls:sys_enter_getppid"], "on_trace_java"),
+    ] {
+        let mut recorder = at_own_rate(flags);
+        recorder.command.env("PROFILER_LOAD_RUNTIME", "java");
+        let recording = recorder.launch("shapes", &["calls", "100"]);
+        assert_within_budget(&recording.stderr, program);
     }
 }
 

@@ -43,7 +43,7 @@ pub struct Attachment {
     /// An index into [`PROGRAMS`].
     pub program: u64,
     /// The runtime's addresses and offsets, in a form of its own.
-    layout: [u64; 128],
+    pub layout: [u64; 128],
 }
 
 impl Attachment {
@@ -123,6 +123,8 @@ impl ScriptEnd {
     pub const MISPLACED: Self = Self(5);
     /// Not an end, but a frame whose name could not be read.
     pub const UNNAMED: Self = Self(6);
+    /// A virtual thread keeps some of its frames in the heap.
+    pub const FROZEN: Self = Self(7);
 }
 
 /// A record that leads a sample, with the same `Tag` but for the kind. Followed by its frames,

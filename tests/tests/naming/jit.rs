@@ -84,7 +84,7 @@ fn node_without_one() {
     node(&[]).assert_says("--perf-basic-prof");
 }
 
-/// Attaches to a JVM once it is warm, and records to its end.
+/// Attaches to a JVM once it is warm, and records to its end, as if we could not read its tables.
 fn java(flags: &[&str]) -> Recording {
     let folder = build("Named.java", &[]).folder;
     let mut java = Command::new("java");
@@ -95,7 +95,9 @@ fn java(flags: &[&str]) -> Recording {
             .current_dir(&folder),
     );
     let _map = MapOf(running.pid());
-    Recorder::new().attach(running.pid(), TO_ITS_END)
+    Recorder::new()
+        .args(["--no-scripts"])
+        .attach(running.pid(), TO_ITS_END)
 }
 
 #[test]

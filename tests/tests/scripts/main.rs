@@ -4,6 +4,7 @@
 
 mod fakes;
 mod fpm;
+mod java;
 mod php;
 mod python;
 mod python_once;

@@ -49,7 +49,7 @@ fn pythons_trampolines_are_walked_from_every_instruction() {
 
 /// Its first compiler leaves the interpreter's frame pointer in place.
 #[test]
-fn a_jvm_is_walked_only_if_it_keeps_frame_pointers() {
+fn a_jvm_that_is_not_read_is_walked_only_if_it_keeps_frame_pointers() {
     let folder = build("Named.java", &[]).folder;
     let record = |flag: &str| {
         // In a file, so that only the JVM's own memory shows it.
@@ -63,7 +63,9 @@ fn a_jvm_is_walked_only_if_it_keeps_frame_pointers() {
             format!("@{}", options.display()),
             folder.path().to_str().unwrap(),
         );
-        Recorder::new().launch("java", &[&options, "-cp", classes, "Named", "500"])
+        Recorder::new()
+            .args(["--no-scripts"])
+            .launch("java", &[&options, "-cp", classes, "Named", "500"])
     };
     let without = record("-XX:-PreserveFramePointer");
     let generated = without.folded.only(|stack| stack.has("[unknown]"));

@@ -3,6 +3,7 @@
 //! It prints tables of medians. `docs/performance.md` gives the method and the figures.
 
 mod compare;
+mod java;
 mod overhead;
 mod page;
 mod scale;
@@ -31,6 +32,7 @@ const JOBS: &[Job] = &[
     ("python", compare::python),
     ("rustc", compare::rustc),
     ("gcc", compare::gcc),
+    ("java", java::java),
     ("interruption", overhead::interruption),
     ("program", overhead::program),
     ("python-program", scripts::program),

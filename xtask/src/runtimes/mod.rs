@@ -2,6 +2,7 @@
 //! chore, which makes the committed tables from their own definitions.
 
 mod debian;
+mod java;
 mod php;
 pub mod python;
 mod ruby;
@@ -27,7 +28,12 @@ pub struct Language {
     pub offsets: fn() -> Result<()>,
 }
 
-pub const LANGUAGES: &[Language] = &[python::LANGUAGE, ruby::LANGUAGE, php::LANGUAGE];
+pub const LANGUAGES: &[Language] = &[
+    python::LANGUAGE,
+    ruby::LANGUAGE,
+    php::LANGUAGE,
+    java::LANGUAGE,
+];
 
 pub fn offsets(mut flags: Flags) -> Result<()> {
     let wanted = flags.words();

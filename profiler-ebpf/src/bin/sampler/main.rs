@@ -5,6 +5,7 @@
 #![expect(unsafe_code, reason = "every kernel helper is an unsafe call")]
 
 mod handover;
+mod jit;
 mod maps;
 mod ring;
 mod runtime;
@@ -34,6 +35,7 @@ use profiler_ebpf::{
 };
 
 use crate::{
+    jit::{HotSpot, Jit, jit_programs},
     maps::{RUNNING, SAMPLING, count, current},
     sample::{Interrupted, begin, complete, now},
     scratch::Slot,
@@ -43,6 +45,7 @@ use crate::{
 script_programs!(Python, on_event_python, on_trace_python, on_switch_python);
 script_programs!(Ruby, on_event_ruby, on_trace_ruby, on_switch_ruby);
 script_programs!(Php, on_event_php, on_trace_php, on_switch_php);
+jit_programs!(HotSpot, on_event_java, on_trace_java, on_switch_java);
 
 #[raw_tracepoint]
 fn on_fork(context: RawTracePointContext) -> i32 {
@@ -52,38 +55,38 @@ fn on_fork(context: RawTracePointContext) -> i32 {
 
 #[perf_event]
 fn on_event(context: PerfEventContext) -> u32 {
-    sample_event::<true>(&context);
+    sample_event::<true, ()>(&context);
     0
 }
 
 #[perf_event]
 fn on_event_no_loop(context: PerfEventContext) -> u32 {
-    sample_event::<false>(&context);
+    sample_event::<false, ()>(&context);
     0
 }
 
 /// Returns 1, or other tools that count the tracepoint would see nothing.
 #[tracepoint]
 fn on_trace(context: TracePointContext) -> u32 {
-    sample_tracepoint::<true>(&context);
+    sample_tracepoint::<true, ()>(&context);
     1
 }
 
 #[tracepoint]
 fn on_trace_no_loop(context: TracePointContext) -> u32 {
-    sample_tracepoint::<false>(&context);
+    sample_tracepoint::<false, ()>(&context);
     1
 }
 
 #[raw_tracepoint]
 fn on_switch(context: RawTracePointContext) -> i32 {
-    waits::on_switch::<true>(&context);
+    waits::on_switch::<true, ()>(&context);
     0
 }
 
 #[raw_tracepoint]
 fn on_switch_no_loop(context: RawTracePointContext) -> i32 {
-    waits::on_switch::<false>(&context);
+    waits::on_switch::<false, ()>(&context);
     0
 }
 
@@ -111,7 +114,7 @@ extern "C" fn on_task(context: &TaskIteration) -> i32 {
 }
 
 #[inline(always)]
-fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
+fn sample_event<const WALK: bool, J: Jit>(context: &PerfEventContext) -> Option<()> {
     let scratch = runtime::enter(Slot::Event)?;
     let is_timed = setting!(SAMPLING, timed) != 0;
     if is_timed && scratch.has_script == 0 {
@@ -130,7 +133,7 @@ fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
     } else {
         Interrupted::User
     };
-    if WALK {
+    if WALK && J::IS_PLAIN {
         let programs = &runtime::EVENT_PROGRAMS;
         runtime::divert(context, programs, scratch, target, interrupted);
     }
@@ -138,7 +141,7 @@ fn sample_event<const WALK: bool>(context: &PerfEventContext) -> Option<()> {
         copy_registers(words, &mut scratch.handover.registers);
     }
     scratch.sample.period = period;
-    begin::<WALK>(Slot::Event, scratch, target, interrupted);
+    begin::<WALK, J>(Slot::Event, scratch, target, interrupted);
     complete(context, Slot::Event, scratch, interrupted);
     is_timed.then(|| count(counter::NANOSECONDS, now() - scratch.began))
 }
@@ -159,19 +162,19 @@ fn copy_registers(context: *const u64, into: &mut Registers) {
 }
 
 #[inline(always)]
-fn sample_tracepoint<const WALK: bool>(context: &TracePointContext) -> Option<()> {
+fn sample_tracepoint<const WALK: bool, J: Jit>(context: &TracePointContext) -> Option<()> {
     let scratch = runtime::enter(Slot::Event)?;
     let target = Target::current()?;
-    if scratch.has_script == 0 {
+    if J::IS_PLAIN && scratch.has_script == 0 {
         scratch.skipped += u64::from(current(&RUNNING));
     }
     if scratch.skipped >= setting!(SAMPLING, every) {
-        if WALK {
+        if WALK && J::IS_PLAIN {
             let programs = &runtime::TRACE_PROGRAMS;
             runtime::divert(context, programs, scratch, target, Interrupted::Kernel);
         }
         scratch.sample.period = core::mem::take(&mut scratch.skipped);
-        begin::<WALK>(Slot::Event, scratch, target, Interrupted::Kernel);
+        begin::<WALK, J>(Slot::Event, scratch, target, Interrupted::Kernel);
         complete(context, Slot::Event, scratch, Interrupted::Kernel);
     }
     Some(())

@@ -13,15 +13,11 @@ use profiler_common::{
     records::{MAX_KERNEL_FRAMES, Sample, Tag},
     walk::{MAX_USER_FRAMES, WalkEnd},
 };
-use profiler_ebpf::{
-    filter::Target,
-    setting,
-    task::{Task, read_into},
-    verifier::opaque,
-};
+use profiler_ebpf::{filter::Target, setting, task::read_into, verifier::opaque};
 
 use crate::{
     handover::hand_over,
+    jit::Jit,
     maps::{SAMPLING, count},
     ring::{cpu, send},
     scratch::{MAX_FRAMES, Scratch, Slot},
@@ -56,7 +52,7 @@ pub fn now() -> u64 {
 
 /// Fills in the sample as far as its user frames.
 #[inline(always)]
-pub fn begin<const WALK: bool>(
+pub fn begin<const WALK: bool, J: Jit>(
     slot: Slot,
     scratch: &mut Scratch,
     target: Target,
@@ -64,7 +60,7 @@ pub fn begin<const WALK: bool>(
 ) {
     describe(&mut scratch.sample, slot, target);
     scratch.hash = 0;
-    scratch.sample.end = user_half::<WALK>(slot, scratch, target.task.untyped(), interrupted);
+    scratch.sample.end = user_half::<WALK, J>(slot, scratch, target, interrupted);
 }
 
 /// Adds the kernel frames and sends the sample. Returns whether there was room.
@@ -134,12 +130,13 @@ pub fn without_walking(registers: &Registers) -> Option<WalkEnd> {
 }
 
 #[inline(always)]
-fn user_half<const WALK: bool>(
+fn user_half<const WALK: bool, J: Jit>(
     slot: Slot,
     scratch: &mut Scratch,
-    task: Task,
+    target: Target,
     interrupted: Interrupted,
 ) -> WalkEnd {
+    let task = target.task.untyped();
     if setting!(SAMPLING, user_stacks) == 0
         || (interrupted != Interrupted::User && !task.has_user_half())
     {
@@ -155,7 +152,10 @@ fn user_half<const WALK: bool>(
         Some(WalkEnd::NO_USER_HALF) => return WalkEnd::NO_USER_HALF,
         Some(end) => end,
         None if !interrupted.may_read_user_memory() => WalkEnd::UNSAFE_KERNEL,
-        None if WALK => walk(slot, scratch),
+        None if WALK => match J::of(target) {
+            Some(jit) => walk(slot, scratch, jit),
+            None => WalkEnd::NO_TABLE,
+        },
         None => WalkEnd::NO_TABLE,
     };
     if end.needs_user_space() {

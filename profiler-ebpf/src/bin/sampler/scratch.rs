@@ -9,7 +9,7 @@ use profiler_common::{
 };
 use profiler_ebpf::verifier::opaque;
 
-use crate::{tables::Search, window::Window};
+use crate::{jit::JitScratch, tables::Search, window::Window};
 
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Slot::COUNT, 0);
@@ -50,6 +50,7 @@ pub struct Scratch {
     pub handover: Handover,
     pub copying: Copying,
     pub search: Search,
+    pub jit: JitScratch,
     pub window: Window,
     /// These two are sent as one record.
     pub sample: Sample,

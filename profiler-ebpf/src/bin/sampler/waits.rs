@@ -32,6 +32,7 @@ use profiler_ebpf::{
 
 use crate::{
     handover::stack_top,
+    jit::Jit,
     maps::{RUNNING, SAMPLING, count, current},
     ring::{backlog, send},
     runtime,
@@ -86,7 +87,7 @@ pub fn on_wakeup(context: &RawTracePointContext) {
 }
 
 #[inline(always)]
-pub fn on_switch<const WALK: bool>(context: &RawTracePointContext) {
+pub fn on_switch<const WALK: bool, J: Jit>(context: &RawTracePointContext) {
     let Some(scratch) = runtime::enter(Slot::Switch).filter(|_| current(&RUNNING) != 0) else {
         return;
     };
@@ -107,12 +108,12 @@ pub fn on_switch<const WALK: bool>(context: &RawTracePointContext) {
     } else if let Some(target) = Target::current()
         && target.pid != 0
     {
-        if WALK {
+        if WALK && J::IS_PLAIN {
             let programs = &runtime::SWITCH_PROGRAMS;
             runtime::divert(context, programs, scratch, target, Interrupted::Scheduler);
         }
         let was_preempted = context.arg::<u64>(0) as u8 != 0;
-        switch_out::<WALK>(context, scratch, task, target, was_preempted || state == 0);
+        switch_out::<WALK, J>(context, scratch, task, target, was_preempted || state == 0);
     }
 }
 
@@ -136,7 +137,7 @@ fn report(waited: &Waited) {
 }
 
 #[inline(always)]
-fn switch_out<const WALK: bool>(
+fn switch_out<const WALK: bool, J: Jit>(
     context: &RawTracePointContext,
     scratch: &mut Scratch,
     task: Task,
@@ -147,7 +148,7 @@ fn switch_out<const WALK: bool>(
         count(counter::TOO_MANY_THREADS, 1);
         return None;
     };
-    begin::<WALK>(Slot::Switch, scratch, target, Interrupted::Scheduler);
+    begin::<WALK, J>(Slot::Switch, scratch, target, Interrupted::Scheduler);
     let time = scratch.sample.tag.time;
     // The same frames are another stack if user space went on from them, or the code is new.
     let end = u64::from(bytemuck::cast::<WalkEnd, u32>(scratch.sample.end));

@@ -11,6 +11,7 @@ use profiler_common::{
 use profiler_ebpf::verifier::Loop;
 
 use crate::{
+    jit::{Jit, step_jit},
     maps::current,
     scratch::{CACHE_BITS, Cache, Scratch, Slot},
     tables::{EPOCH, SPACES, find_rule},
@@ -19,7 +20,7 @@ use crate::{
 
 /// Adds user frames to the sample, from the cursor on.
 #[inline(always)]
-pub fn walk(slot: Slot, scratch: &mut Scratch) -> WalkEnd {
+pub fn walk(slot: Slot, scratch: &mut Scratch, jit: impl Jit) -> WalkEnd {
     let (Some(space), Some(cache)) = (SPACES.get_ptr(scratch.sample.space), Cache::get(slot))
     else {
         return WalkEnd::NO_TABLE;
@@ -37,6 +38,7 @@ pub fn walk(slot: Slot, scratch: &mut Scratch) -> WalkEnd {
         scratch,
         cache,
         space,
+        jit,
     }
     .run(MAX_USER_FRAMES as u32);
 
@@ -55,10 +57,11 @@ fn generation_if_current(space: &ProcessRegions) -> Option<u32> {
     (read(&space.epoch) == current(&EPOCH)).then(|| read(&space.generation))
 }
 
-struct Walk<'a> {
+struct Walk<'a, J> {
     scratch: &'a mut Scratch,
     cache: &'a mut Cache,
     space: &'a ProcessRegions,
+    jit: J,
 }
 
 /// Each round of `bpf_loop` is a call, which costs more than a step. So a round takes up to this
@@ -70,7 +73,7 @@ fn cache_slot(address: u64) -> usize {
     (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)) as usize
 }
 
-impl Walk<'_> {
+impl<J> Walk<'_, J> {
     /// Takes a step if its rule is plain and cached, and the window has the frame.
     #[inline(always)]
     fn easy_step(&mut self) -> bool {
@@ -89,14 +92,19 @@ impl Walk<'_> {
     }
 }
 
-impl Loop for Walk<'_> {
+impl<J: Jit> Loop for Walk<'_, J> {
     #[inline(always)]
     fn round(&mut self) -> bool {
-        if (self.scratch.sample.user_frames as usize) < MAX_USER_FRAMES - EASY_STEPS {
+        // A runtime's step takes the part of the verifier's budget that these would.
+        if J::IS_PLAIN && (self.scratch.sample.user_frames as usize) < MAX_USER_FRAMES - EASY_STEPS
+        {
             (0..EASY_STEPS).all(|_| self.easy_step());
         }
         let scratch = &mut *self.scratch;
         let address = scratch.handover.cursor.instruction();
+        if self.jit.covers(address) {
+            return step_jit(self.jit, scratch);
+        }
         let cached = &mut self.cache.0[cache_slot(address)];
         if cached.address != address || cached.generation != scratch.search.generation {
             cached.generation = 0;

@@ -29,12 +29,21 @@ impl Attachments {
             let programs = programs.take_map(&map)?;
             Ok(Dispatch { name, programs })
         };
-        Ok(Self {
+        let mut attachments = Self {
             dispatches: in_use.iter().map(dispatch).collect::<Result<_>>()?,
             attachments: programs.take_map("ATTACHMENTS")?,
             any_attached: programs.take_map("ANY_ATTACHED")?,
             loaded: Default::default(),
-        })
+        };
+        // A test can have a runtime's programs verified where that runtime cannot run.
+        let forced = std::env::var("PROFILER_LOAD_RUNTIME").ok();
+        if let Some(program) = PROGRAMS
+            .iter()
+            .position(|name| Some(*name) == forced.as_deref())
+        {
+            attachments.load(programs, program)?;
+        }
+        Ok(attachments)
     }
 
     /// Stacks stay right if this fails: they are marked as lacking their script frames.

@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use profiler_common::{address::ElfAddress, records::Sample, script::ScriptEnd, walk::WalkEnd};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::jit_frames::JitOutcome;
 use crate::{
     profile::{Amount, ThreadState},
     stacks::{
@@ -89,6 +90,7 @@ pub struct Aggregator {
     keys: IndexSet<FrameKey, FxBuildHasher>,
     /// Why each of these processes has no script frames.
     pub refusals: FxHashMap<u32, Refusal>,
+    pub jit_outcomes: FxHashMap<FrameKey, JitOutcome>,
     pub stacks: Stacks,
     /// With each task's cgroup.
     pub tasks: IndexMap<TaskKey, Option<Arc<str>>, FxBuildHasher>,
@@ -112,6 +114,7 @@ impl Aggregator {
             frames: Vec::new(),
             keys: IndexSet::default(),
             refusals: FxHashMap::default(),
+            jit_outcomes: FxHashMap::default(),
             stacks: Stacks::default(),
             tasks: IndexMap::default(),
             titles: Titles::default(),

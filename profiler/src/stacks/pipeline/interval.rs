@@ -210,6 +210,7 @@ fn locations(
                 profile.insert_location(location)
             }
             CodeAddress::ScriptGap(ScriptEnd::UNNAMED) => profile.marker(UNKNOWN),
+            CodeAddress::ScriptGap(ScriptEnd::FROZEN) => profile.marker("[frozen frames]"),
             CodeAddress::ScriptGap(_) => profile.marker("[script frames missing]"),
             CodeAddress::Jit { .. } if lines.is_empty() => profile.marker(UNKNOWN),
             CodeAddress::Jit { address, .. } => profile.location(Kind::Jit, None, *address, &lines),

@@ -3,6 +3,7 @@
 mod aggregator;
 mod batch;
 mod interval;
+mod jit_frames;
 mod resolve;
 mod runtimes;
 mod script_summary;
@@ -41,9 +42,9 @@ use crate::{
     profile::Measure,
     stacks::{
         process::{Processes, Replaced, Scope, SidebandEvent, SidebandKind},
-        runtime::Walked,
+        runtime::{Refusal, Walked},
         symbols::{self, CodeAddress, PerfMap, Symbols},
-        unwind::Unwinder,
+        unwind::{JitStep, Unwinder},
     },
     sys::{clock, memory::RemoteMemory, procfs},
 };
@@ -220,12 +221,28 @@ impl Pipeline {
                 self.addresses.clear();
                 self.addresses.extend_from_slice(raw.user_frames);
                 let mut end = sample.end;
+                if raw.handed_over.is_some() {
+                    // It may be the first sample in generated code, which only the runtime can walk.
+                    space.extra.runtime.retry_if_starting();
+                }
+                self.runtimes.refresh(pid, space, time);
+                let is_starting = space
+                    .extra
+                    .runtime
+                    .refusal()
+                    .is_some_and(Refusal::is_starting);
+                let mut found = space.extra.runtime.found.take();
+                let jit = found.as_mut().and_then(|found| found.jit(sample));
                 if let Some(handed_over) = raw.handed_over {
+                    let step = jit.as_ref().map(|namer| &*namer.jit as &dyn JitStep);
                     end = self
                         .unwinder
-                        .finish(space, handed_over, &mut self.addresses);
-                    self.uploader
-                        .record_miss(space, sample, &self.addresses, end);
+                        .finish(space, handed_over, step, &mut self.addresses);
+                    // Until the runtime is ready, the kernel would walk its code by frame pointers.
+                    if !is_starting {
+                        self.uploader
+                            .record_miss(space, sample, &self.addresses, end);
+                    }
                 }
                 end = self
                     .unwinder
@@ -233,13 +250,13 @@ impl Pipeline {
                 let mut resolver = FrameResolver {
                     aggregator: &mut self.aggregator,
                     unwinder: &mut self.unwinder,
+                    jit,
+                    is_starting,
                     raw,
                     stack: &mut self.stack,
                 };
-                let end = resolver
-                    .resolve_frames(space, &self.addresses)
-                    .err()
-                    .unwrap_or(end);
+                let end = resolver.resolve_frames(space, &self.addresses, end);
+                space.extra.runtime.found = found;
                 if end == WalkEnd::CODE_REPLACED {
                     self.uploader.record_miss(space, sample, &[], end);
                 }

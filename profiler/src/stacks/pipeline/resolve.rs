@@ -3,11 +3,17 @@
 
 use std::sync::Arc;
 
-use profiler_common::{address::ElfAddress, rule::Kind, walk::WalkEnd};
+use profiler_common::{
+    address::ElfAddress,
+    jit::{JitFrame, is_identity},
+    rule::Kind,
+    walk::WalkEnd,
+};
 
 use super::{
     ProcessState, RawSample,
     aggregator::{Aggregator, FrameIndex, FrameKey, text},
+    jit_frames::JitNamer,
 };
 use crate::stacks::{
     process::{AddressSpace, Backing, Mapping},
@@ -19,6 +25,9 @@ use crate::stacks::{
 pub struct FrameResolver<'a> {
     pub aggregator: &'a mut Aggregator,
     pub unwinder: &'a mut Unwinder,
+    pub jit: Option<JitNamer<'a>>,
+    /// The process has a runtime that cannot be read yet.
+    pub is_starting: bool,
     pub raw: RawSample<'a>,
     /// Leaf first.
     pub stack: &'a mut Vec<FrameIndex>,
@@ -29,16 +38,24 @@ fn is_stepped_on_trust(space: &AddressSpace<ProcessState>, mapping: &Mapping) ->
 }
 
 impl FrameResolver<'_> {
-    /// Adds `addresses` to the stack. The error is why it stopped early.
+    /// Adds `addresses` to the stack. Returns how it ends, given how its walk did.
     pub fn resolve_frames(
         &mut self,
         space: &mut AddressSpace<ProcessState>,
         addresses: &[u64],
-    ) -> Result<(), WalkEnd> {
+        end: WalkEnd,
+    ) -> WalkEnd {
         let mut perf_map = space.extra.perf_map.take();
         let result = self.resolve_with(space, addresses, &mut perf_map);
         space.extra.perf_map = perf_map;
-        result
+        let is_in_jit = addresses.last().is_some_and(|&word| is_identity(word));
+        match result {
+            Err(early) => early,
+            Ok(()) if is_in_jit && end.may_have_strayed() && end != WalkEnd::NOT_COPIED => {
+                WalkEnd::JIT_FRAME
+            }
+            Ok(()) => end,
+        }
     }
 
     fn resolve_with(
@@ -55,6 +72,16 @@ impl FrameResolver<'_> {
         };
         let mut callee: Option<&Mapping> = None;
         for (index, &address) in addresses.iter().enumerate() {
+            if is_identity(address) {
+                continue;
+            }
+            if let Some(frame) = JitFrame::read(&addresses[index..]) {
+                // With no runtime here, the kernel walked with another process's layout.
+                let jit = self.jit.as_mut().ok_or(WalkEnd::JIT_FRAME)?;
+                jit.add(&frame, self.aggregator, self.stack)?;
+                callee = None;
+                continue;
+            }
             let same = callee.filter(|callee| callee.range.contains(&address));
             let mapping = same
                 .or_else(|| space.find(address, sample.tag.time))
@@ -76,6 +103,17 @@ impl FrameResolver<'_> {
                             binary: Arc::clone(binary),
                             address,
                         }));
+                }
+                // The runtime's step would have taken this frame, had the kernel known of it.
+                Backing::Jit
+                    if self.is_starting
+                        || self
+                            .jit
+                            .as_ref()
+                            .is_some_and(|namer| namer.jit.covers(address)) =>
+                {
+                    self.stack.push(FrameIndex::UNKNOWN);
+                    return Err(WalkEnd::JIT_FRAME);
                 }
                 Backing::Jit | Backing::Trampolines => {
                     let map = perf_map.get_or_insert_with(|| {

@@ -11,11 +11,11 @@ use std::{
 
 use profiler_common::{
     records::Sample,
-    script::{Attachment, AttachmentKey},
+    script::{Attachment, AttachmentKey, salt},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ProcessState;
+use super::{ProcessState, jit_frames::JitNamer};
 use crate::{
     profile::Language,
     stacks::{
@@ -64,7 +64,24 @@ pub struct Found {
     pub attached: Result<Box<dyn Attached>, Refusal>,
 }
 
+impl Found {
+    pub fn jit(&mut self, sample: &Sample) -> Option<JitNamer<'_>> {
+        Some(JitNamer {
+            jit: self.attached.as_mut().ok()?.jit()?,
+            language: self.language,
+            salt: salt(&sample.space),
+        })
+    }
+}
+
 impl RuntimeState {
+    /// Has a runtime that was starting asked again at once.
+    pub fn retry_if_starting(&mut self) {
+        if self.refusal().is_some_and(Refusal::is_starting) {
+            self.retry_at = 0;
+        }
+    }
+
     pub fn attached(&mut self) -> Option<&mut Box<dyn Attached>> {
         self.found.as_mut()?.attached.as_mut().ok()
     }

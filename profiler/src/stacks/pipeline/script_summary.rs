@@ -89,6 +89,10 @@ fn cause(end: ScriptEnd) -> Refusal {
             "they were taken before the kernel knew of the runtime, or where it could not read \
              the process. A longer recording has fewer.",
         ),
+        ScriptEnd::FROZEN => (
+            "frozen",
+            "a virtual thread that has yielded keeps its outer frames in the heap.",
+        ),
         ScriptEnd::UNNAMED => (
             "unnamed",
             "a function's name could not be read before it, or its process, was gone.",

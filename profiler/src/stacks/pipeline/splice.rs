@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use profiler_common::script::{ScriptEnd, ScriptFrame};
+use profiler_common::{
+    jit::JitFrame,
+    script::{ScriptEnd, ScriptFrame},
+};
 
 use super::{
     ProcessState, RawSample, ScriptHalf,
@@ -45,7 +48,17 @@ impl Splicer<'_> {
             return;
         };
         let mut has_frames = false;
+        // Such a runtime's frames are in the stack already.
+        let was_jit_walked = found.jit(sample).map(|namer| {
+            let frames = self.raw.user_frames;
+            let was_missed = |index: usize| {
+                namer.jit.covers(frames[index]) && JitFrame::read(&frames[index..]).is_none()
+            };
+            self.raw.handed_over.is_none() && !(0..frames.len()).any(was_missed)
+        });
         match &mut found.attached {
+            Err(refusal) if refusal.is_starting() => {}
+            Ok(_) if was_jit_walked.is_some() => has_frames = was_jit_walked == Some(true),
             Err(refusal) => {
                 let entry = self.aggregator.refusals.entry(pid);
                 entry.or_insert_with(|| refusal.clone());

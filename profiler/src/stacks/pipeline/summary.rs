@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use profiler_common::walk::WalkEnd;
+use profiler_common::{script::ScriptEnd, walk::WalkEnd};
 
 use super::{
     aggregator::Stacks,
@@ -60,7 +60,10 @@ pub fn count_stacks(
                 }
                 _ => stack.end,
             };
-            let key = (end, Code::of(outermost), place(outermost));
+            let key = match end {
+                WalkEnd::JIT_FRAME => (end, Code::Generated(None), "generated code"),
+                _ => (end, Code::of(outermost), place(outermost)),
+            };
             *truncations.entry(key).or_default() += samples;
         }
     }
@@ -109,6 +112,7 @@ pub fn count_names(
                     })
                     .count += uses;
             }
+            _ if matches!(example, CodeAddress::ScriptGap(ScriptEnd::UNNAMED)) => {}
             _ => summary.frames_named += uses,
         }
     }

@@ -38,6 +38,7 @@ pub fn reason(end: WalkEnd) -> &'static str {
         WalkEnd::NO_FRAME_POINTER => "no_frame_pointer",
         WalkEnd::NOT_CODE | WalkEnd::BAD_FRAME | WalkEnd::UNREADABLE => "bad_frame",
         WalkEnd::NO_FILE => "no_file",
+        WalkEnd::JIT_FRAME => "jit_frame",
         WalkEnd::TOO_DEEP => "too_deep",
         WalkEnd::THIRTY_TWO_BIT => "32_bit",
         WalkEnd::RING_FILLING => "ring_filling",
@@ -84,6 +85,10 @@ pub fn remedy(end: WalkEnd, code: Code, summary: &Summary) -> String {
         (WalkEnd::NOT_CODE | WalkEnd::BAD_FRAME, _) => {
             "no valid caller follows. The stack is a coroutine's, or is corrupt, or the unwind \
              data is wrong there."
+        }
+        (WalkEnd::JIT_FRAME, _) => {
+            "the runtime was starting or between frames, as it is while an exception unwinds, or \
+             the code was gone before it could be read."
         }
         (WalkEnd::NO_FILE, _) => "the file could not be read, so it gave no unwind data.",
         (WalkEnd::TOO_DEEP, _) => "they are deeper than 2,048 frames. The leaf side is kept.",

@@ -9,6 +9,8 @@ mod descriptions;
 #[cfg(test)]
 mod fake_heap;
 mod frame_pointers;
+mod hotspot;
+mod jit;
 mod merge;
 mod php;
 mod projects;
@@ -24,6 +26,7 @@ use profiler_common::script::{Attachment, ScriptFrame, Thread};
 pub use self::{
     descriptions::{Described, Descriptions},
     frame_pointers::missing_frame_pointer_flag,
+    jit::{Jit, JitCode},
     merge::{Merged, NativeFrame, NativeRole, NativeStack, merge},
     walk::{ScriptList, Walked, walk},
 };
@@ -47,7 +50,7 @@ pub struct Known {
 }
 
 /// A process that has several shows the frames of the first.
-pub const KNOWN: &[Known] = &[python::KNOWN, ruby::KNOWN, php::KNOWN];
+pub const KNOWN: &[Known] = &[python::KNOWN, ruby::KNOWN, php::KNOWN, hotspot::KNOWN];
 
 /// A runtime as one file has it. It must not keep the file open.
 pub trait Runtime: Send {
@@ -85,9 +88,28 @@ pub struct Refusal {
     pub remedy: String,
 }
 
+impl Refusal {
+    /// The runtime is not ready yet. That is no fault, so nobody is told.
+    pub fn starting() -> Self {
+        Self {
+            reason: "starting",
+            remedy: String::new(),
+        }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        *self == Self::starting()
+    }
+}
+
 /// A runtime in one address space. The defaults are for one that has no list of script frames.
 pub trait Attached: Send {
     fn attachment(&self) -> &Attachment;
+
+    /// For a runtime whose frames are on the native stack. It needs none of the methods below.
+    fn jit(&mut self) -> Option<&mut dyn Jit> {
+        None
+    }
 
     /// The file whose frames are only plumbing when they lead to a script frame, if there is one.
     fn plumbing(&self) -> Option<&Arc<Binary>> {

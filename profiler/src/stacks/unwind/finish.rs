@@ -3,11 +3,14 @@
 use profiler_common::{
     address::ElfAddress,
     arch::native::{leave, step},
+    jit::JitFrame,
     rule::{Kind, Rule},
     walk::{MAX_USER_FRAMES, WalkEnd},
 };
 
-use super::{HandedOver, Unwinder, cfi::Budget, precise::AllRegisters, stack_copy::StackCopy};
+use super::{
+    HandedOver, JitStep, Unwinder, cfi::Budget, precise::AllRegisters, stack_copy::StackCopy,
+};
 use crate::stacks::process::{AddressSpace, Backing};
 
 /// The most unwind data that is read for a sample. Beyond that, compact rules must do.
@@ -19,17 +22,18 @@ impl Unwinder {
         &mut self,
         space: &AddressSpace<T>,
         from: &HandedOver,
+        jit: Option<&dyn JitStep>,
         frames: &mut Vec<u64>,
     ) -> WalkEnd {
         let found = frames.len();
-        match self.walk(space, from, None, frames) {
+        match self.walk(space, from, jit, None, frames) {
             WalkEnd::COMPLEX_RULE => {
                 frames.truncate(found);
                 let registers = match found {
                     0 => AllRegisters::of_leaf(&from.handover.registers),
                     _ => AllRegisters::of(&from.handover.cursor, &mut StackCopy(from)),
                 };
-                self.walk(space, from, Some(registers), frames)
+                self.walk(space, from, jit, Some(registers), frames)
             }
             end => end,
         }
@@ -40,6 +44,7 @@ impl Unwinder {
         &mut self,
         space: &AddressSpace<T>,
         from: &HandedOver,
+        jit: Option<&dyn JitStep>,
         mut registers: Option<AllRegisters>,
         frames: &mut Vec<u64>,
     ) -> WalkEnd {
@@ -48,6 +53,16 @@ impl Unwinder {
         self.stack_pointers.clear();
         while frames.len() < MAX_USER_FRAMES {
             let address = cursor.instruction();
+            if let Some(jit) = jit.filter(|jit| jit.covers(address)) {
+                let (leaf, mut frame) = (&from.handover.registers, JitFrame::default());
+                let stepped = jit.step(leaf, &mut cursor, &mut memory, &mut frame);
+                frame.write(|word| frames.push(word));
+                if let Err(end) = stepped {
+                    return end;
+                }
+                registers = registers.map(|_| AllRegisters::of(&cursor, &mut memory));
+                continue;
+            }
             let Some(mapping) = space.find(address, from.handover.tag.time) else {
                 // Any later frame would be stack bytes, which must reach no output.
                 if frames.is_empty() {

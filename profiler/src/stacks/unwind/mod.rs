@@ -8,6 +8,7 @@ mod finish;
 mod gap;
 mod go;
 mod jit;
+mod jit_step;
 mod precise;
 mod stack_copy;
 mod starts;
@@ -28,7 +29,12 @@ use profiler_common::{
 };
 use rustc_hash::FxHashMap;
 
-pub use self::{cfi::next_function, stack_copy::HandedOver};
+pub use self::{
+    arch::look_ahead,
+    cfi::next_function,
+    jit_step::{Ahead, JitStep},
+    stack_copy::HandedOver,
+};
 use self::{
     cfi::{Budget, Cfi},
     chunk::Rules,

@@ -91,7 +91,7 @@ fn walk_own_stack() -> (Vec<u64>, WalkEnd, Vec<u64>) {
     let mut processes = Processes::<()>::new(&Scope::default(), &[]);
     processes.adopt(own, 0);
     let (from, mut frames) = (handed_over(pc, sp, fp, &stack[..read]), Vec::new());
-    let end = Unwinder::default().finish(processes.current(own).unwrap(), &from, &mut frames);
+    let end = Unwinder::default().finish(processes.current(own).unwrap(), &from, None, &mut frames);
     (
         frames.split_off(1),
         end,
@@ -233,7 +233,7 @@ proptest! {
             let stack: Vec<u64> = words.iter().map(word).collect();
             let from = handed_over(word(&(2, words[0].1)), SP, word(&(1, words[0].1)), bytemuck::cast_slice(&stack));
             let mut frames = Vec::new();
-            unwinder.finish(space, &from, &mut frames);
+            unwinder.finish(space, &from, None, &mut frames);
             assert!((1..=MAX_USER_FRAMES).contains(&frames.len()));
             assert!(frames.iter().all(|&frame| space.find(frame, 0).is_some()));
         });
@@ -255,7 +255,7 @@ proptest! {
         prop_assert!(rows[0].offset == 0 && rows.is_sorted_by(|a, b| a.offset < b.offset));
         prop_assert!(rows.iter().all(|row| usize::from(row.rule) < rules.len()));
         let from = handed_over(text.start + at % 4096, 0x7000_0000, 0x7000_0040, &[0x40; 512]);
-        unwinder.finish(&space_of(binary), &from, &mut Vec::new());
+        unwinder.finish(&space_of(binary), &from, None, &mut Vec::new());
     }
 
     #[test]

@@ -31,6 +31,16 @@ pub const BASE: Register = AArch64::X19;
 /// The register that holds the return address on entry.
 pub const LINK: Option<Register> = Some(AArch64::X30);
 
+/// No runtime's step runs here yet, so nothing is learnt.
+pub fn look_ahead(
+    _pc: u64,
+    _code: std::ops::Range<u64>,
+    _is_method: bool,
+    _read: impl Fn(u64, &mut [u8]) -> bool,
+) -> crate::stacks::unwind::Ahead {
+    Default::default()
+}
+
 const NOP: u32 = 0xd503_201f;
 
 /// Whether the row describes the kernel's signal frame. Code that changes stacks says that it is

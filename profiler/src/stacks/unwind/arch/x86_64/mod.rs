@@ -1,5 +1,6 @@
 //! x86-64: rules from unwind data, from Go's frame sizes, and from the code itself.
 
+mod ahead;
 mod effect;
 mod frame;
 mod go;
@@ -17,6 +18,7 @@ use profiler_common::{
 };
 
 pub use self::{
+    ahead::look_ahead,
     go::*,
     infer::infer,
     steps::{has_return, outline},
