@@ -144,9 +144,9 @@ impl Heap for UserMemory {
     fn read(&mut self, address: u64, len: u64, into: &mut Fields) -> Result<(), ScriptEnd> {
         let (len, into) = (opaque(len), ptr::from_mut(into).cast());
         // SAFETY: the helper checks the source, and the fields have room.
-        if len <= Fields::SIZE
-            && unsafe { bpf_probe_read_user(into, len as u32, address as *const c_void) } == 0
-        {
+        let was_read = len <= Fields::SIZE
+            && unsafe { bpf_probe_read_user(into, len as u32, address as *const c_void) } == 0;
+        if was_read {
             Ok(())
         } else {
             Err(ScriptEnd::UNREADABLE)
@@ -219,7 +219,7 @@ impl<W: Walker> Steps<'_, W> {
         if let Some(bucket) = DESCRIBED.get_ptr_mut((frame.function >> (64 - BUCKET_BITS)) as u32) {
             // SAFETY: the pointer is the map's. A race costs only a description too many.
             let bucket = unsafe { &mut *bucket };
-            if !bucket.iter().any(|&known| known == stamp) {
+            if !bucket.contains(&stamp) {
                 let description = &mut self.copies.description;
                 description.function = frame.function;
                 description.tag.time = script.time;
