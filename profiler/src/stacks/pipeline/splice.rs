@@ -74,6 +74,7 @@ impl Splicer<'_> {
                 let native = NativeStack {
                     frames: &frames,
                     is_whole: user.is_whole,
+                    groups_come_first: attached.groups_come_first(),
                 };
                 let merged = match script {
                     Some(half) => merge(native, &half.list.frames, half.list.end),

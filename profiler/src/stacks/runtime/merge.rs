@@ -39,6 +39,8 @@ pub struct NativeStack<'a> {
     /// Leaf first.
     pub frames: &'a [NativeFrame],
     pub is_whole: bool,
+    /// Whether the runtime makes a group before it calls the evaluator that will run it.
+    pub groups_come_first: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,9 +134,9 @@ impl NativeStack<'_> {
         if let [inner @ .., outermost] = &mut groups[..] {
             *outermost = &script[inner.iter().map(|group| group.len()).sum()..];
         }
-        // The innermost group is made before its evaluator is called.
+        // In any other runtime, a group too many means that an evaluator was not recognised.
         let evaluators = self.with_role(NativeRole::Evaluator).count();
-        if self.is_whole && count == evaluators + 1 {
+        if self.groups_come_first && self.is_whole && count == evaluators + 1 {
             groups.remove(0);
         }
         !groups.is_empty() || evaluators > 0
@@ -246,6 +248,7 @@ mod tests {
         let native = NativeStack {
             frames,
             is_whole: !roles.ends_with('-'),
+            groups_come_first: false,
         };
         let letter = |frame: Merged| match frame {
             Merged::Native(index) => roles[index..=index].to_owned(),
@@ -256,6 +259,27 @@ mod tests {
             .into_iter()
             .map(letter)
             .collect()
+    }
+
+    #[test]
+    fn a_group_too_many_is_dropped_only_where_groups_come_first() {
+        let anchors = [ScriptFrame::NEXT_EVALUATOR; 2];
+        assert_eq!(merged("aEb", &anchors, ScriptEnd::ROOT), "a?Eb");
+
+        let [inner, outer] = [1, 2].map(|function| ScriptFrame {
+            function,
+            position: 0,
+            anchor: anchors[0],
+        });
+        let native = NativeStack {
+            frames: &frames("aE"),
+            is_whole: true,
+            groups_come_first: true,
+        };
+        assert_eq!(
+            merge(native, &[inner, outer], ScriptEnd::ROOT),
+            [Merged::Native(0), Merged::Script(outer), Merged::Native(1)]
+        );
     }
 
     #[test]

@@ -121,6 +121,11 @@ pub trait Attached: Send {
         NativeRole::Other
     }
 
+    /// See `NativeStack::groups_come_first`.
+    fn groups_come_first(&self) -> bool {
+        true
+    }
+
     fn jit_rules(&self) -> JitRules {
         JitRules::default()
     }

@@ -163,6 +163,10 @@ impl Attached for AttachedPython {
         name.starts_with("python").then_some(&self.binary)
     }
 
+    fn groups_come_first(&self) -> bool {
+        false
+    }
+
     fn role(&self, mapping: &Mapping, address: u64) -> NativeRole {
         match &mapping.backing {
             _ if self.evaluator.iter().any(|range| range.contains(&address)) => {
