@@ -70,6 +70,10 @@ impl FrameResolver<'_> {
         } else {
             WalkEnd::NOT_CODE
         };
+        let is_handover_stale = self
+            .jit
+            .as_mut()
+            .is_some_and(|namer| namer.jit.may_have_reused_since(sample.tag.time));
         let mut callee: Option<&Mapping> = None;
         for (index, &address) in addresses.iter().enumerate() {
             if is_identity(address) {
@@ -78,6 +82,10 @@ impl FrameResolver<'_> {
             if let Some(frame) = JitFrame::read(&addresses[index..]) {
                 // With no runtime here, the kernel walked with another process's layout.
                 let jit = self.jit.as_mut().ok_or(WalkEnd::JIT_FRAME)?;
+                if is_handover_stale && index >= self.raw.user_frames.len() {
+                    self.stack.push(FrameIndex::UNKNOWN);
+                    return Err(WalkEnd::JIT_FRAME);
+                }
                 jit.add(&frame, self.aggregator, self.stack)?;
                 callee = None;
                 continue;

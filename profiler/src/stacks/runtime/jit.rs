@@ -20,6 +20,12 @@ use crate::{
 };
 
 pub trait Jit: JitStep {
+    /// Whether a function's memory may have gone to another since this time. A step that is taken
+    /// later, in a handover, would then give the frame its successor's cookie. Each sample asks.
+    fn may_have_reused_since(&mut self, _time: u64) -> bool {
+        false
+    }
+
     /// It must check the frame's cookie after reading as well as before.
     fn name(&mut self, frame: &JitFrame) -> JitName;
 }

@@ -20,9 +20,12 @@ use crate::stacks::{
     runtime::jit::{Jit, JitCode, JitName, LiveMemory, Source},
     unwind::JitStep,
 };
+use crate::sys::clock;
 
 /// What is kept of one JVM's methods. Beyond it, they are read again.
 const MAX_CACHE_BYTES: usize = 8 << 20;
+/// In nanoseconds. No JVM collects, unloads a class and loads another in less.
+const QUICKEST_REUSE: u64 = 1_000_000;
 const GONE: JitCode = JitCode::Gap(ScriptEnd::UNNAMED);
 
 pub struct Jvm<S> {
@@ -30,6 +33,9 @@ pub struct Jvm<S> {
     pub layout: Layout,
     pub offsets: Offsets,
     pub cache: Cache,
+    /// The count of collections, and when it was first seen to be that.
+    collections: Option<u32>,
+    collected_by: u64,
 }
 
 #[derive(Default)]
@@ -39,9 +45,11 @@ pub struct Cache {
     pub bytes: usize,
 }
 
-impl<S> Jvm<S> {
+impl<S: Source> Jvm<S> {
     pub fn new(memory: S, layout: Layout, offsets: Offsets) -> Self {
         Self {
+            collections: memory.get(offsets.collections),
+            collected_by: clock::now(),
             memory,
             layout,
             offsets,
@@ -68,6 +76,16 @@ impl<S: Source> JitStep for Jvm<S> {
 }
 
 impl<S: Source> Jit for Jvm<S> {
+    /// Only a collection unloads classes.
+    fn may_have_reused_since(&mut self, time: u64) -> bool {
+        let (count, now) = (self.memory.get(self.offsets.collections), clock::now());
+        if count != self.collections {
+            (self.collections, self.collected_by) = (count, now);
+        }
+        // A count of zero has always been that.
+        count != Some(0) && time < self.collected_by && now.saturating_sub(time) > QUICKEST_REUSE
+    }
+
     fn name(&mut self, frame: &JitFrame) -> JitName {
         if self.cache.bytes > MAX_CACHE_BYTES {
             self.cache = Cache::default();

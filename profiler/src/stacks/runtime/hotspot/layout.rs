@@ -38,6 +38,9 @@ pub struct Offsets {
     /// In a block's header.
     pub block_is_used: u64,
 
+    /// The address of the count of garbage collections.
+    pub collections: u64,
+
     pub blob_method: Field,
     /// From version 25, these two areas lie outside the blob. Before, the fields are absent.
     pub immutable_data: Field,
@@ -84,6 +87,10 @@ pub fn offsets(memory: &impl Source, tables: &Tables) -> Result<Offsets, Unusabl
     let mut offsets = Offsets {
         excluded_bytes: (version >= 20).into(),
         block_is_used: tables.place("HeapBlock::Header::_used")?,
+        collections: match tables.value(memory, 0, "Universe::_collectedHeap")? {
+            0 => return Err(Unusable::Starting),
+            heap => heap.wrapping_add(tables.place("CollectedHeap::_total_collections")?),
+        },
         blob_method: field("nmethod::_method|CompiledMethod::_method")?,
         pcs_start: field("nmethod::_scopes_pcs_offset")?,
         const_method_size: field("ConstMethod::_constMethod_size")?,

@@ -10,12 +10,13 @@ const MAX_ENTRIES: u64 = 8192;
 const MAX_STRIDE: u64 = 128;
 
 /// Reading the names of the other types' fields would take several times as long.
-const WANTED: [&str; 23] = [
+const WANTED: [&str; 25] = [
     "AbstractInterpreter",
     "Abstract_VM_Version",
     "CodeBlob",
     "CodeCache",
     "CodeHeap",
+    "CollectedHeap",
     "CompiledMethod",
     "ConstMethod",
     "ConstantPool",
@@ -32,6 +33,7 @@ const WANTED: [&str; 23] = [
     "StubQueue",
     "StubRoutines",
     "Symbol",
+    "Universe",
     "VirtualSpace",
     "nmethod",
 ];

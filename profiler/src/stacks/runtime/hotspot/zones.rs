@@ -60,6 +60,10 @@ impl Zones {
         let instructions: Vec<Instruction> = decoder.into_iter().take(LONGEST_EXIT).collect();
         let is_pop = |instruction: &Instruction| instruction.mnemonic() == Mnemonic::Pop;
         let popped = instructions.iter().take(2).position(is_pop)?;
+        // The byte was the end of another instruction, and the real one follows.
+        if instructions[0].mnemonic() == Mnemonic::Leave {
+            return None;
+        }
         let [pop, restore, rest @ ..] = &instructions[popped..] else {
             return None;
         };
