@@ -156,7 +156,8 @@ FRAME void corrupt(void) {
 }
 
 #if defined(__x86_64__)
-/* Three ways of parking the stack pointer: in a register, on the stack, and with no unwind data. */
+/* Three ways of parking the stack pointer: in a register, on the stack, and in a global, with no
+   unwind data. */
 void by_register(void), by_memory(void), switch_stack(void *top);
 __asm__(".text\n"
         ".type by_register, @function\nby_register: .cfi_startproc\n"
@@ -175,7 +176,8 @@ __asm__(".text\n"
         ".cfi_endproc\n.size by_memory, . - by_memory\n"
 
         ".type switch_stack, @function\nswitch_stack:\n"
-        "push %rbx; mov %rsp, %rbx; mov %rdi, %rsp; call work; mov %rbx, %rsp; pop %rbx; ret\n"
+        "mov %rsp, left_stack(%rip); mov %rdi, %rsp; call work; mov left_stack(%rip), %rsp; ret\n"
+        ".lcomm left_stack, 8\n"
         ".size switch_stack, . - switch_stack\n");
 FRAME void hand_switched(void) {
     switch_stack((char *)malloc(1 << 16) + (1 << 16));

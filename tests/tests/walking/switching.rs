@@ -4,9 +4,9 @@ use profiler_tests::{Recorder, Recording, build, known};
 
 /// The walk must also have been the kernel's, as it has to be in the steady state.
 #[track_caller]
-fn check(case: &str, truncated: f64) -> Recording {
+fn check(case: &str, milliseconds: &str, truncated: f64) -> Recording {
     let program = build("switching.c", &[]);
-    let recording = Recorder::new().launch(&program.path, &[case, "400"]);
+    let recording = Recorder::new().launch(&program.path, &[case, milliseconds]);
     let truth = known::switching(case).truncated_at_most(truncated);
     recording.folded.assert_true_stacks(&truth);
     let in_kernel = recording.figure("/diagnostics/unwound_in_kernel");
@@ -22,7 +22,7 @@ fn check(case: &str, truncated: f64) -> Recording {
 fn a_stack_pointer_that_is_parked_in_a_register_with_no_unwind_data() {
     let program = build("switching.c", &[]);
     for case in ["parked", "long", "calling"] {
-        check(case, 2.0);
+        check(case, "400", 2.0);
         let recording = Recorder::new()
             .handing_over()
             .launch(&program.path, &[case, "200"]);
@@ -30,11 +30,12 @@ fn a_stack_pointer_that_is_parked_in_a_register_with_no_unwind_data() {
     }
 }
 
-/// Only one stack is copied, so the first samples are marked, until the kernel has its tables.
+/// Only one stack is copied, so the first samples are marked, until the kernel has its tables. On a
+/// busy machine that can take a tenth of a second.
 #[test]
 fn unwind_data_that_leads_to_other_stacks() {
     for case in ["register", "fibers"] {
-        check(case, 10.0);
+        check(case, "1500", 10.0);
     }
 }
 
