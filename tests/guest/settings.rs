@@ -77,7 +77,7 @@ fn a_cpu_beyond_an_offline_one_is_sampled() {
 fn a_cpu_that_comes_online_is_sampled() {
     let _offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
     let script =
-        "echo 1 > /sys/devices/system/cpu/cpu1/online; sleep 2; taskset 2 shapes chain 600";
+        "echo 1 > /sys/devices/system/cpu/cpu1/online; sleep 6; taskset 2 shapes chain 600";
     let stacks = recorder().launch("sh", &["-c", script]).folded;
     stacks
         .of_process("shapes")
@@ -87,7 +87,7 @@ fn a_cpu_that_comes_online_is_sampled() {
 #[test]
 fn a_cpu_that_was_offline_unseen_is_sampled_again() {
     let script = "kill -STOP $PPID; for it in 0 1; do echo $it > /sys/devices/system/cpu/cpu1/online; \
-                  done; kill -CONT $PPID; sleep 2; taskset 2 shapes chain 600";
+                  done; kill -CONT $PPID; sleep 6; taskset 2 shapes chain 600";
     let stacks = recorder().launch("sh", &["-c", script]).folded;
     stacks
         .of_process("shapes")

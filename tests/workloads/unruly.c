@@ -24,11 +24,11 @@ FRAME void flood(void) {
 void long_winded(int depth);
 __asm__(".text\n.type long_winded, @function\nlong_winded: .cfi_startproc\n"
         ".rept 300000\n.cfi_escape 0x2e, 0\n.endr\n"
-        "push %r12; .cfi_def_cfa_offset 16; .cfi_offset %r12, -16\n"
-        "mov %rsp, %r12; .cfi_def_cfa_register %r12\n"
+        "push %rbx; .cfi_def_cfa_offset 16; .cfi_offset %rbx, -16\n"
+        "mov %rsp, %rbx; .cfi_def_cfa_register %rbx\n"
         "dec %edi; jz 1f; call long_winded; jmp 2f\n"
         "1: call after\n"
-        "2: pop %r12; .cfi_def_cfa %rsp, 8; ret\n"
+        "2: pop %rbx; .cfi_def_cfa %rsp, 8; ret\n"
         ".cfi_endproc\n.size long_winded, . - long_winded\n");
 
 int main(int argc, char **argv) {

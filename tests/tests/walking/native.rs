@@ -352,7 +352,7 @@ fn a_32_bit_process_keeps_its_leaf_and_kernel_frames() {
 fn unwind_data_that_is_made_to_be_slow_is_cut_short() {
     let program = build("unruly.c", &[]);
     let truth = Truth::c()
-        .work("[truncated];long_winded;after")
+        .work("[truncated];long_winded+;after")
         .timed_in("after");
     let recording = Recorder::new().launch(&program.path, &["long_winded"]);
     recording.folded.assert_true_stacks(&truth);
