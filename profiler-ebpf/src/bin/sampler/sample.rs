@@ -149,6 +149,8 @@ fn user_half<const WALK: bool, J: Jit>(
     }
     scratch.restart();
     let mut end = match without_walking(&scratch.handover.registers) {
+        // A new thread that has just reached user mode has a leaf, and nothing on its stack yet.
+        Some(WalkEnd::NO_USER_HALF) if interrupted == Interrupted::User => WalkEnd::NO_RULE,
         Some(WalkEnd::NO_USER_HALF) => return WalkEnd::NO_USER_HALF,
         Some(end) => end,
         None if !interrupted.may_read_user_memory() => WalkEnd::UNSAFE_KERNEL,
