@@ -43,12 +43,13 @@ fn a_handler_continues_into_the_interrupted_code() {
 
 #[test]
 fn so_does_a_handler_on_the_alternate_stack() {
-    // Only one stack is handed over, so the first samples stop at the other, and say so.
+    // Only one stack is handed over, so the first samples stop at the other, and say so. Under
+    // emulation the first tables take seconds to build.
     let case = "signal_on_alternate_stack";
     let truth = through_signal(case)
         .work_at_least(0.0)
         .truncated_at_most(100.0);
-    let stacks = recorder().launch("shapes", &[case, "1200"]).folded;
+    let stacks = recorder().launch("shapes", &[case, "6000"]).folded;
     stacks.assert_true_stacks(&truth);
     assert!(
         stacks.count(|stack| truth.is_work(stack)) >= 10,
@@ -67,9 +68,10 @@ fn the_vdso_is_walked_and_named() {
 
 #[test]
 fn a_plt_stub_has_its_caller() {
-    let stacks = record("plt").folded;
+    let stacks = recorder().launch("shapes", &["plt", "3000"]).folded;
     stacks.assert_true_stacks(&busy_in("plt", "*pthread_testcancel*?"));
-    assert!(stacks.count(|stack| stack.has("pthread_testcancel@plt")) > 0);
+    let stubs = stacks.count(|stack| stack.has("pthread_testcancel@plt"));
+    assert!(stubs > 0, "{}", stacks.heaviest());
 }
 
 #[test]
@@ -98,7 +100,8 @@ fn signed_return_addresses_are_followed() {
 /// Much of their time goes on binding symbols, through a trampoline whose unwind data is off.
 #[test]
 fn short_lived_processes_are_whole() {
-    let script = "for i in $(seq 40); do shapes chain 20; done";
+    // The first tables take an emulated profiler seconds to build, and the ring would fill meanwhile.
+    let script = "shapes chain 20; sleep 10; for i in $(seq 40); do shapes chain 20; done";
     let stacks = recorder().launch("sh", &["-c", script]).folded;
     let ours = stacks.of_process("shapes");
     ours.assert_true_stacks(&shape("chain").work_at_least(10.0).kernel_only_at_most(40.0));

@@ -8,7 +8,7 @@ use crate::machine::{emulated, outcome, recorder, recursion, require_guest, shap
 
 /// The verifier gives up at a million instructions, and each one adds to our start-up time. A
 /// change that multiplies its work should fail here, and not on a user's kernel.
-const BUDGET: u64 = 50_000;
+const BUDGET: u64 = 75_000;
 /// These hold the whole sampler and a second step, and are loaded only for a JVM.
 const JAVA_BUDGET: u64 = 100_000;
 

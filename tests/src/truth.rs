@@ -9,7 +9,7 @@ use crate::{
 
 /// Kernel functions under which a task has no user stack to show: it is being born, replacing its
 /// program, or dying. `[kernel]` may hide one of them, as the kernel's walk stops at unnamed code.
-const WITH_NO_USER_STACK: [&str; 6] = [
+const WITH_NO_USER_STACK: [&str; 7] = [
     "ret_from_fork*_[k]",
     "*execve*_[k]",
     // On arm64 the kernel skips the caller of a frameless function, which may be `do_exit`.
@@ -17,6 +17,8 @@ const WITH_NO_USER_STACK: [&str; 6] = [
     "do_group_exit_[k]",
     "__arm64_sys_exit_[k]",
     "[kernel]_[k]",
+    // The kernel's walk also stops in its own branch thunks.
+    "__x86_*thunk*_[k]",
 ];
 
 /// Each bound on a share allows this many samples more, so that it holds for short recordings too.
