@@ -69,7 +69,7 @@ fn kernel_threads_have_only_a_kernel_half() {
 
 #[test]
 fn an_interrupt_sits_on_the_stack_that_it_interrupted() {
-    let stacks = during(&[], "shapes interrupts 1500");
+    let stacks = during(&[], "shapes interrupts 6000");
     let interrupts =
         stacks.only(|stack| stack.process() == "shapes" && in_kernel(stack, "irq_exit"));
     let truth = busy_in("interrupts", "leaf|open*|__open*|close|__close");
