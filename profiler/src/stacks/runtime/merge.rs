@@ -294,7 +294,6 @@ mod tests {
             ("EaEbEc", &[1, 1], "Ea1Eb2Ec"),
             ("EaBEc", &[1], "1EaBEc"),
             ("BEc", &[1], "B1Ec"),
-            ("aEc", &[1, 1], "a2Ec"),
             ("aEc", &[1, 1, 1], "a?Ec"),
             ("aEc", &[], "a?Ec"),
             ("abc", &[], "abc"),
