@@ -78,6 +78,8 @@ pub fn cross_build(arch: Arch) -> Result<Command> {
         .args(["--target", &target, "--target-dir"])
         .arg(target_dir().join("cross"))
         .arg(format!("--config=target.{target}.linker='{}'", arch.gcc()))
+        // Below level 2, a crate reuses the generic code of the unoptimised crates that it imports.
+        .arg("--config=profile.release.package.profiler.opt-level=2")
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1");
     let unoptimised = |package| format!("--config=profile.release.package.{package}.opt-level=0");
     cargo
