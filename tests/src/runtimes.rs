@@ -83,7 +83,7 @@ impl Truth {
             .aside("runtime.gogo|gogo;...")
             .interrupted_by("runtime.asyncPreempt|runtime.morestack*;...")
             .interrupted_by(
-                "runtime.sigreturn*|__restore_rt|__kernel_rt_sigreturn;runtime.*igtramp;...",
+                "runtime.sigreturn*|__restore_rt|__kernel_rt_sigreturn|[vdso]+0x*;runtime.*igtramp;...",
             )
     }
 }
