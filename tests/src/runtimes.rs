@@ -20,6 +20,8 @@ impl Truth {
             .reserving("__libc_start_call_main;main")
             // Constructors and, in a static program, all that the loader would do.
             .aside("__libc_start_main*;...")
+            // Where `_start` calls the C library through a stub that is bound on first use.
+            .aside("_start;.plt|_dl_runtime_resolve*;...")
             .aside("_start;_dl_start|ld-linux*+0x*;*+")
             .aside("_dl_start_user|ld-linux*+0x*;_dl_init|ld-linux*+0x*;*+")
     }
