@@ -29,7 +29,7 @@ fn during(flags: &[&str], script: &str) -> Folded {
 fn each_program_is_whole_and_idle_time_is_left_out() {
     let stacks = during(
         &[],
-        "shapes chain 500 & hardened realigned 500; wait; sleep 0.3",
+        "shapes chain 1500 & hardened realigned 1500; wait; sleep 0.3",
     );
     let programs = [("shapes", "chain"), ("hardened", "realigned")];
     let working = programs.map(|(program, calls)| {
