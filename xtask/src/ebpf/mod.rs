@@ -1,5 +1,6 @@
 //! `build-ebpf`: compiles each program of `profiler-ebpf` into the object that the binary embeds.
 
+mod btf;
 pub mod tools;
 pub mod wrapper;
 
@@ -99,9 +100,16 @@ fn cargo(tools: &Tools, subcommand: &str, arch: Arch) -> Result<Command> {
 /// The object less its DWARF, which is most of it. The kernel reads only BTF.
 fn strip(tools: &Tools, program: &Path) -> Result<Vec<u8>> {
     let stripped: PathBuf = program.with_extension("o");
+    let types = program.with_extension("btf");
     command(&tools.objcopy)
         .arg("--strip-debug")
+        .arg(format!("--dump-section=.BTF={}", types.display()))
         .args([program, &stripped])
+        .run()?;
+    fs::write(&types, btf::without_declarations(&fs::read(&types)?)?)?;
+    command(&tools.objcopy)
+        .arg(format!("--update-section=.BTF={}", types.display()))
+        .arg(&stripped)
         .run()?;
     Ok(fs::read(stripped)?)
 }
