@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use profiler_tests::{Recorder, Recording, Running, Stack, Truth, known};
 
-pub use crate::outcome::outcome;
+pub use crate::outcome::{folded_outcome, outcome};
 
 /// Emulation makes each sample dear, so the rate is lower than usual.
 pub const RATE: [&str; 2] = ["-F", "199"];

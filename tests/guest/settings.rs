@@ -9,7 +9,8 @@ use profiler_tests::{
 };
 
 use crate::machine::{
-    RATE, Setting, busy_thread, emulated, in_kernel, outcome, reading, record, recorder, shape,
+    RATE, Setting, busy_thread, emulated, folded_outcome, in_kernel, outcome, reading, record,
+    recorder, shape,
 };
 
 #[test]
@@ -204,19 +205,19 @@ fn two_capabilities_are_enough_for_ones_own_process() {
             .uid(USER)
             .args(RATE)
             .args(["-q", "-d", "1s", "-f", "folded"]);
-        outcome(command.args(["-p", &target.pid().to_string()]))
+        folded_outcome(command.args(["-p", &target.pid().to_string()]))
     };
 
     // Debian's own level, and its default, lets nobody but root open an event.
     let _debian = Setting::kernel("perf_event_paranoid", "3");
-    let (status, text) = record();
+    let (status, text) = record().err().expect("a refusal");
     assert!(
         status == Some(1) && text.contains("kernel.perf_event_paranoid=2"),
         "{text}"
     );
 
     let _usual = Setting::kernel("perf_event_paranoid", "2");
-    let (status, text) = record();
-    assert_eq!(status, Some(0), "{text}");
-    profiler_tests::Folded::parse(&text).assert_true_stacks(&emulated(known::shapes_thread()));
+    record()
+        .unwrap()
+        .assert_true_stacks(&emulated(known::shapes_thread()));
 }

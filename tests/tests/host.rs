@@ -7,12 +7,11 @@ use std::{
 };
 
 use profiler_tests::{
-    Build, Folded, Recorder, Running, Stack, build, known, profiler, profiler_path, require_root,
-    scratch,
+    Build, Recorder, Running, Stack, build, known, profiler, profiler_path, require_root, scratch,
 };
 use tempfile::TempDir;
 
-use crate::outcome::outcome;
+use crate::outcome::{folded_outcome, outcome};
 
 #[path = "../guest/outcome.rs"]
 mod outcome;
@@ -136,14 +135,15 @@ fn two_capabilities_and_no_locked_memory_are_enough_for_ones_own_process() {
         "-p",
         &target.pid().to_string(),
     ]);
-    let (status, text) = outcome(&mut profiler);
     let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").expect("/proc");
-    if status != Some(0) && paranoia.trim().parse::<i32>().expect("a level") > 2 {
+    match folded_outcome(&mut profiler) {
+        Ok(folded) => folded.assert_true_stacks(&known::shapes_thread()),
         // Debian's default. The guests try both levels.
-        return assert!(text.contains("kernel.perf_event_paranoid=2"), "{text}");
+        Err((_, text)) if paranoia.trim().parse::<i32>().expect("a level") > 2 => {
+            assert!(text.contains("kernel.perf_event_paranoid=2"), "{text}");
+        }
+        Err(failure) => panic!("{failure:?}"),
     }
-    assert_eq!(status, Some(0), "{text}");
-    Folded::parse(&text).assert_true_stacks(&known::shapes_thread());
 }
 
 #[test]
@@ -247,13 +247,14 @@ fn a_full_disk_does_not_lose_the_recording() {
         .split_whitespace()
         .find(|word| word.starts_with(&*prefix));
     let saved = saved.unwrap_or_else(|| panic!("no file is named:\n{text}"));
-    let (_, stacks) = outcome(profiler().args([
+    let folded = folded_outcome(profiler().args([
         "report",
         "-f",
         "folded",
         saved.trim_end_matches(['.', ',', ';', ':']),
     ]));
-    Folded::parse(&stacks)
+    folded
+        .unwrap()
         .of_process("shapes")
         .assert_true_stacks(&known::shapes("chain"));
 }
