@@ -74,8 +74,16 @@ pub struct Handover {
     pub cursor: Cursor,
     /// As they were in the leaf.
     pub registers: Registers,
-    /// The eight bytes at the leaf's instruction, or zero.
-    pub code: u64,
+    pub code: LeafCode,
+}
+
+/// The code round the leaf's instruction. A part that could not be read is zeros.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct LeafCode {
+    pub before: [u64; 2],
+    pub at: u64,
+    pub after: [u64; 5],
 }
 
 /// A piece of the stack. Pieces that could not be read are not sent.

@@ -36,6 +36,8 @@ impl Cursor {
     pub const CHANGED_STACKS: u64 = 1;
     pub const PASSED_GO_CALLBACK: u64 = 2;
     pub const PASSED_GO_SCHEDULER: u64 = 4;
+    /// It took an interrupted function's frame pointer on trust.
+    pub const TRUSTED_LEAF: u64 = 8;
 
     /// At an interrupted instruction, where a walk starts.
     #[inline(always)]

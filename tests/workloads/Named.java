@@ -1,4 +1,4 @@
-/** Named.main -> Named.outerLoop -> Named.hotLeaf, for args[0] rounds once it is ready. */
+/** Named.main -> Named.outerLoop -> Named.hotLeaf, for args[0] rounds of args[1] steps once it is ready. */
 public final class Named {
     static int hotLeaf(int seed, int steps) {
         int total = seed;
@@ -17,10 +17,10 @@ public final class Named {
     }
 
     public static void main(String[] args) {
-        for (int i = 0; i < 1000; i++) {
-            outerLoop(10, 100);
+        for (int i = 0; i < 20000; i++) {
+            outerLoop(10, 50);
         }
         System.out.println("ready");
-        System.out.println(outerLoop(Integer.parseInt(args[0]), 1000000));
+        System.out.println(outerLoop(Integer.parseInt(args[0]), Integer.parseInt(args[1])));
     }
 }

@@ -237,3 +237,9 @@ fn is_unframed(code: u64) -> bool {
 #[cfg(test)]
 #[path = "aarch64_tests.rs"]
 mod tests;
+
+/// A leaf that has set up no frame is not told apart here.
+#[inline(always)]
+pub fn may_lack_frame(_: &crate::records::LeafCode) -> bool {
+    false
+}

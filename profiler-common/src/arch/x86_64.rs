@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Layout;
 use crate::{
     go, indirect,
+    records::LeafCode,
     rule::{Kind, Rule},
     walk::{Cursor, Memory, WalkEnd},
 };
@@ -160,7 +161,7 @@ fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<
 
 /// The size of a frame of generated code, or zero if only the frame pointer can tell.
 #[inline(always)]
-fn known_size(rule: &Rule, cursor: &Cursor, memory: &mut impl Memory) -> u64 {
+fn known_size(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> u64 {
     match rule.kind {
         Kind::YJIT => yjit_size(rule, cursor, memory),
         _ => None,
@@ -169,24 +170,57 @@ fn known_size(rule: &Rule, cursor: &Cursor, memory: &mut impl Memory) -> u64 {
 }
 
 /// The size of a frame that was interrupted while the frame pointer was still, or again, its
-/// caller's: following it then would skip the caller. Zero anywhere else.
+/// caller's: following it then would skip the caller. It knows the commonest instructions, and gives
+/// zero for any other.
 #[inline(always)]
-fn unframed_size(cursor: &Cursor, memory: &mut impl Memory) -> u64 {
+fn unframed_size(cursor: &mut Cursor, memory: &mut impl Memory) -> u64 {
     if !cursor.is_interrupted() {
         return 0;
     }
     let code = memory.code(cursor.pc);
     match code & 0xff_ffff {
-        // mov rbp, rsp, in both encodings.
-        0xe5_8948 | 0xec_8b48 => 16,
+        // mov rbp, rsp, in both encodings, unless `add rbp` follows.
+        0xe5_8948 | 0xec_8b48 if code >> 24 & 0xff_ffff != ADD_TO_RBP => 16,
         // The JVM's stack probe before its prologue, and its poll after `pop rbp`.
         0x24_8489 | 0xa7_3b49 | 0x67_3b49 => 8,
         // That poll's `ja`, then ret.
         _ if code & 0x00ff_0000_0000_ffff == 0x00c3_0000_0000_870f => 8,
         // push rbp; ret; ret N.
         _ if matches!(code as u8, 0x55 | 0xc3 | 0xc2) => 8,
-        _ => 0,
+        _ => {
+            cursor.marks |= Cursor::TRUSTED_LEAF;
+            0
+        }
     }
+}
+
+/// The start of the instruction that ends the prologue of a small method in the JVM.
+const ADD_TO_RBP: u64 = 0xc5_8348;
+
+/// Whether the bytes could be those of a prologue that has yet to set the frame pointer, or of an
+/// epilogue that has restored it. Only a decoder can tell, so such a walk is handed over.
+#[inline(always)]
+pub fn may_lack_frame(code: &LeafCode) -> bool {
+    const ONES: u64 = u64::MAX / 0xff;
+    // Each has the top bit set in the bytes that match, and perhaps in later ones.
+    let zeros = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
+    let byte = |word: u64, byte: u64| zeros(word ^ (byte * ONES));
+    let pair = |word: u64, next: u64, first: u64, second: u64| {
+        zeros((word ^ (first * ONES)) | ((word >> 8 | next << 56) ^ (second * ONES)))
+    };
+    // mov rbp, rsp
+    let sets = |word, next| pair(word, next, 0x89, 0xe5) | pair(word, next, 0x8b, 0xec);
+    // pop rbp; leave
+    let restores = |word| byte(word, 0x5d) | byte(word, 0xc9);
+    // ret; ret N
+    let returns = |word| byte(word | ONES, 0xc3);
+
+    let (at, [a, b, c, d, e]) = (code.at, code.after);
+    let will_set = sets(at, a) | sets(a, b) | sets(b, c) | sets(c, d) | sets(d, e) | sets(e, 0);
+    let has_restored = restores(code.before[0]) | restores(code.before[1]);
+    will_set != 0
+        || at & 0xff_ffff == ADD_TO_RBP
+        || (has_restored != 0 && returns(at) | returns(a) != 0)
 }
 
 /// YJIT's entry pushes `r13`, `r12` and `rbx`, and all the methods that it then calls share that

@@ -74,8 +74,9 @@ fn node_with_a_perf_map() {
     ])
     .folded;
     let truth = Truth::node()
-        .work("node::Start;...;outerLoop named.js:8_[j];hotLeaf named.js:2_[j]")
-        .aside("outerLoop named.js:8_[j];...");
+        .work("node::Start;...;outerLoop named.js:9_[j];hotLeaf named.js:3_[j]")
+        .aside("outerLoop named.js:9_[j];...")
+        .aside("hotLeaf named.js:3_[j];...");
     folded.assert_true_stacks(&truth);
 }
 
@@ -85,13 +86,15 @@ fn node_without_one() {
 }
 
 /// Attaches to a JVM once it is warm, and records to its end, as if we could not read its tables.
+/// The calls are short, so that many samples fall in a prologue or an epilogue.
 fn java(flags: &[&str]) -> Recording {
     let folder = build("Named.java", &[]).folder;
     let mut java = Command::new("java");
-    java.args(["-XX:+PreserveFramePointer", "-XX:-Inline", "-Xbatch"])
+    java.args(["-XX:+PreserveFramePointer", "-XX:-Inline"])
+        .args(["-Xbatch", "-XX:-TieredCompilation"])
         .args(flags);
     let running = Running::start(
-        java.args(["-cp", ".", "Named", "1500"])
+        java.args(["-cp", ".", "Named", "30000000", "50"])
             .current_dir(&folder),
     );
     let _map = MapOf(running.pid());

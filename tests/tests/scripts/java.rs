@@ -277,7 +277,7 @@ fn a_virtual_thread_shows_its_thawed_frames_a_gap_and_its_carrier() {
 fn a_launched_jvm() {
     let classes = build("Named.java", &["--release", "11"]);
     let path = classes.folder.path().to_str().unwrap();
-    let args = ["-XX:-Inline", "-cp", path, "Named", "500"];
+    let args = ["-XX:-Inline", "-cp", path, "Named", "500", "1000000"];
     let folded = Recorder::new().launch(java(), &args).folded;
     let run = [
         "JavaCalls::call_helper",

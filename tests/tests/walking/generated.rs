@@ -20,7 +20,8 @@ fn generated_code_with_no_frame_does_not_skip_its_caller() {
     let recording = Recorder::new().launch(&program.path, &[]);
     let truth = Truth::c()
         .work("[truncated];[unknown]")
-        .aside("main;calls_generated")
+        // A walk that is handed over sees the `ret` ahead.
+        .work("main;calls_generated;[unknown]")
         .timed_in("calls_generated");
     recording.folded.assert_true_stacks(&truth);
 }
@@ -63,9 +64,10 @@ fn a_jvm_that_is_not_read_is_walked_only_if_it_keeps_frame_pointers() {
             format!("@{}", options.display()),
             folder.path().to_str().unwrap(),
         );
-        Recorder::new()
-            .args(["--no-scripts"])
-            .launch("java", &[&options, "-cp", classes, "Named", "500"])
+        Recorder::new().args(["--no-scripts"]).launch(
+            "java",
+            &[&options, "-cp", classes, "Named", "500", "1000000"],
+        )
     };
     let without = record("-XX:-PreserveFramePointer");
     let generated = without.folded.only(|stack| stack.has("[unknown]"));

@@ -14,7 +14,7 @@ use crate::{
     maps::SAMPLING,
     ring::{QUIETLY, backlog, ring, send},
     scratch::{Copying, Scratch},
-    window::read_user,
+    window::{read_leaf_code, read_user},
 };
 
 /// The most pages that are tried, and the most that are sent. Large untouched locals lie between.
@@ -51,7 +51,7 @@ pub fn hand_over<const LOOP: bool>(scratch: &mut Scratch, end: WalkEnd) -> WalkE
         kind: Tag::HANDOVER,
         ..scratch.sample.tag
     };
-    scratch.handover.code = read_user(leaf.pc).unwrap_or(0);
+    read_leaf_code(&mut scratch.handover);
     let record = ptr::from_ref(&scratch.handover).cast();
     // SAFETY: that is its size.
     if !unsafe { send(record, size_of::<Handover>() as u64, false) } {

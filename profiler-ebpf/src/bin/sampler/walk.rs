@@ -3,10 +3,10 @@
 use core::ptr;
 
 use profiler_common::{
-    arch::native::step,
+    arch::native::{may_lack_frame, step},
     rule::Kind,
     tables::ProcessRegions,
-    walk::{MAX_USER_FRAMES, WalkEnd},
+    walk::{Cursor, MAX_USER_FRAMES, WalkEnd},
 };
 use profiler_ebpf::verifier::Loop;
 
@@ -15,7 +15,7 @@ use crate::{
     maps::current,
     scratch::{CACHE_BITS, Cache, Scratch, Slot},
     tables::{EPOCH, SPACES, find_rule},
-    window::{AlreadyRead, Live},
+    window::{AlreadyRead, Live, read_leaf_code},
 };
 
 /// Adds user frames to the sample, from the cursor on.
@@ -47,7 +47,19 @@ pub fn walk(slot: Slot, scratch: &mut Scratch, jit: impl Jit) -> WalkEnd {
         scratch.restart();
         return WalkEnd::NO_TABLE;
     }
+    if scratch.handover.cursor.has(Cursor::TRUSTED_LEAF) {
+        doubt_leaf(scratch);
+    }
     scratch.sample.end
+}
+
+#[inline(never)]
+fn doubt_leaf(scratch: &mut Scratch) {
+    read_leaf_code(&mut scratch.handover);
+    if may_lack_frame(&scratch.handover.code) {
+        scratch.restart();
+        scratch.sample.end = WalkEnd::COMPLEX_RULE;
+    }
 }
 
 #[inline(always)]

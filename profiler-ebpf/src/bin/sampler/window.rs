@@ -1,11 +1,11 @@
 //! Reading the target's memory.
 
-use core::ffi::c_void;
+use core::{ffi::c_void, ptr};
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use profiler_common::{
     arch::native::Registers,
-    records::PAGE,
+    records::{Handover, PAGE},
     walk::{Memory, WalkEnd},
 };
 use profiler_ebpf::verifier::opaque;
@@ -87,4 +87,20 @@ impl Memory for Live<'_> {
 pub fn read_user(address: u64) -> Option<u64> {
     // SAFETY: the helper checks the address.
     unsafe { aya_ebpf::helpers::bpf_probe_read_user(address as *const u64) }.ok()
+}
+
+/// Each part has its own read, since the next page may be unreadable.
+#[inline(never)]
+pub fn read_leaf_code(handover: &mut Handover) {
+    let (pc, code) = (handover.registers.cursor().pc, &mut handover.code);
+    read_or_zero(pc.wrapping_sub(16), &mut code.before);
+    read_or_zero(pc, &mut code.at);
+    read_or_zero(pc.wrapping_add(8), &mut code.after);
+}
+
+#[inline(always)]
+fn read_or_zero<T>(address: u64, into: &mut T) {
+    let (into, len) = (ptr::from_mut(into).cast(), size_of::<T>() as u32);
+    // SAFETY: the helper checks the source, and callers pass only words.
+    unsafe { bpf_probe_read_user(into, len, address as *const c_void) };
 }

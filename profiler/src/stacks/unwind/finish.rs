@@ -9,7 +9,7 @@ use profiler_common::{
 };
 
 use super::{
-    HandedOver, JitStep, Unwinder, cfi::Budget, precise::AllRegisters, stack_copy::StackCopy,
+    HandedOver, JitStep, Unwinder, arch, cfi::Budget, precise::AllRegisters, stack_copy::StackCopy,
 };
 use crate::stacks::process::{AddressSpace, Backing};
 
@@ -70,7 +70,7 @@ impl Unwinder {
                 }
                 return WalkEnd::NOT_CODE;
             };
-            let (rule, file) = match &mapping.backing {
+            let (mut rule, file) = match &mapping.backing {
                 Backing::File { binary, bias } => {
                     let address = ElfAddress(address.wrapping_sub(*bias));
                     (self.rule(binary, address), Some((binary, address)))
@@ -79,6 +79,9 @@ impl Unwinder {
                 Backing::Trampolines => (Rule::TRAMPOLINE, None),
                 Backing::Unknown => (Rule::MISSING, None),
             };
+            if rule.kind == Kind::FRAME_POINTER && frames.is_empty() {
+                rule = arch::rule_without_frame(&from.handover.code).unwrap_or(rule);
+            }
             frames.push(cursor.frame(&rule));
             self.stack_pointers.push(cursor.sp as u32);
 

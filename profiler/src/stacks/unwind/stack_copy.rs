@@ -37,7 +37,7 @@ impl Memory for StackCopy<'_> {
     fn code(&mut self, address: u64) -> u64 {
         let handover = &self.0.handover;
         if address == handover.registers.cursor().pc {
-            handover.code
+            handover.code.at
         } else {
             0
         }

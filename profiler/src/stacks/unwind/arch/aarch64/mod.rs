@@ -41,6 +41,11 @@ pub fn look_ahead(
     Default::default()
 }
 
+/// A leaf that has set up no frame is not told apart here.
+pub fn rule_without_frame(_: &profiler_common::records::LeafCode) -> Option<Rule> {
+    None
+}
+
 const NOP: u32 = 0xd503_201f;
 
 /// Whether the row describes the kernel's signal frame. Code that changes stacks says that it is

@@ -3,6 +3,7 @@
 mod ahead;
 mod effect;
 mod frame;
+mod frameless;
 mod go;
 mod infer;
 mod steps;
@@ -19,6 +20,7 @@ use profiler_common::{
 
 pub use self::{
     ahead::look_ahead,
+    frameless::rule_without_frame,
     go::*,
     infer::infer,
     steps::{has_return, outline},
