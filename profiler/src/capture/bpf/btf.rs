@@ -1,7 +1,7 @@
 //! Offsets of the kernel's fields, from its BTF. Rust emits no CO-RE relocations.
 //!
-//! This reads only as far as the few structures that we need. The crates that read BTF index all
-//! of it, which would be most of our start-up time.
+//! This decodes only the few structures that we need. The crates that read BTF index all of
+//! it, which would be most of our start-up time.
 
 use std::{fs::File, io::Read};
 
@@ -9,9 +9,6 @@ use anyhow::{Context, Result};
 use profiler_common::{arch::native::THREAD_POINTER, config::Offsets};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
-
-/// The structures that we need are nearly always among this many of the first types.
-const EARLY_TYPES: usize = 20_000;
 
 fn with_btf<T>(read: impl Fn(&Btf) -> Result<T>) -> Result<T> {
     let mut file = File::open(PATH).with_context(|| {
@@ -26,13 +23,7 @@ fn with_btf<T>(read: impl Fn(&Btf) -> Result<T>) -> Result<T> {
         file.read_to_end(&mut copy)?;
     }
     let bytes = mapped.as_deref().unwrap_or(&copy);
-    let attempt = |most_types: usize| {
-        read(
-            &Btf::parse(bytes, most_types)
-                .with_context(|| format!("{PATH} is not BTF that we know"))?,
-        )
-    };
-    attempt(EARLY_TYPES).or_else(|_| attempt(usize::MAX))
+    read(&Btf::parse(bytes).with_context(|| format!("{PATH} is not BTF that we know"))?)
 }
 
 pub fn offsets() -> Result<Offsets> {
@@ -81,6 +72,8 @@ const DEEPEST: u32 = 8;
 struct Btf<'a> {
     /// Each type's bytes. The first has id 1.
     types: Vec<&'a [u8]>,
+    /// Those of them that are structures.
+    structures: Vec<&'a [u8]>,
     strings: &'a [u8],
 }
 
@@ -94,7 +87,7 @@ fn kind(bytes: &[u8]) -> Option<u32> {
 }
 
 impl<'a> Btf<'a> {
-    fn parse(bytes: &'a [u8], most_types: usize) -> Option<Self> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
         let body = bytes.get(word(bytes, 1)? as usize..)?;
         let part = |index: usize| {
             let part = body.get(word(bytes, index)? as usize..)?;
@@ -102,7 +95,7 @@ impl<'a> Btf<'a> {
         };
         let (mut rest, strings) = (part(2)?, part(4)?);
         let mut types = Vec::new();
-        while !rest.is_empty() && types.len() < most_types {
+        while !rest.is_empty() {
             let items = (word(rest, 1)? & 0xffff) as usize;
             let words = match kind(rest)? {
                 2 | 7..=12 | 16 | 18 => 0,
@@ -110,14 +103,20 @@ impl<'a> Btf<'a> {
                 3 => 3,
                 6 | 13 => 2 * items,
                 STRUCT | UNION | 15 | 19 => 3 * items,
-                // A kind from a later kernel, of unknown size. Ours come early in the file.
+                // A kind from a later kernel, of unknown size. Ours may have come already.
                 _ => break,
             };
             let (this, after) = rest.split_at_checked(12 + 4 * words)?;
             types.push(this);
             rest = after;
         }
-        Some(Self { types, strings })
+        let mut structures = types.clone();
+        structures.retain(|candidate| kind(candidate) == Some(STRUCT));
+        Some(Self {
+            types,
+            structures,
+            strings,
+        })
     }
 
     fn is_named(&self, item: &[u8], name: &str) -> bool {
@@ -160,9 +159,8 @@ impl<'a> Btf<'a> {
                     Some((offset + more, inner))
                 })
         };
-        let mut candidates = (self.types.iter().copied()).filter(|candidate| {
-            kind(candidate) == Some(STRUCT) && self.is_named(candidate, structure)
-        });
+        let mut candidates = (self.structures.iter().copied())
+            .filter(|candidate| self.is_named(candidate, structure));
         let (offset, _) = candidates.find_map(follow).with_context(|| {
             format!("this kernel's `{structure}` has no `{path}`. Linux 5.15 or later is needed")
         })?;
@@ -217,7 +215,7 @@ mod tests {
     #[test]
     fn finds_a_bit_field_inside_an_unnamed_member() {
         let bytes = example();
-        let btf = Btf::parse(&bytes, 3).unwrap();
+        let btf = Btf::parse(&bytes).unwrap();
         assert_eq!(btf.bit_offset("outer", "a").unwrap(), 0);
         assert_eq!(btf.bit_offset("outer", "b").unwrap(), 69);
         assert!(btf.bit_offset("outer", "c").is_err());
@@ -229,7 +227,7 @@ mod tests {
         #[test]
         fn survives_damage(damage in crate::testing::damage()) {
             let bytes = crate::testing::damaged(example(), &damage);
-            if let Some(btf) = Btf::parse(&bytes, 3) {
+            if let Some(btf) = Btf::parse(&bytes) {
                 let _ = btf.bit_offset("outer", "b");
             }
         }

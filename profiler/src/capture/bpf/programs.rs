@@ -1,6 +1,9 @@
 //! Loading an eBPF object, and pointing its filter at the targets.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    thread,
+};
 
 use anyhow::{Context, Result, bail};
 use aya::{
@@ -10,6 +13,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use profiler_common::config::Filter;
+use rustix::thread::UnshareFlags;
 
 use super::{btf, host, syscall};
 use crate::capture::targets::Selector;
@@ -178,9 +182,22 @@ impl Programs {
     }
 }
 
-/// Making a loader parses all of the kernel's BTF, so objects that load together share one.
+/// A loader that applies no CO-RE relocations.
+///
+/// aya 0.14 parses all of the kernel's BTF whenever it makes a loader, which would be a quarter of
+/// our start-up time and the peak of our memory. So it is made on a thread that cannot see that file.
 pub(super) fn loader() -> EbpfLoader<'static> {
-    let mut loader = EbpfLoader::new();
+    let make = || {
+        #[expect(unsafe_code, reason = "some other flags of `unshare` are unsafe")]
+        // SAFETY: it only gives this thread its own root and working folder.
+        if unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }.is_ok() {
+            // Without the privilege, it only takes longer.
+            let _ = rustix::process::chroot("/proc/self/fdinfo");
+        }
+        EbpfLoader::new()
+    };
+    let made = thread::Builder::new().spawn(make).ok();
+    let mut loader = made.and_then(|made| made.join().ok()).unwrap_or_default();
     loader.btf(None);
     loader
 }
