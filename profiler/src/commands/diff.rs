@@ -156,7 +156,8 @@ impl Args {
         debug_files: Option<&DebugFiles>,
         options: &ViewOptions,
     ) -> Result<Profile> {
-        let whole = named(self.input.load(path, false)?, debug_files);
+        let whole = self.input.load(path, false, &self.debug.options()?)?;
+        let whole = named(whole, debug_files);
         warn_of_faults(&whole, &format!("{}: ", path.display()));
         let profile = whole.filtered(options).into_owned();
         // Passing a check with nothing to compare would hide a recording that failed.

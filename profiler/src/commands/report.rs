@@ -25,12 +25,12 @@ Examples:
   profiler report run.pb.gz --callers malloc     who calls it
   profiler report a.pb.gz b.pb.gz -o both.svg    merge, and draw
   profiler report run.pb.gz --from 2s --to 3s    one second of a --timeline
-  perf script | profiler report - --tree         another tool's samples";
+  profiler report perf.data --tree               another tool's samples";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// pprof, folded stacks, or text from `perf script`, bpftrace or bcc, gzipped or not; `-` is stdin. Several are merged
+    /// pprof, perf.data, folded stacks, or text from `perf script`, bpftrace or bcc, gzipped or not; `-` is stdin. Several are merged
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// What each row of the table stands for [default: function]
@@ -150,10 +150,11 @@ impl Args {
                 .for_each(|path| remark(&format!("{} has no samples", path.display())));
         }
         let timeline = wants_timeline || self.range.is_given();
+        let symbols = self.debug.options()?;
         let loaded = paths.iter().map(|path| {
             Ok(Source {
                 path,
-                profile: self.input.load(path, timeline)?,
+                profile: self.input.load(path, timeline, &symbols)?,
             })
         });
         // Only a range needs every file in memory at once, to find the earliest.

@@ -12,8 +12,11 @@ pub fn refusal(head: &[u8], name: &str) -> Option<String> {
     let json_key = head.strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
     let text = String::from_utf8_lossy(&head[..head.len().min(4096)]);
     let has_line = |start| text.lines().any(|line| line.starts_with(start));
-    Some(if starts(&[b"PERFILE2", b"2ELIFREP"]) {
-        format!("this is perf's own format. Convert it: perf script -i {name} | profiler report -")
+    Some(if starts(&[b"2ELIFREP"]) {
+        format!(
+            "this is perf's format, from a big-endian machine. Convert it: \
+             perf script -i {name} | profiler report -"
+        )
     } else if let Some(what) = legacy_pprof(head, &text) {
         format!(
             "this is {what}, in one of pprof's older forms. Convert it: \

@@ -1,34 +1,42 @@
 //! Opening a file that someone brings: telling its format, and handing it to that format's reader.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs::File, io, os::fd::AsFd, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{
     folded, foreign,
     input::{Lines, Loaded, NotUnderstood, READABLE, Reading, bytes},
+    perf_data::{self, PerfData},
     perf_script, pprof,
     tracers::{bcc, bpftrace},
 };
 
+/// Makes a profile of perf's own file. That takes an unwinder, so it is the caller's to give.
+pub type Replay<'a> = &'a dyn Fn(PerfData) -> Result<Loaded>;
+
 /// `-` is stdin. Errors and remarks start with the file's name.
-pub fn read(path: &Path, reading: Reading) -> Result<Loaded> {
+pub fn read(path: &Path, reading: Reading, replay: Replay) -> Result<Loaded> {
     let is_stdin = path.as_os_str() == "-";
     let name = if is_stdin {
         "stdin".into()
     } else {
         path.display().to_string()
     };
-    let loaded = match is_stdin {
-        true => read_from(io::stdin().lock(), &name, reading),
-        false => File::open(path)
-            .map_err(Into::into)
-            .and_then(|file| read_from(file, &name, reading)),
+    let load = || {
+        let file = match is_stdin {
+            true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+            false if path.join("data").is_file() => bail!(perf_data::FOLDER),
+            false => File::open(path)?,
+        };
+        let peeked = bytes::unpacked(&file)?;
+        if !perf_data::is_start(&peeked.head) {
+            return read_unpacked(peeked, &name, reading);
+        }
+        let regular = file.metadata()?.is_file().then(|| file.try_clone());
+        replay(PerfData::open(peeked, regular.transpose()?)?)
     };
+    let loaded = load();
     let plain = |error: anyhow::Error| {
         anyhow!(super::printable(&crate::sys::text::cause(&error)).into_owned())
     };
@@ -39,8 +47,12 @@ pub fn read(path: &Path, reading: Reading) -> Result<Loaded> {
     Ok(loaded)
 }
 
-pub fn read_from(source: impl Read, name: &str, reading: Reading) -> Result<Loaded> {
-    let file = bytes::unpacked(source)?;
+#[cfg(test)]
+pub fn read_from(source: impl io::Read, name: &str, reading: Reading) -> Result<Loaded> {
+    read_unpacked(bytes::unpacked(source)?, name, reading)
+}
+
+fn read_unpacked(file: bytes::Peeked, name: &str, reading: Reading) -> Result<Loaded> {
     if file.head.is_empty() {
         // Also what we write for a recording with no samples, but more often a command that failed.
         bail!("the file is empty: it has no samples. Check the command that made it");

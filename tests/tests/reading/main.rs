@@ -5,6 +5,8 @@ mod diff;
 mod gate;
 mod merging;
 mod outputs;
+mod perf_damage;
+mod perf_data;
 mod report;
 mod saved;
 mod viewers;

@@ -154,7 +154,8 @@ fn launched(bench: &Bench, title: &str, work: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn rustc(bench: &Bench) -> Result<()> {
+/// Writes the source of the `rustc` job, and gives its command.
+pub fn rustc_work(bench: &Bench) -> Result<&'static str> {
     let module = |index: u32| {
         format!(
             "pub mod m{index} {{
@@ -170,11 +171,11 @@ pub fn rustc(bench: &Bench) -> Result<()> {
         )
     };
     bench.write("generic.rs", &(1..=10).map(module).collect::<String>())?;
-    launched(
-        bench,
-        "One `rustc -O`",
-        "rustc -O --edition 2021 --crate-type lib generic.rs",
-    )
+    Ok("rustc -O --edition 2021 --crate-type lib generic.rs")
+}
+
+pub fn rustc(bench: &Bench) -> Result<()> {
+    launched(bench, "One `rustc -O`", rustc_work(bench)?)
 }
 
 pub fn gcc(bench: &Bench) -> Result<()> {

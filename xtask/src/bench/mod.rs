@@ -6,6 +6,7 @@ mod compare;
 mod java;
 mod overhead;
 mod page;
+mod perf_data;
 mod scale;
 mod scripts;
 mod table;
@@ -31,6 +32,7 @@ type Job = (&'static str, fn(&Bench) -> Result<()>);
 const JOBS: &[Job] = &[
     ("python", compare::python),
     ("rustc", compare::rustc),
+    ("perf-data", perf_data::to_svg),
     ("gcc", compare::gcc),
     ("java", java::java),
     ("interruption", overhead::interruption),

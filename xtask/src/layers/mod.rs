@@ -29,7 +29,7 @@ const TOP: Order = Order {
 const STACKS: Order = Order {
     folder: &["stacks"],
     layers: &[
-        "pipeline", "runtime", "symbols", "unwind", "process", "binary",
+        "recorded", "pipeline", "runtime", "symbols", "unwind", "process", "binary",
     ],
 };
 

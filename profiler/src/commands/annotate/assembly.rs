@@ -13,12 +13,12 @@ use crate::{
     formats::printable,
     profile::{Module, ModuleId, Role, file_name},
     stacks::{
-        binary::Binary,
+        binary::{Binary, perf_cache},
         symbols,
         symbols::{Symbolized, Symbols},
         unwind::Unwinder,
     },
-    sys::text::hex,
+    sys::text::{from_hex, hex},
 };
 
 /// No function is longer: a symbol that says so is malformed.
@@ -67,6 +67,14 @@ pub fn write(subject: &Subject, to: &mut dyn Write, remarks: &mut Vec<String>) -
 
 /// Refuses any file but the one that was recorded.
 fn open(module: &Module, subject: &Subject, remarks: &mut Vec<String>) -> Result<Binary> {
+    let folders = subject.options.debug_dirs.iter().cloned();
+    let folders: Vec<_> = folders.chain(perf_cache()).collect();
+    if subject.options.binary.is_none()
+        && let Some(id) = from_hex(&module.build_id)
+        && let Some(binary) = Binary::of_build(module.path.as_bytes(), &id, &folders)
+    {
+        return Ok(binary);
+    }
     let binary = Binary::from_path(
         subject
             .options

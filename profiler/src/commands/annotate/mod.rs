@@ -10,7 +10,10 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 
 use super::flags::input::InputArgs;
-use crate::output::{Destination, terminal::remark};
+use crate::{
+    output::{Destination, terminal::remark},
+    stacks::symbols,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,7 +23,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A saved profile (.pb.gz)
+    /// A saved profile (.pb.gz), or perf.data
     file: PathBuf,
     /// A function's name as `report` shows it, or else a regular expression
     function: String,
@@ -36,15 +39,19 @@ pub struct Args {
     /// Where the source is now, if it has moved. Repeatable
     #[arg(long, value_name = "DIR", conflicts_with = "asm")]
     source_dir: Vec<PathBuf>,
-    /// Another place for separate debug files. Repeatable
-    #[arg(long, value_name = "DIR", requires = "asm")]
+    /// Another place for separate debug files, and for the binaries of a perf.data. Repeatable
+    #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
     #[command(flatten)]
     input: InputArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let profile = args.input.load(&args.file, false)?;
+    let symbols = symbols::Options {
+        debug_dirs: args.debug_dir.clone(),
+        ..symbols::Options::default()
+    };
+    let profile = args.input.load(&args.file, false, &symbols)?;
     let options = listing::Options {
         assembly: args.asm,
         whole: args.whole,

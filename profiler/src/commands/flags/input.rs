@@ -8,9 +8,10 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    formats::{self, Format, Reading},
+    formats::{self, Format, Reading, perf_data::PerfData},
     output::{Outputs, terminal::remark},
     profile::Profile,
+    stacks::{recorded, symbols},
     sys::failure::Failure,
 };
 
@@ -43,15 +44,17 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
-    /// Tells stderr what was skipped or chosen.
-    pub fn load(&self, path: &Path, timeline: bool) -> Result<Profile> {
+    /// Tells stderr what was skipped or chosen. `symbols` is for the frames of a `perf.data`.
+    pub fn load(&self, path: &Path, timeline: bool, symbols: &symbols::Options) -> Result<Profile> {
         if path.as_os_str() == "-" && io::stdin().is_terminal() {
             return Err(Failure::usage(
                 "`-` reads stdin, which is a terminal. Pipe a profile in",
             ));
         }
         let event = self.event.as_deref();
-        let loaded = formats::read(path, Reading { event, timeline })?;
+        let reading = Reading { event, timeline };
+        let replay = |data: PerfData| recorded::read(data, reading, symbols);
+        let loaded = formats::read(path, reading, &replay)?;
         loaded.remarks.iter().for_each(|text| remark(text));
         if loaded.profile.total().weight == 0 {
             remark(&format!("{} has no samples", path.display()));

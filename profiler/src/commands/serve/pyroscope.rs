@@ -75,7 +75,9 @@ mod tests {
         assert!(unpacked.len() <= 2_000_000, "{}", unpacked.len());
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, packed).unwrap();
-        let served = read(file.path(), Reading::default()).unwrap().profile;
+        let served = read(file.path(), Reading::default(), &|_| unreachable!())
+            .unwrap()
+            .profile;
 
         assert_eq!(served.total(), profile.total());
         assert_eq!(served.meta.measure.name(), "page_faults");

@@ -13,6 +13,8 @@ pub const LINE_BYTES: usize = 16 << 20;
 /// Gzip may expand to `GZIP_FREELY` bytes, and past that to `GZIP_RATIO` times its own size.
 pub const GZIP_FREELY: u64 = 64 * MIB;
 pub const GZIP_RATIO: u64 = 300;
+/// The same for `perf record -z`, whose copies of stacks are much alike.
+pub const ZSTD_RATIO: u64 = 3000;
 const DEPTH: usize = 250_000;
 const MEMORY: u64 = 2048 * MIB;
 

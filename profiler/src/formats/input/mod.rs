@@ -3,12 +3,13 @@
 pub mod bytes;
 pub mod limits;
 mod lines;
+pub mod weights;
 
 pub use lines::{Lines, NotUnderstood, Skipped, TextLine};
 
 use crate::profile::Profile;
 
-pub const READABLE: &str = "Give a pprof file, folded stacks, or the text of `perf script`, \
+pub const READABLE: &str = "Give a pprof file, perf.data, folded stacks, or the text of `perf script`, \
     bpftrace or bcc's `profile`. Text must be UTF-8, or UTF-16 with a byte order mark";
 
 pub const NOT_UTF8: &str = "the line is not UTF-8, so the file is binary or in another encoding. \

@@ -9,6 +9,7 @@ mod samples;
 
 use anyhow::{Context, Result, bail};
 pub use frame::StackLine;
+pub use heading::event_name;
 
 use self::{frame::ADDRESS_WIDTH, heading::Heading, samples::Samples};
 use super::input::{Lines, Loaded, NOT_UTF8, Reading, Skipped, TextLine};

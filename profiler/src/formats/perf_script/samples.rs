@@ -14,9 +14,10 @@ use crate::{
     formats::input::{
         Loaded, NotUnderstood, Reading,
         limits::{Budget, TOO_HEAVY, check_depth},
+        weights::{Periods, set_measure},
     },
     profile::{
-        Kind, Language, Line, LineIds, Location, Measure, ModuleId, Profile, Task, TaskId, TextId,
+        Kind, Language, Line, LineIds, Location, ModuleId, Profile, Task, TaskId, TextId,
         TimedSample, UNKNOWN, file_name, grouped,
     },
 };
@@ -38,13 +39,6 @@ struct Frame {
     module: Option<ModuleId>,
     line: LineIds,
     inlined: bool,
-}
-
-/// The extremes of the samples' periods.
-#[derive(Clone, Copy)]
-struct Periods {
-    least: u64,
-    most: u64,
 }
 
 #[derive(Default)]
@@ -103,12 +97,7 @@ impl Samples {
             return Ok(());
         }
         if let Some(period) = heading.period {
-            let periods = self.periods.get_or_insert(Periods {
-                least: period,
-                most: period,
-            });
-            periods.least = periods.least.min(period);
-            periods.most = periods.most.max(period);
+            Periods::note(&mut self.periods, period);
         }
         let nanoseconds = heading.nanoseconds.map(|now| {
             let times = self.times.get_or_insert(now..now);
@@ -246,30 +235,7 @@ impl Samples {
             ));
         }
         let mut profile = self.profile;
-        let is_clock = name.starts_with("cpu-clock") || name.starts_with("task-clock");
-        if !name.is_empty() && (is_clock || self.periods.is_none()) {
-            profile.notes.push(format!("perf's {name} event"));
-        }
-        match self.periods {
-            None => {}
-            Some(Periods {
-                least: period @ 1..,
-                most,
-            }) if is_clock && period == most => match Measure::at_period(period) {
-                Some(measure) => profile.reweigh(measure, |weight| weight.div_ceil(period)),
-                None => profile.meta.measure = Measure::cpu_nanoseconds(),
-            },
-            Some(_) if is_clock => profile.meta.measure = Measure::cpu_nanoseconds(),
-            Some(Periods { least, most }) => {
-                let name = if name.is_empty() {
-                    "events".into()
-                } else {
-                    name
-                };
-                let period = if least == most { least } else { 0 };
-                profile.meta.measure = Measure::Events { name, period };
-            }
-        }
+        set_measure(&mut profile, name, self.periods);
         let times = self.times.unwrap_or_default();
         profile.meta.duration = Duration::from_nanos(times.end - times.start);
         Ok(Loaded { profile, remarks })

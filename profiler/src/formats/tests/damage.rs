@@ -98,7 +98,7 @@ fn other_files_are_named_for_what_they_are() {
         (b"\n\n".into(), "no stacks"),
         (b"Dear reader,\nhello\n".into(), "line 1: Dear reader,"),
         (
-            b"PERFILE2h\0\0\0".into(),
+            b"2ELIFREP\0\0\0\0".into(),
             "perf script -i file | profiler report -",
         ),
         (b"\x7fELF\x02\x01\x01\0".into(), "a program"),

@@ -210,11 +210,14 @@ fn by_build_id(id: &[u8], debug_dirs: &[PathBuf]) -> Vec<PathBuf> {
     let Some((first, rest)) = id.split_first() else {
         return Vec::new();
     };
-    // The second is how debuginfod clients lay out their caches, and the third is how we do.
+    // The second is how debuginfod clients lay out their caches, the third is how we do, and the
+    // last two are perf's.
     let names = [
         format!(".build-id/{first:02x}/{}.debug", hex(rest)),
         format!("{}/debuginfo", hex(id)),
         format!("{}.debug", hex(id)),
+        format!(".build-id/{first:02x}/{}/debug", hex(rest)),
+        format!(".build-id/{first:02x}/{}/elf", hex(rest)),
     ];
     let paths = all_dirs(debug_dirs).flat_map(|dir| names.iter().map(|name| dir.join(name)));
     paths.collect()

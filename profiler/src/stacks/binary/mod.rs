@@ -9,6 +9,7 @@ mod exports;
 mod go;
 mod identity;
 mod listing;
+mod recorded;
 mod root;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ pub use bytes::die_on_truncation;
 pub use elf::{RawSection, Section, Segment, Symbol, SymbolTable};
 pub use go::{GoFunction, GoTable, GoVersion};
 use profiler_common::address::{ElfAddress, FileOffset};
+pub use recorded::{LocalFile, cached_build, perf_cache};
 pub use root::{Root, open_regular};
 
 use self::{bytes::Bytes, elf::Headers, identity::Stamp};

@@ -4,6 +4,7 @@ mod aggregator;
 mod batch;
 mod interval;
 mod jit_frames;
+mod recorded;
 mod resolve;
 mod runtimes;
 mod script_summary;
@@ -35,6 +36,7 @@ use self::{
 pub use self::{
     batch::{RawSample, SampleBatch, ScriptHalf},
     interval::Interval,
+    recorded::UserHalf,
     runtimes::{Publication, ScriptMode},
     tables::KernelTables,
 };

@@ -19,7 +19,7 @@ use crate::stacks::{
     process::{AddressSpace, Backing, Mapping},
     runtime::missing_frame_pointer_flag,
     symbols::{CodeAddress, PerfMap},
-    unwind::Unwinder,
+    unwind::{SKIPPED_CALLERS, Unwinder},
 };
 
 pub struct FrameResolver<'a> {
@@ -77,6 +77,11 @@ impl FrameResolver<'_> {
         let mut callee: Option<&Mapping> = None;
         for (index, &address) in addresses.iter().enumerate() {
             if is_identity(address) {
+                continue;
+            }
+            if address == SKIPPED_CALLERS && index > 0 {
+                self.stack.push(FrameIndex::UNKNOWN);
+                callee = None;
                 continue;
             }
             if let Some(frame) = JitFrame::read(&addresses[index..]) {

@@ -6,6 +6,7 @@
 mod backing;
 mod copied;
 mod moved;
+mod recorded;
 mod sideband;
 mod space;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod titles;
 use std::{ops::Range, path::PathBuf};
 
 pub use backing::Backing;
+pub use recorded::RecordedCode;
 use rustc_hash::FxHashMap;
 pub use sideband::{SidebandEvent, SidebandKind};
 pub use space::{AddressSpace, JitRules, Mapping};

@@ -38,6 +38,7 @@ pub type TitlesByProcess = FxHashMap<(u32, String), String>;
 /// The titles of one interval's processes.
 #[derive(Default)]
 pub struct Titles {
+    is_off: bool,
     asked: FxHashSet<u32>,
     found: Arc<Mutex<TitlesByProcess>>,
     thread: Option<TitleThread>,
@@ -56,9 +57,17 @@ struct Watched {
 }
 
 impl Titles {
+    /// For processes that are not this machine's.
+    pub fn none() -> Self {
+        Self {
+            is_off: true,
+            ..Self::default()
+        }
+    }
+
     /// Never waits.
     pub fn watch(&mut self, pid: u32) {
-        if pid == 0 || !self.asked.insert(pid) {
+        if self.is_off || pid == 0 || !self.asked.insert(pid) {
             return;
         }
         if self.thread.is_none() && THREADS.load(Relaxed) < MAX_THREADS {

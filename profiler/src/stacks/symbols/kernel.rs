@@ -28,6 +28,12 @@ use super::{
 pub trait KernelLookup: Send {
     /// As `%ps` prints it: `name`, `name [module]`, or the address itself.
     fn describe(&mut self, address: u64) -> anyhow::Result<String>;
+
+    /// Whether it stands for the kernel of an earlier recording instead. The running one is then
+    /// never asked, and an error means that no frame can be named.
+    fn is_recorded(&self) -> bool {
+        false
+    }
 }
 
 pub type SharedLookup = Arc<Mutex<dyn KernelLookup>>;
@@ -47,6 +53,7 @@ pub struct Kernel {
 enum Source {
     Hidden,
     Lookup(SharedLookup),
+    Recorded(SharedLookup),
     /// Reads the whole list, once.
     Kallsyms {
         symbolizer: Box<Symbolizer>,
@@ -84,6 +91,9 @@ impl Worker for Kernel {
 
 impl Source {
     fn choose(lookup: Option<SharedLookup>, kallsyms: &Path) -> Self {
+        if let Some(lookup) = lookup.clone().filter(|lookup| lock(lookup).is_recorded()) {
+            return Self::Recorded(lookup);
+        }
         if !shows_addresses(kallsyms) {
             return Self::Hidden;
         }
@@ -106,6 +116,10 @@ impl Source {
     fn symbol_at(&self, address: u64) -> Result<String, UnresolvedReason> {
         let symbol = match self {
             Self::Hidden => return Err(UnresolvedReason::KernelHidden),
+            Self::Recorded(lookup) => match lock(lookup).describe(address) {
+                Ok(symbol) => Some(symbol).filter(|symbol| !symbol.is_empty()),
+                Err(_) => return Err(UnresolvedReason::KernelHidden),
+            },
             Self::Lookup(lookup) => {
                 let text = lock(lookup).describe(address).unwrap_or_default();
                 let symbol = text.split(' ').next().unwrap_or_default();

@@ -10,6 +10,7 @@ mod go;
 mod jit;
 mod jit_step;
 mod precise;
+mod recorded;
 mod stack_copy;
 mod starts;
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub use self::{
     arch::look_ahead,
     cfi::next_function,
     jit_step::{Ahead, JitStep},
+    recorded::SKIPPED_CALLERS,
     stack_copy::HandedOver,
 };
 use self::{

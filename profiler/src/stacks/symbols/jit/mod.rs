@@ -6,9 +6,12 @@ mod source;
 mod tidy;
 mod worker;
 
-use std::sync::{
-    Arc, Mutex, OnceLock,
-    atomic::{AtomicU32, Ordering::Relaxed},
+use std::{
+    path::Path,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
 };
 
 pub use self::worker::{Jit, Job};
@@ -28,10 +31,19 @@ pub struct PerfMap {
 impl PerfMap {
     /// `runtime` is the name of the process, which should be alive.
     pub fn new(pid: u32, runtime: &str) -> Arc<Self> {
+        Self::with_source(pid, runtime, Source::of(pid))
+    }
+
+    /// The map of a process of an earlier recording, which is in `folder` or nowhere.
+    pub fn recorded(pid: u32, folder: Option<&Path>) -> Arc<Self> {
+        Self::with_source(pid, "", Source::recorded(pid, folder))
+    }
+
+    fn with_source(pid: u32, runtime: &str, source: Source) -> Arc<Self> {
         Arc::new(Self {
             pid,
             runtime: runtime.to_owned(),
-            source: Source::of(pid),
+            source,
             reader: Mutex::default(),
             epoch: AtomicU32::new(0),
             missing_flag: OnceLock::new(),

@@ -56,6 +56,19 @@ impl Source {
         }
     }
 
+    /// The caller vouches for what is in `folder`. With none, the name is empty and opens nothing.
+    pub fn recorded(pid: u32, folder: Option<&Path>) -> Self {
+        let folder = folder.and_then(|folder| Root::at(folder.to_str()?));
+        let name = folder.as_ref().map(|_| format!("perf-{pid}.map"));
+        Self {
+            folder,
+            name: name.unwrap_or_default().into(),
+            users: Vec::new(),
+            started: SystemTime::UNIX_EPOCH,
+            program: String::new(),
+        }
+    }
+
     pub fn open(&self) -> Option<File> {
         match &self.folder {
             Some(folder) => folder.open_no_link(&self.name),
