@@ -83,6 +83,8 @@ pub struct Sampling {
     pub merge_waits: u32,
     /// Pass samples to the programs of language runtimes.
     pub runtimes: u64,
+    /// One of `waking::wakers`.
+    pub wakers: u64,
 }
 
 /// Words of the `COUNTERS` map.

@@ -14,4 +14,5 @@ pub mod records;
 pub mod rule;
 pub mod script;
 pub mod tables;
+pub mod waking;
 pub mod walk;

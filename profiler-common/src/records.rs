@@ -35,6 +35,9 @@ impl Tag {
     /// A `Sample` of a thread that is leaving the CPU. A `Waited` will say for how long.
     pub const WAIT: u32 = 4;
     pub const WAITED: u32 = 5;
+    /// A `Sample` of what is ending a wait, and a `Woken` that says which.
+    pub const WAKER: u32 = 16;
+    pub const WOKEN: u32 = 17;
     /// These two lead the sample of a process with a language runtime. The first is a `ScriptStack`.
     pub const SCRIPT: u32 = 6;
     /// The tag is followed by the low half of each user frame's stack pointer.
@@ -52,7 +55,7 @@ pub struct Sample {
     pub lineage: u64,
     /// `ProcessRegions::as_of` of the regions that the walk used, or zero if the kernel had none.
     pub as_of: u64,
-    /// How many events the sample stands for.
+    /// How many events the sample stands for. For a wait or a waker, its `Futex`.
     pub period: u64,
     /// How many pages of code the process has. Code that goes or moves is reported in no other way.
     pub code_pages: u64,

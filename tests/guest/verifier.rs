@@ -106,6 +106,8 @@ fn a_tracepoint() {
 fn the_programs_for_java() {
     for (flags, program) in [
         (&["-v", "--wall"][..], "on_switch_java"),
+        (&["-v", "--wakers"], "on_switch_java"),
+        (&["-v", "--locks"], "on_switch_java"),
         (&["-v", "-e", "syscalls:sys_enter_getppid"], "on_trace_java"),
     ] {
         let mut recorder = at_own_rate(flags);
@@ -145,6 +147,23 @@ fn time_off_the_cpu() {
             "{}",
             recording.folded.heaviest()
         );
+    }
+}
+
+#[test]
+fn wakers_and_locks() {
+    for (recorder, program) in both_ways(&["-v", "--wakers"], "on_switch") {
+        let recording = recorder.launch("shapes", &["sleeps", "200"]);
+        assert_within_budget(&recording.stderr, &program);
+        assert_within_budget(&recording.stderr, "on_waking");
+        let by_timer = |stack: &Stack| stack.has("sleeps") && stack.has("[woken by an interrupt]");
+        let folded = recording.folded;
+        assert!(folded.count(by_timer) > 0, "{}", folded.heaviest());
+    }
+    for (recorder, program) in both_ways(&["-v", "--locks"], "on_switch") {
+        let recording = recorder.launch("shapes", &["sleeps", "10"]);
+        assert_within_budget(&recording.stderr, &program);
+        recording.assert_says("No thread slept on a lock");
     }
 }
 

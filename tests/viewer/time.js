@@ -69,7 +69,7 @@ check("a waiting thread's lane is blocked, and the wait shows its stack", async 
     y - lanes.y,
   );
   await page.mouse.click(lanes.x + x, y);
-  assert.match(await text("#details .row"), /(lock|futex).*100.00%$/);
+  assert.match(await text("#details .row"), /^append_to_ledger100.00%$/);
   await page.mouse.move(lanes.x + x + 1, y);
   assert.match(await text("#tooltip"), /writer.*Blocked for .*append_to_ledgerwrites/);
 });

@@ -35,6 +35,9 @@ pub struct Registers(pub [u64; 34]);
 impl Registers {
     /// Which word is the instruction pointer.
     pub const PC: usize = 32;
+    /// Which words are a system call's number and first arguments, and the number of `futex`.
+    pub const SYSTEM_CALL: [usize; 4] = [8, 0, 1, 2];
+    pub const FUTEX: u64 = 98;
     /// Which word holds each register, by DWARF number.
     pub const BY_DWARF_NUMBER: [usize; 33] = [
         0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,

@@ -33,6 +33,9 @@ pub struct Registers(pub [u64; 21]);
 impl Registers {
     /// Which word is the instruction pointer.
     pub const PC: usize = 16;
+    /// Which words are a system call's number and first arguments, and the number of `futex`.
+    pub const SYSTEM_CALL: [usize; 4] = [15, 14, 13, 12];
+    pub const FUTEX: u64 = 202;
     /// Which word holds each register, by DWARF number.
     pub const BY_DWARF_NUMBER: [usize; 17] =
         [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::text::Waits;
 use crate::profile::{
-    Change, Comparison, DisplayFrame, GroupBy, Growth, Measure, Profile, Role, Verdict, View,
-    ViewOptions, percent,
+    Amount, Change, Comparison, DisplayFrame, GroupBy, Growth, LockRow, Measure, Party, Profile,
+    Role, Verdict, View, ViewOptions, percent,
 };
 
 pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io::Result<()> {
@@ -15,23 +16,58 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
         let share = percent(weight, profile.total().weight);
         json!({"weight": figure(&profile.meta.measure, weight), "percent": share})
     };
+    let waits = Waits::of(profile, options, &view, options.query.by);
     let sums = view.sums();
     let shown = sums.iter().take(options.query.limit.unwrap_or(usize::MAX));
     let rows = shown.map(|sum| {
         let frame = view.frame(sum.frame);
-        json!({
+        let mut row = json!({
             "name": frame.name,
             "kind": kind(frame, options.query.by),
             "module": frame.module,
             "self": cell(sum.own.weight),
             "total": cell(sum.total.weight),
-        })
+        });
+        for (key, weights) in [("waits_here", &waits.here), ("sleeps_here", &waits.idle)] {
+            if let weight @ 1.. = weights[sum.frame as usize] {
+                row[key] = cell(weight);
+            }
+        }
+        row
     });
     let rows: Vec<Value> = rows.collect();
     let mut report = about(profile);
     report["rows_left_out"] = (sums.len() - rows.len()).into();
     report["rows"] = rows.into();
+    if profile.meta.measure == Measure::Locks {
+        let locks = profile.locks(options);
+        let shown = locks.iter().take(options.query.limit.unwrap_or(usize::MAX));
+        report["locks_left_out"] = (locks.len() - shown.len()).into();
+        report["locks"] = shown.map(|row| lock(row, profile)).collect();
+    }
     writeln!(to, "{report:#}")
+}
+
+fn lock(row: &LockRow, profile: &Profile) -> Value {
+    let Amount { samples, weight } = row.amount;
+    let party = |party: &Party| {
+        json!({
+            "function": party.function,
+            "threads": party.threads,
+            "weight": party.weight,
+            "percent": percent(party.weight, weight),
+        })
+    };
+    json!({
+        "process": row.process,
+        "kind": row.kind,
+        "name": row.name,
+        "waits": (samples > 0).then_some(samples),
+        "total": {"weight": weight, "percent": percent(weight, profile.total().weight)},
+        "longest": row.longest,
+        "waiters": row.waiters.iter().map(party).collect::<Value>(),
+        "holders": row.holders.iter().map(party).collect::<Value>(),
+    })
 }
 
 pub fn write_diff(

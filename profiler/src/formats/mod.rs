@@ -29,6 +29,7 @@ pub use markdown::write_diff as write_diff_markdown;
 pub use open::read;
 pub use safe::{printable, shortened};
 pub use svg::write_diff as write_diff_svg;
+pub use text::write_locks;
 pub use text::{Table, matching, write_diff as write_diff_text};
 
 use crate::profile::{Profile, ViewOptions};

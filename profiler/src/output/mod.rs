@@ -212,6 +212,23 @@ impl Outputs {
         written
     }
 
+    /// Gives the heaviest locks on stderr, unless stdout has had them.
+    pub fn show_locks(&self, profile: &Profile, options: &ViewOptions) {
+        const HEAVIEST: usize = 5;
+        let is_table = |output: &Output| output.is_terminal() && output.format == Format::Text;
+        if profile.has_locks() && !self.at_terminal && !self.iter().any(is_table) {
+            let mut options = options.clone();
+            options.query.limit = Some(HEAVIEST);
+            // The terminal may have hung up, and the profile is written either way.
+            let _ = crate::formats::write_locks(
+                &profile.filtered(&options),
+                &options,
+                &mut io::stderr(),
+            )
+            .and_then(|()| writeln!(io::stderr()));
+        }
+    }
+
     /// Writes something other than a profile to each output.
     pub fn write_with(
         &self,

@@ -19,6 +19,8 @@ pub fn json(summary: &Summary) -> Value {
     let failures = summary.server_failures.iter();
     let failures =
         failures.map(|gap| json!({"at": gap.place, "requests": gap.count, "cause": gap.remedy}));
+    let unclassed =
+        |gap: &Gap| json!({"in": gap.place, "reason": gap.reason, "microseconds": gap.count});
     let own = crate::sys::helper::own_usage();
     json!({
         "samples": summary.samples,
@@ -49,6 +51,7 @@ pub fn json(summary: &Summary) -> Value {
                 "incomplete": by_process(&summary.script_gaps),
                 "unavailable": by_process(&summary.without_scripts),
             },
+            "unclassed_waits": summary.unclassed_waits.iter().map(unclassed).collect::<Value>(),
             "truncated": reasons,
             "truncated_in": places,
             "unnamed": unnamed.collect::<Vec<Value>>(),

@@ -159,6 +159,14 @@ impl Summary {
                 ));
             }
         }
+        for gap in self.unclassed_waits.iter().take(3) {
+            lines.push(format!(
+                "{} of waits in {} could not be classed, and are left out: {}. --wakers shows them.",
+                time(gap.count as f64 * 1e3),
+                gap.place,
+                gap.remedy
+            ));
+        }
         for gap in self.without_scripts.iter().take(3) {
             lines.push(format!(
                 "{} has no script frames: {}",

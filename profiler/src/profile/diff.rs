@@ -219,7 +219,7 @@ impl Comparison {
             moved.abs() <= critical_value * noise::standard_error(&sides)
         };
         // Waits are not sampled, so their number is no guide once their spread is known.
-        if self.sides[0].meta.measure == Measure::OffCpu {
+        if self.sides[0].meta.measure.is_only_waits() {
             (change.share_is_noise, change.weight_is_noise) = (false, false);
         }
         change.share_is_noise |= is_within_spread(percent);

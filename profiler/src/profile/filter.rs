@@ -23,6 +23,7 @@ impl Profile {
             // Without its markers, a cut stack would pass for a whole one, and a wait for work.
             let is_shown = filters.show.is_empty()
                 || self.is_field_marker(location)
+                || self.is_cause(location)
                 || self.matches(&filters.show, location, line);
             is_shown && !self.matches(&filters.hide, location, line)
         };

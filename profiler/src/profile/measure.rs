@@ -12,6 +12,8 @@ pub enum Measure {
     OffCpu,
     /// Weights are microseconds, on and off the CPU.
     Wall,
+    /// Weights are microseconds, blocked on a lock.
+    Locks,
     /// The counts of a folded file, which names no unit and is taken to hold samples. Weights are
     /// the counts times 10 to the power of `decimals`.
     Counts { decimals: u32 },
@@ -45,11 +47,21 @@ impl Measure {
         matches!(self, Self::CpuTime { .. }) || *self == Self::cpu_nanoseconds()
     }
 
+    /// Whether its samples, or some of them, are waits.
+    pub fn has_waits(&self) -> bool {
+        self.is_only_waits() || *self == Self::Wall
+    }
+
+    /// Whether all of them are, so that nothing is sampled at a rate.
+    pub fn is_only_waits(&self) -> bool {
+        matches!(self, Self::OffCpu | Self::Locks)
+    }
+
     /// The time that a weight of 1 stands for, if it stands for time.
     pub fn nanoseconds(&self) -> Option<u64> {
         match self {
             Self::CpuTime { frequency } => Some(1_000_000_000 / u64::from(*frequency).max(1)),
-            Self::OffCpu | Self::Wall => Some(1000),
+            Self::OffCpu | Self::Wall | Self::Locks => Some(1000),
             Self::Other { unit, .. } => match unit.as_str() {
                 "nanoseconds" => Some(1),
                 "microseconds" => Some(1000),
@@ -65,7 +77,7 @@ impl Measure {
     pub fn unit(&self) -> &str {
         match self {
             Self::CpuTime { .. } | Self::Counts { .. } => "samples",
-            Self::OffCpu | Self::Wall => "microseconds",
+            Self::OffCpu | Self::Wall | Self::Locks => "microseconds",
             Self::Events { name, .. } => name,
             Self::Other { name, unit } if unit == "count" || unit.is_empty() => name,
             Self::Other { unit, .. } => unit,
@@ -77,6 +89,7 @@ impl Measure {
         match self {
             Self::CpuTime { .. } => "CPU time",
             Self::OffCpu => "off-CPU time",
+            Self::Locks => "time waiting for locks",
             Self::Wall => "wall-clock time",
             Self::Counts { .. } => "samples",
             Self::Other { .. } if *self == Self::cpu_nanoseconds() => "CPU time",

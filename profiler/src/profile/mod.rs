@@ -8,6 +8,7 @@ mod describe;
 mod diff;
 mod filter;
 mod gate;
+mod locks;
 mod matching;
 mod measure;
 mod merge;
@@ -25,6 +26,7 @@ mod timeline;
 mod tree;
 mod values;
 mod view;
+pub mod waiting;
 
 use std::{
     hash::Hash,
@@ -37,11 +39,12 @@ pub use describe::left_out_warning;
 pub use diff::{Change, Comparison};
 pub use gate::{Growth, Verdict};
 use indexmap::{IndexMap, IndexSet};
+pub use locks::{LockRow, Party};
 pub use measure::{Measure, grouped, percent, share, time};
 pub use options::{Filters, Query, ReadSource, SourceFile, ViewOptions};
 use rustc_hash::FxBuildHasher;
 pub use stack::{Stack, ThreadState};
-pub use summary::{Absorb, Gap, Losses, Pace, Summary, added_up};
+pub use summary::{Absorb, Gap, LockRecord, Losses, Pace, Summary, added_up};
 pub use sums::{Direction, Sum};
 pub use task::{Label, Task};
 pub use timeline::TimedSample;

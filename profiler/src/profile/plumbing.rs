@@ -3,14 +3,17 @@
 //! A script frame's module is its interpreter. Whatever the innermost script frame calls is work,
 //! and so is any frame of another module.
 
+use std::ops::Range;
+
 use super::{Kind, Language, Location, ModuleId, Profile, StackId};
 
 /// Follows one stack from its root.
 #[derive(Default)]
 pub struct Plumbing {
-    interpreter: Option<ModuleId>,
-    /// How many frames are still to come before the innermost script frame.
-    left: usize,
+    /// The interpreter, and the depths before the innermost script frame. A waker has the second.
+    ways: [Option<(ModuleId, Range<usize>)>; 2],
+    /// That of the next frame.
+    depth: usize,
 }
 
 fn interpreter_of(location: &Location) -> Option<ModuleId> {
@@ -28,12 +31,14 @@ impl Plumbing {
     }
 
     pub fn of(profile: &Profile, stack: StackId) -> Self {
-        let interpreters = profile.frames_of(stack);
-        let interpreters = interpreters.map(|id| interpreter_of(profile.location_of(id)));
         let mut plumbing = Self::default();
-        for (left, interpreter) in interpreters.enumerate() {
-            if interpreter.is_some() {
-                plumbing = Self { interpreter, left };
+        let (mut thread, mut start) = (0, 0);
+        for (depth, id) in profile.frames_of(stack).enumerate() {
+            let location = profile.location_of(id);
+            if profile.is_cause(location) {
+                (thread, start) = (1, depth);
+            } else if let Some(interpreter) = interpreter_of(location) {
+                plumbing.ways[thread] = Some((interpreter, start..depth));
             }
         }
         plumbing
@@ -41,8 +46,10 @@ impl Plumbing {
 
     /// Whether the stack's next frame, which is this one, is plumbing.
     pub fn has_next(&mut self, location: &Location) -> bool {
-        let leads_to_script = self.left > 0;
-        self.left = self.left.saturating_sub(1);
-        leads_to_script && location.kind == Kind::User && location.module == self.interpreter
+        self.depth += 1;
+        let is_on = |(interpreter, depths): &(ModuleId, Range<usize>)| {
+            depths.contains(&(self.depth - 1)) && location.module == Some(*interpreter)
+        };
+        location.kind == Kind::User && self.ways.iter().flatten().any(is_on)
     }
 }

@@ -61,8 +61,8 @@ impl Pace {
         let by_count = matches!(measure, Measure::Events { period: 1.., .. });
         Self {
             by_count,
-            by_waits: matches!(measure, Measure::OffCpu | Measure::Wall),
-            lacks_rate: by_count || *measure == Measure::OffCpu,
+            by_waits: measure.has_waits(),
+            lacks_rate: by_count || measure.is_only_waits(),
         }
     }
 
@@ -117,6 +117,46 @@ absorbing! {
         /// Counts of frames whose DWARF could not be read, largest first.
         pub without_lines: Vec<Gap>,
         pub pace: Pace,
+        /// Microseconds of waits that may or may not be for locks, by the name of the process.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub unclassed_waits: Vec<Gap>,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub locks: BTreeMap<String, LockRecord>,
+    }
+}
+
+/// What a lock's stacks do not tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LockRecord {
+    pub waits: u64,
+    /// The longest of those, in microseconds.
+    pub longest: u64,
+}
+
+impl LockRecord {
+    /// Its key in `Summary::locks`.
+    pub fn key(process: &str, frame: &str) -> String {
+        format!("{process};{frame}")
+    }
+}
+
+impl Absorb for LockRecord {
+    fn absorb(&mut self, other: Self) {
+        self.waits.absorb(other.waits);
+        self.longest = self.longest.max(other.longest);
+    }
+}
+
+impl Absorb for BTreeMap<String, LockRecord> {
+    fn absorb(&mut self, other: Self) {
+        /// A run of months meets ever more locks.
+        const MOST: usize = 16_384;
+        for (key, record) in other {
+            if self.len() < MOST || self.contains_key(&key) {
+                self.entry(key).or_default().absorb(record);
+            }
+        }
     }
 }
 

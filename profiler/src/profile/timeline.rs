@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{Measure, Profile, StackId, TaskId, rebuild::Carrier};
+use super::{Profile, StackId, TaskId, rebuild::Carrier};
 
 /// One observation. For a wait, the stack has the state and the weight is the length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +38,7 @@ impl Profile {
 
     /// How many nanoseconds a wait lasted. A sample on the CPU is an instant.
     pub fn length_of(&self, timed: &TimedSample) -> u64 {
-        let is_time = matches!(self.meta.measure, Measure::OffCpu | Measure::Wall);
-        match is_time && self.is_waiting(timed.stack) {
+        match self.meta.measure.has_waits() && self.is_waiting(timed.stack) {
             true => timed.weight.saturating_mul(1000),
             false => 0,
         }

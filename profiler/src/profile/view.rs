@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Amount, Kind, Language, Location, ModuleId, Profile, Set, Task, TextId, UNKNOWN, ViewOptions,
-    intern, plumbing::Plumbing,
+    intern, plumbing::Plumbing, waiting,
 };
 
 /// What makes two frames the same.
@@ -344,7 +344,8 @@ fn is_remark(name: &str) -> bool {
     word.is_some_and(|word| {
         word.bytes()
             .all(|byte| byte.is_ascii_lowercase() || byte == b' ')
-    })
+    }) || waiting::is_cause(name)
+        || waiting::lock_of(name).is_some()
 }
 
 impl<'a> Task<'a> {

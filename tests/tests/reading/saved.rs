@@ -28,3 +28,18 @@ fn every_releases_profile_still_opens_whole() {
     }
     assert!(opened > 0);
 }
+
+/// Neither is in the stacks.
+#[test]
+fn a_saved_title_and_a_locks_longest_wait_are_still_read() {
+    for (file, by, row) in [
+        ("titled", "title", "42  shop: worker"),
+        ("locks", "function", "6  210.6 ms  mutex table_lock"),
+    ] {
+        let path = fixture("saved").join(format!("{file}.pb.gz"));
+        let table = Desk::new()
+            .run(profiler().args(["report", "--by", by]).arg(path))
+            .ok();
+        assert!(table.contains(row), "{table}");
+    }
+}

@@ -59,7 +59,8 @@ pub fn program(bench: &Bench) -> Result<()> {
         .map(drop)
 }
 
-/// `tools` are nothing, ours and the peer. The workload first prints its own elapsed microseconds.
+/// `tools` are nothing, ours, the peer, and any more of ours. The workload first prints its own
+/// elapsed microseconds.
 fn slowdown(bench: &Bench, title: &str, tools: &[(&str, &str)], work: &str) -> Result<()> {
     let medians = bench.table(title, [("Elapsed (s)", 3)], tools, |tool| {
         Ok(numbers(&bench.shell(&format!("{tool} {work}"))?)?.map(|nanoseconds| nanoseconds / 1e6))
@@ -69,6 +70,13 @@ fn slowdown(bench: &Bench, title: &str, tools: &[(&str, &str)], work: &str) -> R
         medians[1][0] - medians[0][0],
         medians[2][0] - medians[0][0],
     );
+    for ((name, _), median) in tools.iter().zip(&medians).skip(3) {
+        ratio(
+            &format!("Added time of {name}, to that of {}", tools[1].0),
+            median[0] - medians[0][0],
+            medians[1][0] - medians[0][0],
+        );
+    }
     Ok(())
 }
 
@@ -81,6 +89,10 @@ pub fn off_cpu(bench: &Bench) -> Result<()> {
         ("Alone", ""),
         ("profiler --off-cpu", &format!("{OURS} --off-cpu --")),
         ("perf record", perf),
+        (
+            "profiler --wakers",
+            &format!("{OURS} --off-cpu --wakers --"),
+        ),
     ];
     slowdown(
         bench,

@@ -14,6 +14,7 @@ mod scratch;
 mod script;
 mod tables;
 mod waits;
+mod wakers;
 mod walk;
 mod window;
 
@@ -93,6 +94,12 @@ fn on_switch_no_loop(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn on_wakeup(context: RawTracePointContext) -> i32 {
     waits::on_wakeup(&context);
+    0
+}
+
+#[raw_tracepoint]
+fn on_waking(context: RawTracePointContext) -> i32 {
+    wakers::on_waking(&context);
     0
 }
 

@@ -5,6 +5,7 @@ use profiler_common::{
     records::{Handover, MAX_KERNEL_FRAMES, Sample, Tag},
     rule::Rule,
     script::mix,
+    waking::Waking,
     walk::{Cursor, MAX_USER_FRAMES},
 };
 use profiler_ebpf::verifier::opaque;
@@ -52,6 +53,7 @@ pub struct Scratch {
     pub search: Search,
     pub jit: JitScratch,
     pub window: Window,
+    pub waking: Waking,
     /// These two are sent as one record.
     pub sample: Sample,
     pub frames: [u64; MAX_FRAMES],

@@ -19,8 +19,13 @@ use aya_ebpf::{
     programs::RawTracePointContext,
 };
 use profiler_common::{
+    arch::native::Registers,
     config::counter,
-    records::{MAX_KERNEL_FRAMES, MAX_THREADS, STACKS_PER_THREAD, Sleeper, Tag, Waited, Waits},
+    records::{
+        MAX_KERNEL_FRAMES, MAX_THREADS, STACKS_PER_THREAD, Sample, Sleeper, Tag, Waited, Waits,
+    },
+    script::mix,
+    waking::Futex,
     walk::WalkEnd,
 };
 use profiler_ebpf::{
@@ -39,6 +44,7 @@ use crate::{
     sample::{Interrupted, begin, complete, describe, now, without_walking},
     scratch::{Scratch, Slot},
     script::Script,
+    wakers,
 };
 
 /// By the task's address, which not even exec changes.
@@ -53,13 +59,13 @@ static SLEEPER: PerCpuArray<Sleeper> = PerCpuArray::with_max_entries(1, 0);
 static NO_WAITS: Waits = unsafe { core::mem::zeroed() };
 
 /// A thread switches very often if it does so this many times in a slice of about 4 ms.
-const VERY_OFTEN: u32 = 16;
+pub const VERY_OFTEN: u32 = 16;
 const SLICE_BITS: u32 = 22;
 /// Repeats are added to a sample for this long, so that kernel stacks are sampled too.
 const MERGE_FOR: u64 = 10_000_000;
 
 #[inline(always)]
-fn waits_of(task: Task) -> Option<&'static mut Waits> {
+pub fn waits_of(task: Task) -> Option<&'static mut Waits> {
     // SAFETY: the scheduler's locks keep a task's events from overlapping.
     WAITS
         .get_ptr_mut(task.0)
@@ -86,11 +92,36 @@ pub fn on_wakeup(context: &RawTracePointContext) {
     }
 }
 
+/// It also samples a waker, when `wakers::on_waking` calls it. There are no arguments to read then.
 #[inline(always)]
-pub fn on_switch<const WALK: bool, J: Jit>(context: &RawTracePointContext) {
-    let Some(scratch) = runtime::enter(Slot::Switch).filter(|_| current(&RUNNING) != 0) else {
-        return;
+pub fn on_switch<const WALK: bool, J: Jit>(context: &RawTracePointContext) -> Option<()> {
+    let scratch = runtime::enter(Slot::Switch)?;
+    let mut woken = 0;
+    if wakers::are_wanted() {
+        woken = core::mem::take(&mut scratch.waking.task);
+        scratch.waking.is_waker = woken;
+    }
+    if current(&RUNNING) == 0 {
+        return None;
+    }
+    let (task, runnable) = match woken {
+        0 => switch(context)?,
+        _ => (Task(woken), false),
     };
+    let target = Target::current().filter(|target| target.pid != 0 || woken != 0)?;
+    if WALK && J::IS_PLAIN {
+        let programs = &runtime::SWITCH_PROGRAMS;
+        scratch.waking.task = woken;
+        runtime::divert(context, programs, scratch, target, Interrupted::Scheduler);
+        scratch.waking.task = 0;
+    }
+    take_sample::<WALK, J>(context, scratch, task, target, runnable)
+}
+
+/// Ends the next task's wait. Returns the task that leaves the CPU, if it is to be sampled, and
+/// whether it could go on running.
+#[inline(always)]
+fn switch(context: &RawTracePointContext) -> Option<(Task, bool)> {
     if let Some(waits) = waits_of(Task(context.arg(2)))
         && waits.since != 0
     {
@@ -105,16 +136,11 @@ pub fn on_switch<const WALK: bool, J: Jit>(context: &RawTracePointContext) {
     let state = task.state();
     if state & Task::DEAD != 0 {
         forget(task);
-    } else if let Some(target) = Target::current()
-        && target.pid != 0
-    {
-        if WALK && J::IS_PLAIN {
-            let programs = &runtime::SWITCH_PROGRAMS;
-            runtime::divert(context, programs, scratch, target, Interrupted::Scheduler);
-        }
-        let was_preempted = context.arg::<u64>(0) as u8 != 0;
-        switch_out::<WALK, J>(context, scratch, task, target, was_preempted || state == 0);
+        return None;
     }
+    let was_preempted = context.arg::<u64>(0) as u8 != 0;
+    let runnable = was_preempted || state == 0;
+    (!runnable || !wakers::only_of_futexes()).then_some((task, runnable))
 }
 
 #[inline(never)]
@@ -137,7 +163,7 @@ fn report(waited: &Waited) {
 }
 
 #[inline(always)]
-fn switch_out<const WALK: bool, J: Jit>(
+fn take_sample<const WALK: bool, J: Jit>(
     context: &RawTracePointContext,
     scratch: &mut Scratch,
     task: Task,
@@ -157,18 +183,40 @@ fn switch_out<const WALK: bool, J: Jit>(
     if let Some(script) = Script::of_sample(Slot::Switch, scratch) {
         scratch.hash ^= script.hash;
     }
+    if wakers::only_of_futexes() {
+        scratch.sample.period = futex(&scratch.sample, &scratch.handover.registers);
+        scratch.hash = mix(scratch.hash, scratch.sample.period);
+    }
+    // SAFETY: a field of a reference. Volatile, so that the verifier checks the walk only once.
+    if wakers::are_wanted() && unsafe { ptr::read_volatile(&scratch.waking.is_waker) } != 0 {
+        wakers::finish(context, scratch, waits);
+        return None;
+    }
     waits.since = 0;
     waits.woken = if runnable { time } else { 0 };
 
     if setting!(SAMPLING, merge_waits) == 0 || !merge(waits, scratch) {
         scratch.sample.tag.kind = Tag::WAIT;
         if !complete(context, Slot::Switch, scratch, Interrupted::Scheduler) {
+            if wakers::are_wanted() {
+                wakers::note_loss(time);
+            }
             return None;
         }
         take_over_a_stack(waits, &scratch.sample.tag, scratch.hash);
     }
+    // A waker on another CPU takes this as a sign that the rest is there.
+    compiler_fence(Ordering::SeqCst);
     waits.since = time;
     Some(())
+}
+
+#[inline(always)]
+fn futex(sample: &Sample, registers: &Registers) -> u64 {
+    match sample.end {
+        WalkEnd::NO_USER_HALF | WalkEnd::THIRTY_TWO_BIT => 0,
+        _ => Futex::of(registers).0,
+    }
 }
 
 /// Returns whether the wait that is beginning was added to an earlier sample.
@@ -277,6 +325,7 @@ pub fn on_task(file: *mut c_void, pointer: *mut c_void) -> Option<()> {
     } else {
         WalkEnd::NO_USER_HALF
     };
+    sleeper.sample.period = futex(&sleeper.sample, &sleeper.handover.registers);
     if task.is_on_cpu() {
         waits.since = 0;
     }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     capture::targets::Selector,
     profile::Losses,
-    stacks::pipeline::{Publication, SampleBatch, ScriptMode},
+    stacks::pipeline::{Inquiry, Publication, SampleBatch, ScriptMode},
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -48,6 +48,7 @@ pub struct Plan {
     /// None for time off the CPU alone.
     pub event: Option<(Event, Rate)>,
     pub off_cpu: bool,
+    pub inquiry: Inquiry,
     /// Never add waits together in the kernel, so that each has its own start and length.
     pub true_wait_times: bool,
     pub halves: Halves,
@@ -110,6 +111,7 @@ impl Sampler {
         };
         let sampling = Sampling {
             runtimes: (script_mode == ScriptMode::Wanted).into(),
+            wakers: WaitMap::wakers(plan.inquiry),
             every: plan.every(),
             ring_bytes: ring_bytes as u64,
             rings: rings as u32,
@@ -135,7 +137,7 @@ impl Sampler {
         let on_switch = variant("on_switch", walks);
         let waits = plan
             .off_cpu
-            .then(|| WaitMap::attach(&mut programs, &on_switch))
+            .then(|| WaitMap::attach(&mut programs, &on_switch, plan.inquiry))
             .transpose()?;
         let arrivals = host::cpu_arrivals(&cpus);
         let sideband = Sideband::open(&cpus)?;

@@ -2,21 +2,22 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::{
-    maps::{HashMap, MapData},
+    maps::{HashMap, MapData, ProgramArray},
     programs::Iter,
 };
 use bytemuck::Zeroable;
 use profiler_common::{
     arch::native::RED_ZONE,
     records::{PAGE, STACKS_PER_THREAD, Sleeper, Waited, Waits},
+    waking::wakers,
 };
 
-use super::{Plain, Programs};
+use super::{Plain, Programs, host};
 use crate::{
     stacks::{
-        pipeline::{SampleBatch, ScriptHalf},
+        pipeline::{Blocked, Inquiry, SampleBatch, ScriptHalf},
         runtime::Walked,
         unwind::HandedOver,
     },
@@ -26,20 +27,62 @@ use crate::{
 /// The most that is copied of a sleeping thread's stack.
 const MAX_BYTES: u64 = 1 << 20;
 
-pub struct WaitMap(HashMap<MapData, u64, Plain<Waits>>);
+pub struct WaitMap {
+    waits: HashMap<MapData, u64, Plain<Waits>>,
+    /// The way from the wakers' program to the switches'. The kernel empties it when it is closed.
+    _switch_program: Option<ProgramArray<MapData>>,
+}
 
 impl WaitMap {
-    pub(super) fn attach(programs: &mut Programs, on_switch: &str) -> Result<Self> {
+    /// For `Sampling::wakers`.
+    pub(super) fn wakers(inquiry: Inquiry) -> u64 {
+        match inquiry {
+            Inquiry::None => wakers::NONE,
+            Inquiry::Wakers => wakers::ALL,
+            Inquiry::Locks => wakers::OF_FUTEXES,
+        }
+    }
+
+    pub(super) fn attach(
+        programs: &mut Programs,
+        on_switch: &str,
+        inquiry: Inquiry,
+    ) -> Result<Self> {
         programs.attach_to_tracepoint("on_wakeup", "sched_wakeup")?;
         programs.attach_to_tracepoint(on_switch, "sched_switch")?;
         programs.program("on_task")?;
-        Ok(Self(programs.take_map("WAITS")?))
+        let mut switch_program = None;
+        if inquiry != Inquiry::None {
+            ensure!(
+                host::has_tail_calls(),
+                "on arm64, --wakers and --locks need Linux 6.0 or later. --off-cpu works here"
+            );
+            programs.attach_to_tracepoint("on_waking", "sched_waking")?;
+            let mut array: ProgramArray<MapData> = programs.take_map("SWITCH_PROGRAM")?;
+            array.set(0, programs.program(on_switch)?.fd()?, 0)?;
+            switch_program = Some(array);
+        }
+        Ok(Self {
+            waits: programs.take_map("WAITS")?,
+            _switch_program: switch_program,
+        })
+    }
+
+    /// The threads that are blocked at this moment, even if sampling has stopped.
+    pub fn blocked(&self) -> Vec<Blocked> {
+        let all = self.waits.iter().flatten().map(|(_, Plain(waits))| waits);
+        let blocked = all.filter(|waits| waits.since != 0 && waits.woken == 0);
+        let of = |waits: Waits| Blocked {
+            tag: waits.stacks[waits.current as usize % STACKS_PER_THREAD].tag,
+            since: waits.since,
+        };
+        blocked.map(of).collect()
     }
 
     /// Every unreported wait, those that are still going on counted up to `now`.
     pub fn unreported(&self, now: u64) -> Vec<Waited> {
         let mut all = Vec::new();
-        for (_, Plain(mut waits)) in self.0.iter().flatten() {
+        for (_, Plain(mut waits)) in self.waits.iter().flatten() {
             if waits.since != 0 {
                 let (blocked, runnable) = waits.so_far(now);
                 let current = &mut waits.stacks[waits.current as usize % STACKS_PER_THREAD];
@@ -57,10 +100,10 @@ impl WaitMap {
     }
 
     pub(super) fn clear(&mut self) {
-        let tasks: Vec<u64> = self.0.keys().flatten().collect();
+        let tasks: Vec<u64> = self.waits.keys().flatten().collect();
         for task in tasks {
             // It fails only if the thread has just ended.
-            let _ = self.0.remove(&task);
+            let _ = self.waits.remove(&task);
         }
     }
 
@@ -111,7 +154,7 @@ impl WaitMap {
         }
         // If it has run since, the copy is of some other stack than the registers'.
         if !self
-            .0
+            .waits
             .get(&sleeper.task, 0)
             .is_ok_and(|waits| waits.0.since == sample.tag.time)
         {

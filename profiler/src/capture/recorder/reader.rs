@@ -20,7 +20,7 @@ use crate::{
     },
     profile::{Losses, Measure, Meta, Summary},
     stacks::{
-        pipeline::{Interval, Pipeline, SampleBatch},
+        pipeline::{Inquiry, Interval, Pipeline, SampleBatch},
         process::SidebandEvent,
     },
     sys::clock,
@@ -74,6 +74,7 @@ impl Reader {
         symbols.kernel_lookup = Some(sampler.kernel_symbols.clone());
         let scope = target.selector.scope();
         let mut pipeline = Pipeline::new(&scope, &symbols, settings.timeline, &measure);
+        (pipeline.waits).inquire(settings.plan.inquiry, &symbols.debug_dirs);
         pipeline.find_runtimes(sampler.script_mode);
         sampler.publish(pipeline.runtimes.publications.drain(..));
         Ok(Self {
@@ -237,6 +238,9 @@ impl Reader {
             duration: Duration::ZERO,
             ..self.meta.clone()
         };
+        if let Some(waits) = &self.sampler.waits {
+            (self.pipeline.waits).find_holders(self.stopped, &|| waits.blocked());
+        }
         let unreported = self
             .sampler
             .waits
@@ -276,6 +280,7 @@ impl Reader {
 
 fn measure(plan: &Plan) -> Measure {
     match &plan.event {
+        None if plan.inquiry == Inquiry::Locks => Measure::Locks,
         None => Measure::OffCpu,
         Some(_) if plan.off_cpu => Measure::Wall,
         Some((event, Rate::Frequency(frequency))) if event.is_clock() => Measure::CpuTime {

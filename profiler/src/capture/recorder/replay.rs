@@ -12,7 +12,7 @@ use crate::{
     },
     profile::Measure,
     stacks::{
-        pipeline::{Pipeline, SampleBatch},
+        pipeline::{Inquiry, Pipeline, SampleBatch},
         symbols,
     },
     sys::clock,
@@ -24,6 +24,7 @@ fn settings() -> Settings {
     let plan = Plan {
         event: Some((Event::cpu_clock(), Rate::Frequency(999))),
         off_cpu: false,
+        inquiry: Inquiry::None,
         true_wait_times: false,
         halves: Halves {
             user: true,

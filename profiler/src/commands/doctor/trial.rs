@@ -20,6 +20,7 @@ use crate::{
     },
     output::summary,
     profile::Summary,
+    stacks::pipeline::Inquiry,
     stacks::symbols,
 };
 
@@ -37,6 +38,7 @@ pub fn record_ourselves() -> Result<Summary> {
         plan: Plan {
             event: Some((Event::cpu_clock(), Rate::Frequency(rate))),
             off_cpu: false,
+            inquiry: Inquiry::None,
             true_wait_times: false,
             halves: Halves {
                 user: true,

@@ -3,10 +3,14 @@
 use anyhow::Result;
 
 use super::{debug::DebugArgs, event::EventArgs};
-use crate::capture::{
-    bpf::{Halves, Plan, host},
-    recorder::Settings,
-    targets::{Selector, Target},
+use crate::{
+    capture::{
+        bpf::{Halves, Plan, host},
+        recorder::Settings,
+        targets::{Selector, Target},
+    },
+    stacks::pipeline::Inquiry,
+    sys::failure::Failure,
 };
 
 #[derive(clap::Args)]
@@ -23,6 +27,13 @@ pub struct SamplingArgs {
     /// Measure time on and off the CPU together
     #[arg(long, conflicts_with_all = ["event", "count"])]
     wall: bool,
+    /// Add to each wait the stack of the thread or interrupt that ended it. Implies --off-cpu,
+    /// unless --wall is given
+    #[arg(long, conflicts_with_all = ["event", "count", "user_only", "kernel_only"])]
+    wakers: bool,
+    /// Measure time spent waiting for mutexes and read-write locks, and find who held them
+    #[arg(long, conflicts_with_all = ["wakers", "wall", "frequency", "event", "count", "kernel_only"])]
+    locks: bool,
     /// Keep only the user half of each stack
     #[arg(short = 'U', long, conflicts_with = "kernel_only")]
     user_only: bool,
@@ -49,14 +60,27 @@ impl SamplingArgs {
         };
         // The kernel lowers its limit on a slow machine.
         let usual = usual.min(host::highest_rate().unwrap_or(usual));
+        let inquiry = match (self.locks, self.wakers) {
+            (true, _) => Inquiry::Locks,
+            (_, true) => Inquiry::Wakers,
+            _ => Inquiry::None,
+        };
+        let only_waits = self.off_cpu || inquiry != Inquiry::None && !self.wall;
+        if only_waits && self.frequency.is_some() {
+            return Err(Failure::usage(
+                "--wakers sees every wait, and has no rate. Leave out -F, or add --wall",
+            ));
+        }
         Ok(Settings {
             plan: Plan {
-                event: Some(self.event.choose(self.frequency, usual)?).filter(|_| !self.off_cpu),
-                off_cpu: self.off_cpu || self.wall,
+                event: Some(self.event.choose(self.frequency, usual)?).filter(|_| !only_waits),
+                off_cpu: only_waits || self.wall,
+                inquiry,
                 true_wait_times: false,
                 halves: Halves {
                     user: !self.kernel_only,
-                    kernel: !self.user_only,
+                    // Every wait for a lock has the same kernel frames.
+                    kernel: !self.user_only && !self.locks,
                 },
                 include_idle: self.include_idle,
                 scripts: !self.no_scripts,

@@ -34,6 +34,7 @@ use crate::{
     formats::Format,
     output::{Destination, progress::Progress, summary, terminal},
     profile::Summary,
+    stacks::pipeline::Inquiry,
     sys::{failure::Failure, procfs},
 };
 
@@ -152,7 +153,11 @@ fn record(args: &Args) -> Result<ExitCode> {
         None => {
             let profile = interval.finish();
             drop(progress);
-            (profile.summary.clone(), outputs.write(&profile, &options))
+            let written = outputs.write(&profile, &options);
+            if !args.quiet {
+                outputs.show_locks(&profile, &options);
+            }
+            (profile.summary.clone(), written)
         }
     };
     let summary_written = summary_file.map_or(Ok(()), |file| {
@@ -200,6 +205,9 @@ fn why_none(target: &Target, settings: &Settings, summary: &Summary) -> &'static
     match (&target.selector, event) {
         _ if summary.duration.is_zero() => "It ended during --delay.",
         (Selector::Name(_), _) => "No process with that name ran. `ps -e` shows the names.",
+        _ if settings.plan.inquiry == Inquiry::Locks => {
+            "No thread slept on a lock of a kind that is known. --wakers shows every wait."
+        }
         (_, None) => "The target never left the CPU.",
         (_, Some((_, Rate::Every(1)))) => "The event did not occur in the target.",
         (_, Some((event, _))) if !event.is_clock() => {

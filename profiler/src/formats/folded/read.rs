@@ -157,6 +157,7 @@ impl Reader {
             .count();
         self.profile.meta.measure = match waits {
             _ if waits == 0 || decimals > 0 => Measure::Counts { decimals },
+            _ if waits == self.stacks.len() && self.profile.has_locks() => Measure::Locks,
             _ if waits == self.stacks.len() => Measure::OffCpu,
             _ => Measure::Wall,
         };

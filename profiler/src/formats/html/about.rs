@@ -40,8 +40,9 @@ fn measure(measure: &Measure) -> Value {
         "unit": printable(measure.unit()),
         "nanoseconds": measure.nanoseconds(),
         "divisor": measure.divisor(),
-        "isSampled": *measure != Measure::OffCpu,
-        "hasWaits": matches!(measure, Measure::OffCpu | Measure::Wall),
+        "isSampled": !measure.is_only_waits(),
+        "hasWaits": measure.has_waits(),
+        "hasAllWaits": measure.has_waits() && *measure != Measure::Locks,
     })
 }
 
@@ -88,6 +89,7 @@ fn why_empty(profile: &Profile) -> &'static str {
             "The recording was too short, or its target ended at once. Record for longer."
         }
         Measure::OffCpu => "The target never left the CPU.",
+        Measure::Locks => "No thread slept on a lock of a kind that is known.",
         Measure::Events { .. } => {
             "The event did not occur in the target, or too rarely. Give a low -c, or count it with \
              `profiler stat -e`."

@@ -25,13 +25,17 @@ use super::{
 };
 use crate::{
     formats::printable,
-    profile::{Comparison, GroupBy, Kind, Location, Profile, Role, Task, ThreadState, ViewOptions},
+    profile::{
+        Comparison, GroupBy, Kind, Location, Profile, Role, Task, ThreadState, ViewOptions, waiting,
+    },
 };
 
 type Set<T> = IndexSet<T, FxBuildHasher>;
 
 /// A line's flags have this above two bits for its kind.
 const INLINED: u64 = 4;
+/// The marker of a waker or a holder. Above this is the line's `waiting::rank`.
+const CAUSE: u64 = 8;
 
 pub struct Payload {
     header: Value,
@@ -169,7 +173,12 @@ impl<'a> Tables<'a> {
             ];
             let [function, file, module, language] =
                 texts.map(|text| self.texts.insert_full(text).0 as u64);
-            let flags = kind | if depth > 0 { INLINED } else { 0 };
+            let mut flags = kind | if depth > 0 { INLINED } else { 0 };
+            if profile.is_cause(location) {
+                flags |= CAUSE;
+            } else if profile.meta.measure.has_waits() {
+                flags |= 2 * CAUSE * waiting::rank(profile, location, depth);
+            }
             [function, file, line.line.into(), module, language, flags]
         });
         let lines = lines.collect();

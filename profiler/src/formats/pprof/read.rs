@@ -162,6 +162,7 @@ impl File<'_> {
                 Some(Measure::CpuTime { frequency })
             }
             ("off-cpu", _, "off_cpu", "nanoseconds") => Some(Measure::OffCpu),
+            ("locks", _, "lock_wait", "nanoseconds") => Some(Measure::Locks),
             ("wall", _, "wall", "nanoseconds") => Some(Measure::Wall),
             ("counts", Ok(decimals @ 0..=18), "scaled_samples", _) => {
                 Some(Measure::Counts { decimals })

@@ -107,6 +107,7 @@ impl<'a> Column<'a> {
         match measure {
             Measure::CpuTime { frequency } => time("cpu", factor, &format!("cpu {frequency}")),
             Measure::OffCpu => time("off_cpu", 1, "off-cpu"),
+            Measure::Locks => time("lock_wait", 1, "locks"),
             Measure::Wall => time("wall", 1, "wall"),
             Measure::Events { name, period } => plain(name, "count", *period, "events"),
             Measure::Counts { decimals: 0 } => plain("samples", "count", 1, "counts 0"),

@@ -2,6 +2,7 @@
 
 mod diff;
 mod table;
+mod waits;
 
 use std::{
     cmp::Reverse,
@@ -11,10 +12,11 @@ use std::{
 pub use diff::{diff_cells, diff_legend, write_diff};
 use regex::Regex;
 pub use table::Table;
+pub use waits::{Waits, write_locks};
 
 use super::{printable, shortened};
 use crate::profile::{
-    Detail, Direction, DisplayFrame, GroupBy, Profile, Role, Tree, View, ViewOptions, percent,
+    Detail, Direction, DisplayFrame, GroupBy, Profile, Tree, View, ViewOptions, percent,
 };
 
 const TREE_DETAIL: Detail = Detail {
@@ -69,7 +71,12 @@ pub fn write(profile: &Profile, options: &ViewOptions, to: &mut dyn Write) -> io
         }
     }
     if query.around.is_empty() {
-        report.flat(&view, group_by)?;
+        if group_by == GroupBy::Function {
+            write_locks(profile, options, report.to)?;
+        }
+        let waits = Waits::of(profile, options, &view, group_by);
+        report.flat(&view, &waits.here)?;
+        report.idle(&view, &waits)?;
     }
     Ok(())
 }
@@ -104,10 +111,9 @@ impl Report<'_> {
         ]
     }
 
-    fn flat(&mut self, view: &View, group_by: GroupBy) -> io::Result<()> {
+    fn flat(&mut self, view: &View, waits: &[u64]) -> io::Result<()> {
         let figures = ["Self%", "Self", "Total%", "Total", "Waits here"];
         let mut table = Table::new(&figures, &["Module", self.subject]);
-        let waits = self.waits(view, group_by);
         let mut sums = view.sums();
         sums.sort_by_key(|sum| Reverse(sum.own.weight.saturating_add(waits[sum.frame as usize])));
         for sum in table.first(&sums, self.limit) {
@@ -121,20 +127,25 @@ impl Report<'_> {
         table.write(self.to)
     }
 
-    /// For each frame, the time off the CPU of the stacks in which it is the innermost user code.
-    /// As self time all of that is a marker's, which says nothing of where.
-    fn waits(&self, view: &View, group_by: GroupBy) -> Vec<u64> {
-        let mut waits = vec![0_u64; view.frames.len()];
-        let rows = view.rows.iter().zip(self.profile.samples());
-        let by_code = matches!(group_by, GroupBy::Function | GroupBy::Line);
-        for (row, _) in rows.filter(|(_, sample)| by_code && self.profile.is_waiting(sample.stack))
-        {
-            let is_user = |frame: &&u32| matches!(view.frame(**frame).role, Role::User | Role::Jit);
-            if let Some(&frame) = view.frames_of(row).iter().rfind(is_user) {
-                waits[frame as usize] = waits[frame as usize].saturating_add(row.amount.weight);
-            }
+    fn idle(&mut self, view: &View, waits: &Waits) -> io::Result<()> {
+        let mut frames: Vec<usize> = (0..waits.idle.len()).collect();
+        frames.retain(|&frame| waits.idle[frame] > 0);
+        if frames.is_empty() {
+            return Ok(());
         }
-        waits
+        frames.sort_by_key(|&frame| (Reverse(waits.idle[frame]), view.frame(frame as u32)));
+        match waits.idle_threads {
+            1 => writeln!(self.to, "\n1 thread never ran, and is set apart:")?,
+            count => writeln!(self.to, "\n{count} threads never ran, and are set apart:")?,
+        }
+        let mut table = Table::new(&["Total%", "Sleeps here"], &["Module", self.subject]);
+        for &frame in table.first(&frames, self.limit) {
+            table.row(
+                self.cells(waits.idle[frame]),
+                names(view.frame(frame as u32)),
+            );
+        }
+        table.write(self.to)
     }
 
     fn neighbours(&mut self, view: &View, wanted: &[bool], direction: Direction) -> io::Result<()> {

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use profiler_common::{address::ElfAddress, records::Sample, script::ScriptEnd, walk::WalkEnd};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::jit_frames::JitOutcome;
+use super::{causes::Causes, jit_frames::JitOutcome};
 use crate::{
     profile::{Amount, ThreadState},
     stacks::{
@@ -92,6 +92,7 @@ pub struct Aggregator {
     pub refusals: FxHashMap<u32, Refusal>,
     pub jit_outcomes: FxHashMap<FrameKey, JitOutcome>,
     pub stacks: Stacks,
+    pub causes: Causes,
     /// With each task's cgroup.
     pub tasks: IndexMap<TaskKey, Option<Arc<str>>, FxBuildHasher>,
     pub titles: Titles,
@@ -116,6 +117,7 @@ impl Aggregator {
             refusals: FxHashMap::default(),
             jit_outcomes: FxHashMap::default(),
             stacks: Stacks::default(),
+            causes: Causes::default(),
             tasks: IndexMap::default(),
             titles: Titles::default(),
             amounts: IndexMap::default(),
@@ -140,6 +142,7 @@ impl Aggregator {
             frames: indices,
             end,
             state: ThreadState::Running,
+            cause: 0,
         })
     }
 
@@ -158,14 +161,19 @@ impl Aggregator {
         index as u32
     }
 
-    /// Copies a task and a stack from the last interval, and gives their indices in this one.
-    pub fn carry_over(&mut self, old: &Self, key: SampleKey) -> SampleKey {
-        let stack = old.stacks.get(key.stack);
+    /// Copies a stack's frames from the last interval, and gives its index in this one.
+    pub fn carry_stack(&mut self, old: &Self, stack: u32) -> u32 {
+        let stack = old.stacks.get(stack);
         let mut carry = |&index: &FrameIndex| match old.keys.get_index(index.0 as usize) {
             Some(&key) => self.intern(key, || old.frames[index.0 as usize].clone()),
             None => index,
         };
         let frames: Vec<FrameIndex> = stack.frames.iter().map(&mut carry).collect();
+        self.stack(&frames, stack.end)
+    }
+
+    /// The same for a task and a stack.
+    pub fn carry_over(&mut self, old: &Self, key: SampleKey) -> SampleKey {
         let (task, cgroup) = old
             .tasks
             .get_index(key.task as usize)
@@ -177,7 +185,7 @@ impl Aggregator {
         let (task, _) = self.tasks.insert_full(task.clone(), cgroup.clone());
         SampleKey {
             task: task as u32,
-            stack: self.stack(&frames, stack.end),
+            stack: self.carry_stack(old, key.stack),
         }
     }
 
@@ -205,6 +213,8 @@ pub struct RawStack<'a> {
     pub frames: &'a [FrameIndex],
     pub end: WalkEnd,
     pub state: ThreadState,
+    /// From `Causes::intern`, or 0.
+    pub cause: u32,
 }
 
 /// The distinct stacks, numbered from 0.
@@ -220,6 +230,7 @@ struct StoredStack {
     frames: Range<usize>,
     end: WalkEnd,
     state: ThreadState,
+    cause: u32,
 }
 
 struct StackNumber {
@@ -240,17 +251,23 @@ impl Stacks {
             frames: start..self.frames.len(),
             end: stack.end,
             state: stack.state,
+            cause: stack.cause,
         });
         self.numbers
             .insert_unique(hash, StackNumber { hash, number }, |known| known.hash);
         number
     }
 
-    /// The number of the stack that has the same frames and another state.
-    pub fn in_state(&mut self, number: u32, state: ThreadState) -> u32 {
+    /// The number of the stack that has the same frames and another state and cause.
+    pub fn in_state(&mut self, number: u32, state: ThreadState, cause: u32) -> u32 {
         let RawStack { frames, end, .. } = self.get(number);
         let frames = &frames.to_vec();
-        self.intern(RawStack { frames, end, state })
+        self.intern(RawStack {
+            frames,
+            end,
+            state,
+            cause,
+        })
     }
 
     pub fn get(&self, number: u32) -> RawStack<'_> {
@@ -259,6 +276,7 @@ impl Stacks {
             frames: &self.frames[stored.frames.clone()],
             end: stored.end,
             state: stored.state,
+            cause: stored.cause,
         }
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use profiler_common::{
     records::{PAGE, Page, Sample, Tag, Waited},
     script::{Description, ScriptStack},
+    waking::Woken,
 };
 use rustc_hash::FxHashMap;
 
@@ -45,6 +46,8 @@ pub struct SampleBatch {
     frames: Vec<u64>,
     /// The last reports on some waits.
     pub waited: Vec<Waited>,
+    /// In the order of their times.
+    pub woken: Vec<Woken>,
     pub descriptions: Vec<Described>,
     bytes: usize,
     /// By source: handovers whose samples are yet to come.
@@ -66,6 +69,7 @@ impl SampleBatch {
         self.samples.clear();
         self.frames.clear();
         self.waited.clear();
+        self.woken.clear();
         self.descriptions.clear();
         self.bytes = 0;
     }
@@ -116,7 +120,11 @@ impl SampleBatch {
                 self.descriptions.push(Described::new(description, bytes));
             }
             Tag::WAITED => self.waited.push(*start(record)?),
-            Tag::SAMPLE | Tag::WAIT => {
+            Tag::WOKEN => {
+                let place = (self.woken).partition_point(|woken| woken.tag.time <= tag.time);
+                self.woken.insert(place, *start(record)?);
+            }
+            Tag::SAMPLE | Tag::WAIT | Tag::WAKER => {
                 let sample: &Sample = start(record)?;
                 let frames: &[u64] =
                     bytemuck::try_cast_slice(&record[size_of::<Sample>()..]).ok()?;

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     profile::{
-        Kind, Line, Location, LocationId, Measure, Meta, ModuleId, Pace, Profile, Stack, StackId,
-        Summary, Task, ThreadState, TimedSample, UNKNOWN,
+        Kind, Line, Location, LocationId, Meta, ModuleId, Pace, Profile, Stack, StackId, Summary,
+        Task, ThreadState, TimedSample, UNKNOWN,
     },
     stacks::{
         symbols::{CodeAddress, Symbolized, UnresolvedReason, take_server_failures},
@@ -48,16 +48,17 @@ impl Interval {
         } = self;
         count_scripts(&mut summary, &aggregator);
         let names = aggregator.naming.finish();
-        let is_time = matches!(meta.measure, Measure::OffCpu | Measure::Wall);
+        let is_time = meta.measure.has_waits();
         let mut profile = Profile::new(meta);
         let locations = locations(&mut profile, &aggregator.frames, &names);
-        let stacks = stacks(
+        let mut stacks = stacks(
             &mut profile,
             &aggregator.stacks,
             &locations,
             &names,
             on_tracepoint,
         );
+        (aggregator.causes).join(&aggregator.stacks, &mut stacks, &mut profile, &mut summary);
 
         let titles = aggregator.titles.finish();
         let tasks = aggregator.tasks.iter().map(|(key, cgroup)| {

@@ -2,8 +2,10 @@
 
 mod aggregator;
 mod batch;
+mod causes;
 mod interval;
 mod jit_frames;
+mod locks;
 mod recorded;
 mod resolve;
 mod runtimes;
@@ -15,6 +17,7 @@ mod tables;
 mod tests;
 mod truncation;
 mod uploader;
+mod wait;
 mod waits;
 
 use std::{mem, sync::Arc};
@@ -26,7 +29,7 @@ use profiler_common::{
 };
 
 use self::{
-    aggregator::{Aggregator, FrameIndex, FrameKey},
+    aggregator::{Aggregator, FrameIndex, FrameKey, SampleKey},
     resolve::FrameResolver,
     runtimes::{RuntimeState, Runtimes},
     splice::{Splicer, UserFrames},
@@ -39,6 +42,7 @@ pub use self::{
     recorded::UserHalf,
     runtimes::{Publication, ScriptMode},
     tables::KernelTables,
+    waits::{Blocked, Inquiry},
 };
 use crate::{
     profile::Measure,
@@ -67,7 +71,7 @@ pub struct Pipeline {
     pub runtimes: Runtimes,
     unwinder: Unwinder,
     uploader: TableUploader,
-    waits: OpenWaits,
+    pub waits: OpenWaits,
     symbols: Symbols,
     /// Whether new intervals keep each sample's time.
     pub timeline: bool,
@@ -167,6 +171,9 @@ impl Pipeline {
         }
         for raw in batch.samples() {
             self.add(raw);
+        }
+        for woken in &batch.woken {
+            self.waits.wake(woken, &mut self.aggregator);
         }
         self.waits.end(&batch.waited, now, &mut self.aggregator);
         self.uploader
@@ -284,7 +291,11 @@ impl Pipeline {
             self.stack.push(FrameIndex::UNKNOWN);
         }
 
-        let cgroup = space.map(|space| {
+        let stack = self.aggregator.stack(&self.stack, end);
+        if sample.tag.kind == Tag::WAKER {
+            return self.waits.add_waker(sample, stack, &mut self.aggregator);
+        }
+        let cgroup = space.as_mut().map(|space| {
             &*space
                 .extra
                 .cgroup
@@ -292,11 +303,10 @@ impl Pipeline {
         });
 
         self.aggregator.counts.handed_over += u64::from(raw.handed_over.is_some());
-        let stack = self.aggregator.stack(&self.stack, end);
         let task = self.aggregator.task(sample, cgroup);
         if sample.tag.kind == Tag::WAIT {
-            self.waits
-                .begin(&sample.tag, task, stack, &mut self.aggregator);
+            let key = SampleKey { task, stack };
+            self.waits.begin(sample, key, space, &mut self.aggregator);
         } else {
             self.aggregator.add(
                 task,

@@ -1,20 +1,43 @@
 //! Off-CPU samples whose durations are still growing. Each report on one adds what is new in it.
 
-use profiler_common::records::{Tag, Waited};
+use std::path::PathBuf;
+
+use profiler_common::{
+    records::{Sample, Tag, Waited},
+    waking::{Futex, REUSE_FOR, Woken},
+    walk::WalkEnd,
+};
 use rustc_hash::FxHashMap;
 
-use super::aggregator::{Aggregator, SampleKey};
-use crate::profile::ThreadState;
+use super::{
+    ProcessState,
+    aggregator::{Aggregator, SampleKey},
+    causes::Culprit,
+    locks::{Asleep, LockKey, Locks},
+    wait::{Method, Wait},
+};
+use crate::{profile::ThreadState, stacks::process::AddressSpace};
 
-struct Wait {
-    /// Its stack has no state yet: each part of the wait gives it one.
-    key: SampleKey,
-    /// These three are what has been counted already, in this interval or an earlier one.
-    blocked: u64,
-    runnable: u64,
-    waits: u64,
-    /// The kernel had forgotten this wait at the last cut.
-    is_gone: bool,
+/// What is to be found out about the cause of each wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inquiry {
+    None,
+    Wakers,
+    /// Only the waits for locks are kept, with their holders.
+    Locks,
+}
+
+pub struct Waker {
+    pub culprit: Culprit,
+    pub tid: u32,
+    /// The futex that it is waking.
+    pub released: Option<LockKey>,
+}
+
+/// A thread that has not been woken: its sample, and when its present wait began.
+pub struct Blocked {
+    pub tag: Tag,
+    pub since: u64,
 }
 
 /// What a sample and the reports on it have in common.
@@ -32,8 +55,10 @@ struct EarlyReport {
 
 #[derive(Default)]
 pub struct OpenWaits {
+    method: Method,
     open: FxHashMap<WaitId, Wait>,
     early: FxHashMap<WaitId, EarlyReport>,
+    wakers: FxHashMap<WaitId, Waker>,
 }
 
 fn key(tag: &Tag) -> WaitId {
@@ -44,17 +69,59 @@ fn key(tag: &Tag) -> WaitId {
 }
 
 impl OpenWaits {
-    pub fn begin(&mut self, tag: &Tag, task: u32, stack: u32, aggregator: &mut Aggregator) {
-        let mut wait = Wait {
-            key: SampleKey { task, stack },
-            blocked: 0,
-            runnable: 0,
-            waits: 0,
-            is_gone: false,
+    pub fn inquire(&mut self, inquiry: Inquiry, debug_dirs: &[PathBuf]) {
+        self.method = match inquiry {
+            Inquiry::None => Method::Plain,
+            Inquiry::Wakers => Method::Wakers,
+            Inquiry::Locks => Method::Locks(Box::new(Locks::new(debug_dirs))),
         };
-        match self.early.remove(&key(tag)) {
-            Some(early) => wait.add(&early.report, aggregator),
-            None => drop(self.open.insert(key(tag), wait)),
+    }
+
+    pub fn begin(
+        &mut self,
+        sample: &Sample,
+        sample_key: SampleKey,
+        space: Option<&mut AddressSpace<ProcessState>>,
+        aggregator: &mut Aggregator,
+    ) {
+        let waiter = match &mut self.method {
+            Method::Locks(locks) => Some(locks.begin(sample, sample_key.stack, space, aggregator)),
+            _ => None,
+        };
+        let mut wait = Wait::new(sample_key, sample.tag.time, waiter);
+        match self.early.remove(&key(&sample.tag)) {
+            Some(early) => wait.add(&early.report, &self.method, aggregator),
+            None => drop(self.open.insert(key(&sample.tag), wait)),
+        }
+    }
+
+    pub fn add_waker(&mut self, sample: &Sample, stack: u32, aggregator: &mut Aggregator) {
+        let futex = Futex(sample.period);
+        let waker = Waker {
+            culprit: Culprit {
+                // Any state but running sheds the frames of the tracepoint.
+                stack: aggregator.stacks.in_state(stack, ThreadState::Blocked, 0),
+                thread_name: sample.thread_name,
+                lacks_user_half: sample.end == WalkEnd::NO_USER_HALF && sample.lineage != 0,
+            },
+            tid: sample.tid,
+            released: (futex.is_release()).then(|| LockKey::of(sample, futex.address())),
+        };
+        self.wakers.insert(key(&sample.tag), waker);
+    }
+
+    /// Takes the end of the blocked part of a wait.
+    pub fn wake(&mut self, woken: &Woken, aggregator: &mut Aggregator) {
+        let waker = self.wakers.get(&key(&woken.waker));
+        let wait = self.open.get_mut(&key(&woken.wait));
+        if let Method::Locks(locks) = &mut self.method {
+            let wait = wait.as_ref();
+            let waiter = wait.and_then(|wait| Some((wait.waiter?, wait.key.stack)));
+            locks.woken(woken, waiter, waker);
+        }
+        if let Some(wait) = wait {
+            let culprit = waker.map(|waker| waker.culprit);
+            wait.wake(woken, culprit, &self.method, aggregator);
         }
     }
 
@@ -62,7 +129,7 @@ impl OpenWaits {
     pub fn end(&mut self, reports: &[Waited], now: u64, aggregator: &mut Aggregator) {
         for report in reports {
             match self.open.remove(&key(&report.tag)) {
-                Some(mut wait) => wait.add(report, aggregator),
+                Some(mut wait) => wait.add(report, &self.method, aggregator),
                 None => drop(self.early.insert(
                     key(&report.tag),
                     EarlyReport {
@@ -78,6 +145,27 @@ impl OpenWaits {
     /// that were left out, such as those of our own child before it became the command.
     pub fn forget_before(&mut self, time: u64) {
         self.early.retain(|_, early| early.came >= time);
+        self.wakers.retain(|id, _| id.time + REUSE_FOR >= time);
+        if let Method::Locks(locks) = &mut self.method {
+            locks.keep_only(self.open.values().flat_map(|wait| &wait.waiter));
+        }
+    }
+
+    /// Before a cut at `now`, finds who has the locks that have not been given up.
+    pub fn find_holders(&mut self, now: u64, blocked: &dyn Fn() -> Vec<Blocked>) {
+        let Method::Locks(locks) = &mut self.method else {
+            return;
+        };
+        let owners = locks.owners();
+        let asleep = blocked().into_iter().filter_map(|Blocked { tag, since }| {
+            let wait = self.open.get(&key(&tag))?;
+            Some(Asleep {
+                waiter: wait.waiter?,
+                stack: wait.key.stack,
+                since,
+            })
+        });
+        locks.hold(&owners, &asleep.collect::<Vec<_>>(), now);
     }
 
     /// Ends an interval, given every wait that the kernel has not reported, and carries those over.
@@ -88,35 +176,24 @@ impl OpenWaits {
         for report in unreported {
             if let Some(wait) = self.open.get_mut(&key(&report.tag)) {
                 wait.is_gone = false;
-                wait.add(report, old);
+                wait.add(report, &self.method, old);
             }
         }
         for wait in self.open.values_mut() {
-            wait.key = new.carry_over(old, wait.key);
+            wait.carry_over(old, new);
         }
-    }
-}
-
-impl Wait {
-    fn add(&mut self, report: &Waited, aggregator: &mut Aggregator) {
-        let mut waits = (1 + report.merged).saturating_sub(self.waits);
-        aggregator.counts.merged += waits.saturating_sub(u64::from(self.waits == 0));
-        let mut time = report.tag.time + self.blocked + self.runnable;
-        let parts = [
-            (ThreadState::Blocked, report.blocked, &mut self.blocked),
-            (ThreadState::Runnable, report.runnable, &mut self.runnable),
-        ];
-        for (state, total, counted) in parts
-            .into_iter()
-            .filter(|(_, total, counted)| total > *counted)
-        {
-            let stack = aggregator.stacks.in_state(self.key.stack, state);
-            // A wait that began in an earlier interval is a sample of this one too.
-            let samples = waits.max(u64::from(*counted > 0));
-            aggregator.add(self.key.task, stack, time, samples, total - *counted);
-            self.waits += std::mem::take(&mut waits);
-            time += total - *counted;
-            *counted = total;
+        let mut carried = FxHashMap::default();
+        let mut carry = |culprit: &mut Culprit| {
+            culprit.stack = *carried.entry(culprit.stack).or_insert_with(|| {
+                let stack = new.carry_stack(old, culprit.stack);
+                new.stacks.in_state(stack, ThreadState::Blocked, 0)
+            });
+        };
+        for waker in self.wakers.values_mut() {
+            carry(&mut waker.culprit);
+        }
+        if let Method::Locks(locks) = &mut self.method {
+            locks.culprits().for_each(carry);
         }
     }
 }

@@ -28,6 +28,7 @@ pub use self::{
     frame_pointers::missing_frame_pointer_flag,
     jit::{Jit, JitCode},
     merge::{Merged, NativeFrame, NativeRole, NativeStack, merge},
+    references::{Function, Reference},
     walk::{ScriptList, Walked, walk},
 };
 use crate::{

@@ -7,6 +7,7 @@
  * @property {number | null} nanoseconds The time that a weight of 1 stands for.
  * @property {number} divisor
  * @property {boolean} hasWaits
+ * @property {boolean} hasAllWaits
  * @property {boolean} isSampled False if every wait is seen.
  *
  * @typedef {{share: string, place: string, remedy: string}} Gap
@@ -54,6 +55,8 @@
  * @property {Kind} kind
  * @property {boolean} inlined
  * @property {boolean} runtime Whether it is an interpreter's own code.
+ * @property {boolean} isCause Whether the frames after it are a waker's or a holder's.
+ * @property {number} rank How surely it is the program's own code, as in profile/waiting.rs.
  *
  * @typedef {object} Lists List N is `cells` from `starts[N]` up to `starts[N + 1]`.
  * @property {Uint32Array} starts
@@ -89,7 +92,7 @@ export async function unpack(base64) {
 
   /** @param {string} name @param {Kind} kind */
   const addSite = (name, kind) => {
-    const place = { file: "", line: 0, module: "", language: "" };
+    const place = { file: "", line: 0, module: "", language: "", isCause: false, rank: 0 };
     return sites.push({ name, ...place, kind, inlined: false, runtime: false }) - 1;
   };
   const noFrames = addSite("[no frames]", "marker");
@@ -110,6 +113,8 @@ export async function unpack(base64) {
     values,
     entries,
     hasWaits,
+    /** Whether a thread runs whenever it is not seen to wait. */
+    hasAllWaits: hasWaits && header.sides[0].measures[header.selected].hasAllWaits,
   };
 }
 
@@ -174,6 +179,8 @@ function readSites(texts, column) {
       kind: kinds[flags[index] & 3],
       inlined,
       runtime: false,
+      isCause: (flags[index] & 8) !== 0,
+      rank: flags[index] >> 4,
     });
   }
   locationStarts.push(sites.length);

@@ -107,7 +107,7 @@ export function activityOf(data, lanes, bins, passing, matches) {
     }
   };
   for (const lane of lanes) {
-    if (data.hasWaits) spread(running, lane.from, lane.to);
+    if (data.hasAllWaits) spread(running, lane.from, lane.to);
     for (const run of lane.runs) {
       if (!data.hasWaits) {
         addSamples(entries, run, bins, passing, running);

@@ -22,7 +22,7 @@ export function describeMoment(timeline, { time, lane, wait }) {
   }
   const bin = bins.indexOf(time);
   if (model.data.hasWaits || !(time < bins.edges[bin]?.[1])) {
-    const isRunning = model.data.hasWaits && lane && lane.from <= time && time <= lane.to;
+    const isRunning = model.data.hasAllWaits && lane && lane.from <= time && time <= lane.to;
     return [title, textLine("", `${isRunning ? "Running at " : ""}${scale.label(time)}`)];
   }
   const weight = timeline.activity(lane ? [lane] : timeline.lanes, bins).running[bin];

@@ -34,6 +34,14 @@ export function shapeStacks(data, shape) {
   /** @param {number} at */
   const isScript = (at) =>
     isInterpreted(siteOf(at)) && siteStarts[locations[at]] < siteStarts[locations[at] + 1];
+  /** Of the thread whose frames start here, or -1. @param {number} start @param {number} end */
+  const innermostScript = (start, end) => {
+    let script = -1;
+    for (let at = start; at < end && (at === start || !siteOf(at).isCause); at++) {
+      if (isScript(at)) script = at;
+    }
+    return script;
+  };
   const hidesRuntime = !shape.runtime && data.sites.some((site) => site.runtime);
   const starts = new Uint32Array(data.rows.count + 1);
   const cells = new Uint32Array(most);
@@ -41,9 +49,11 @@ export function shapeStacks(data, shape) {
     for (const root of roots[data.rows.tasks[row]]) cells[end++] = root;
     const firstCode = end;
     // As in profile/plumbing.rs, an interpreter's frames go if they lead to a script's.
-    let script = hidesRuntime ? from[row + 1] - 1 : -1;
-    while (script >= from[row] && !isScript(script)) script--;
+    let script = -1;
     for (let at = from[row]; at < from[row + 1]; at++) {
+      if (hidesRuntime && (at === from[row] || siteOf(at).isCause)) {
+        script = innermostScript(at, from[row + 1]);
+      }
       if (at < script && siteOf(at).runtime && siteOf(at).module === siteOf(script).module)
         continue;
       const last = siteStarts[locations[at] + 1];

@@ -37,7 +37,7 @@ export class Tally {
 /** @typedef {ReturnType<typeof sumFrames>} Sums */
 
 /**
- * `waits` is the time off the CPU in which a frame is the innermost user code.
+ * `waits` is the time off the CPU in which a frame is the innermost of the program's own code.
  * @param {Data} data @param {Lists} stacks @param {Grouping} grouping @param {Side} side
  */
 export function sumFrames(data, { starts, cells }, { keys, frames }, side) {
@@ -51,12 +51,13 @@ export function sumFrames(data, { starts, cells }, { keys, frames }, side) {
     }
     own.add(keys[cells[end - 1]], row);
     if (data.rows.states[row] === RUNNING) continue;
-    for (let at = end - 1; at >= starts[row]; at--) {
-      const { kind } = data.sites[cells[at]];
-      if (kind !== "user" && kind !== "jit") continue;
-      waits.add(keys[cells[at]], row);
-      break;
+    let [best, bestRank] = [-1, 1];
+    for (let at = starts[row]; at < end; at++) {
+      const { isCause, rank } = data.sites[cells[at]];
+      if (isCause) break;
+      if (rank >= bestRank) [best, bestRank] = [cells[at], rank];
     }
+    if (best >= 0) waits.add(keys[best], row);
   }
   return { own, total, waits };
 }
