@@ -7,6 +7,7 @@ pub mod arch;
 pub mod calls;
 pub mod config;
 mod go;
+pub mod heap;
 pub mod hotspot;
 pub mod indirect;
 pub mod jit;

@@ -2,6 +2,7 @@
 //! with machine-wide settings changed. They run one at a time, in the order of their names.
 
 mod counting;
+mod heap;
 mod machine;
 mod outcome;
 mod preemption;

@@ -74,6 +74,14 @@ check("a waiting thread's lane is blocked, and the wait shows its stack", async 
   assert.match(await text("#tooltip"), /writer.*Blocked for .*append_to_ledgerwrites/);
 });
 
+check("a heap has a track of live bytes, and its table is report's", async () => {
+  await open("heap.html", "tab=functions");
+  assert.equal(await text("#live-most"), "up to 3,000,000");
+  assert.deepEqual(await table(), printed("report heap.pb.gz"));
+  await open("cpu.html");
+  assert.ok(await page.isHidden("#live"));
+});
+
 check("rotated files give a cell for each period, through filters too", async () => {
   const files = readdirSync(".")
     .filter((name) => name.startsWith("period-"))

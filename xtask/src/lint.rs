@@ -1,5 +1,5 @@
-//! Each language's formatter and linter, with warnings as errors. C and C++ need none here: the
-//! tests compile them with `-Wall -Werror`.
+//! Each language's formatter and linter, with warnings as errors. The workloads in C and C++ need
+//! none here: the tests compile them with `-Wall -Werror`.
 
 use anyhow::{Result, ensure};
 
@@ -57,6 +57,14 @@ fn other_languages() -> Result<()> {
         let check = ["--edition=2024", "--check", &file];
         command("rustfmt").args(check).run()?;
     }
+    let library = "profiler/preload/heap.c";
+    command("gcc")
+        .args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror", library])
+        .run()?;
+    command("cppcheck")
+        .args(["--quiet", "--error-exitcode=1", library])
+        .arg("--enable=warning,style,performance,portability")
+        .run()?;
     command("shellcheck")
         .args(files(&["*.sh", ".ci/run"])?)
         .run()?;

@@ -23,6 +23,7 @@ const RUFF: &str = "0.17.8";
 const PACKAGES: &[Need] = &[
     ("binutils", "objcopy"),
     ("bsdutils", "script"),
+    ("cppcheck", "cppcheck"),
     ("curl", "curl"),
     ("debuginfod", "debuginfod"),
     ("default-jdk-headless", "javac"),
@@ -35,7 +36,12 @@ const PACKAGES: &[Need] = &[
     ("golang-go", "go"),
     ("iproute2", "ip"),
     ("libc6-dbg", "/usr/share/doc/libc6-dbg"),
+    ("libjemalloc2", "/usr/share/doc/libjemalloc2"),
     ("libpython3-dev", "/usr/include/python3.11/Python.h"),
+    (
+        "libtcmalloc-minimal4",
+        "/usr/share/doc/libtcmalloc-minimal4",
+    ),
     ("linux-perf", "perf"),
     ("lld", "ld.lld"),
     ("mold", "mold"),

@@ -22,7 +22,7 @@ pub fn json(summary: &Summary) -> Value {
     let unclassed =
         |gap: &Gap| json!({"in": gap.place, "reason": gap.reason, "microseconds": gap.count});
     let own = crate::sys::helper::own_usage();
-    json!({
+    let mut json = json!({
         "samples": summary.samples,
         "lost": summary.lost(),
         "complete": summary.complete(),
@@ -56,7 +56,19 @@ pub fn json(summary: &Summary) -> Value {
             "truncated_in": places,
             "unnamed": unnamed.collect::<Vec<Value>>(),
         },
-    })
+    });
+    if let Some(heap) = &summary.heap {
+        json["heap"] = json!({
+            "distance": heap.distance,
+            "allocated_bytes": heap.allocated_bytes,
+            "allocated_objects": heap.allocated_objects,
+            "in_use_bytes": heap.saw_frees.then_some(heap.in_use_bytes),
+            "peak_bytes": heap.saw_frees.then_some(heap.peak_bytes),
+            "unprobed_ms": heap.unprobed_ms,
+            "unseen": heap.unseen.iter().map(|gap| json!({"in": gap.place, "reason": gap.reason})).collect::<Value>(),
+        });
+    }
+    json
 }
 
 fn by_process(gaps: &[Gap]) -> Vec<Value> {
@@ -83,6 +95,7 @@ pub fn text(summary: &Summary, why_none: &str) -> String {
             },
         ),
     }];
+    lines.extend(summary.heap.iter().flat_map(|heap| heap.totals()));
     lines.extend(summary.warnings());
     if !summary.kernel_walks {
         lines.push(

@@ -85,6 +85,7 @@ impl Summary {
                 self.share_of_seen(lost)
             ));
         }
+        caveats.extend(self.heap.iter().flat_map(|heap| heap.caveats(lost)));
         if self.throttled > 0 {
             caveats.push("the kernel throttled sampling".into());
         }
@@ -124,6 +125,7 @@ impl Summary {
                 self.share_of_seen(losses.skipped)
             ));
         }
+        lines.extend(self.heap.iter().flat_map(|heap| heap.warnings(self.lost())));
         if losses.too_many_threads > 0 {
             lines.push(format!(
                 "{} of waits were lost: only {} threads can be followed. Choose fewer processes.",

@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::Measure;
+use super::{HeapSummary, Measure};
 
 /// A run of months meets ever more files, so only so many are told apart.
 const MAX_PLACES: usize = 64;
@@ -95,6 +95,8 @@ absorbing! {
         /// Frames whose DWARF was not read in time.
         pub frames_lacking_debug_info: u64,
         pub duration: Duration,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub heap: Option<HeapSummary>,
         pub handed_over: u64,
         /// How often the kernel paused sampling on a CPU.
         pub throttled: u64,

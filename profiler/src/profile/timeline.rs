@@ -51,6 +51,9 @@ impl Profile {
         let mut part = Self::new(self.meta.clone());
         part.notes.clone_from(&self.notes);
         part.summary.clone_from(&self.summary);
+        if let Some(live) = (part.summary.heap.as_mut()).and_then(|heap| heap.live.as_mut()) {
+            live.lead_ns = live.lead_ns.saturating_add(from);
+        }
         let span = range.end.min(self.meta.span()).saturating_sub(range.start);
         part.meta.start = self
             .meta

@@ -3,6 +3,7 @@
 //! It prints tables of medians. `docs/performance.md` gives the method and the figures.
 
 mod compare;
+mod heap;
 mod java;
 mod overhead;
 mod page;
@@ -41,6 +42,7 @@ const JOBS: &[Job] = &[
     ("py-spy", scripts::beside_py_spy),
     ("off-cpu", overhead::off_cpu),
     ("syscalls", overhead::syscalls),
+    ("alloc", heap::alloc),
     ("duration", scale::duration),
     ("crowds", scale::crowds),
     ("debug-info", scale::debug_info),

@@ -93,6 +93,7 @@ fn add_workloads(arch: Arch, root: &Path) -> Result<()> {
         ("shapes", "shapes", None),
         ("hardened", "shapes", Some(hardening)),
         ("contended", "contended", None),
+        ("heap", "heap", None),
         ("fake_php", "fake_php", Some("-rdynamic")),
         ("fake_ruby", "fake_ruby", Some("-rdynamic")),
     ] {

@@ -4,6 +4,7 @@ mod btf;
 mod event;
 pub mod host;
 mod ksym;
+mod linked;
 mod perf;
 mod perf_ring;
 mod programs;

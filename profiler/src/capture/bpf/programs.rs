@@ -8,14 +8,18 @@ use std::{
 use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
-    maps::{Array, CgroupArray, Map, MapError},
+    maps::{Array, CgroupArray, Map, MapError, PerCpuArray},
     programs::{Program, RawTracePoint},
 };
 use aya_log::EbpfLogger;
 use profiler_common::config::Filter;
 use rustix::thread::UnshareFlags;
 
-use super::{btf, host, syscall};
+use super::{
+    btf, host,
+    linked::{Linked, OpenMap},
+    syscall,
+};
 use crate::capture::targets::Selector;
 
 /// Lets plain data from `profiler-common` be a map's key or value.
@@ -31,6 +35,9 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 pub struct Programs {
     ebpf: Ebpf,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    open_maps: Vec<OpenMap>,
+    /// The heap's programs, where the kernel has links of many uprobes.
+    pub(super) linked: Option<Linked>,
 }
 
 impl Programs {
@@ -82,8 +89,14 @@ impl Programs {
         let mut ebpf = loader
             .load(object)
             .map_err(|error| host::explain_refusal(error.into()))?;
+        let open_maps = ebpf.maps().filter_map(OpenMap::of).collect();
         let logger = verbose.then(|| EbpfLogger::init(&mut ebpf).ok()).flatten();
-        let mut programs = Self { ebpf, logger };
+        let mut programs = Self {
+            ebpf,
+            logger,
+            open_maps,
+            linked: None,
+        };
         programs.select(selector)?;
         Ok(programs)
     }
@@ -142,6 +155,29 @@ impl Programs {
 
     pub fn descriptor(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
         Ok(self.program(name)?.fd()?.as_fd())
+    }
+
+    /// Loads the heap's programs for links of many uprobes, and not by aya.
+    pub(super) fn link(&mut self) -> Result<()> {
+        self.linked = Some(Linked::load(&self.open_maps)?);
+        Ok(())
+    }
+
+    /// The plain one of those.
+    pub fn linked_program(&self) -> Option<BorrowedFd<'_>> {
+        self.linked.as_ref().map(|linked| linked.plain.as_fd())
+    }
+
+    /// One word of a per-CPU array that has not been taken, added up over the CPUs.
+    pub fn sum(&self, map: &str, word: u32) -> Result<u64> {
+        let map = self
+            .ebpf
+            .map(map)
+            .with_context(|| format!("no {map} map"))?;
+        Ok(PerCpuArray::<_, u64>::try_from(map)?
+            .get(&word, 0)?
+            .iter()
+            .sum())
     }
 
     /// Raw tracepoints need no tracefs.

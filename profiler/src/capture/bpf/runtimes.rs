@@ -64,6 +64,10 @@ impl Attachments {
     }
 
     fn load(&mut self, programs: &mut Programs, program: usize) -> Result<()> {
+        if let Some(linked) = &programs.linked {
+            linked.add_runtime(program)?;
+            return Ok(self.any_attached.set(0, 1, 0)?);
+        }
         for dispatch in &mut self.dispatches {
             // The way back comes first, or a sample could be lost.
             let plain = programs.program(dispatch.name)?;

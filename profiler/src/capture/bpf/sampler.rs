@@ -16,12 +16,13 @@ use rustix::event::epoll;
 
 use super::{
     Event, PerfEvent, Programs, Rate, Sideband, Tables, host, ksym::KernelSymbols,
-    perf::use_our_clock, programs::loader, runtimes::Attachments, waits::WaitMap,
+    linked::HEAP_OBJECT, perf::use_our_clock, programs::loader, runtimes::Attachments, syscall,
+    waits::WaitMap,
 };
 use crate::{
     capture::targets::Selector,
     profile::Losses,
-    stacks::pipeline::{Inquiry, Publication, SampleBatch, ScriptMode},
+    stacks::pipeline::{HeapMode, Inquiry, Publication, SampleBatch, ScriptMode},
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -55,6 +56,8 @@ pub struct Plan {
     pub include_idle: bool,
     /// Record the frames of language runtimes.
     pub scripts: bool,
+    /// Sample allocations, in place of an event. `probes::heap` places the probes.
+    pub heap: Option<HeapMode>,
 }
 
 impl Plan {
@@ -101,7 +104,8 @@ impl Sampler {
             .len()
             .div_ceil(CPUS_PER_RING)
             .next_power_of_two()
-            .min(RINGS.len());
+            // A block and its `free` must come in order.
+            .min(if plan.heap.is_some() { 1 } else { RINGS.len() });
         let ring_bytes = ((cpus.len() / rings).next_power_of_two() << 20).clamp(8 << 20, 16 << 20);
         let walks = host::has_bpf_loop();
         let script_mode = match plan.scripts && halves.user {
@@ -112,7 +116,7 @@ impl Sampler {
         let sampling = Sampling {
             runtimes: (script_mode == ScriptMode::Wanted).into(),
             wakers: WaitMap::wakers(plan.inquiry),
-            every: plan.every(),
+            every: plan.heap.map_or(plan.every(), |heap| heap.distance),
             ring_bytes: ring_bytes as u64,
             rings: rings as u32,
             user_stacks: halves.user.into(),
@@ -126,13 +130,18 @@ impl Sampler {
             .iter()
             .map(|&ring| (ring, ring_bytes as u32))
             .collect();
-        if !plan.off_cpu {
+        if !plan.off_cpu && plan.heap.is_none() {
             sizes.extend([("WAITS", 1), ("SCRIPTS", 1), ("COPIES", 1)]);
         }
+        let object = plan.heap.map_or(OBJECT, |_| HEAP_OBJECT);
         let mut loader = loader();
         let kernel_symbols = Arc::new(Mutex::new(KernelSymbols::load(&mut loader)));
         let mut programs =
-            Programs::load_with(loader, OBJECT, selector, include_idle, &globals, &sizes)?;
+            Programs::load_with(loader, object, selector, include_idle, &globals, &sizes)?;
+
+        if plan.heap.is_some() && walks && syscall::has_sound_uprobe_links() {
+            programs.link()?;
+        }
 
         let on_switch = variant("on_switch", walks);
         let waits = plan
@@ -146,6 +155,7 @@ impl Sampler {
         let in_use: Vec<_> = on_event
             .into_iter()
             .chain(plan.off_cpu.then_some("on_switch"))
+            .chain(plan.heap.map(|_| "on_probe"))
             .collect();
         Ok(Self {
             attachments: Attachments::take_from(&mut programs, &in_use)?,
@@ -187,6 +197,10 @@ impl Sampler {
         for publication in publications {
             self.attachments.publish(&mut self.programs, &publication);
         }
+    }
+
+    pub fn programs(&mut self) -> &mut Programs {
+        &mut self.programs
     }
 
     /// An epoll descriptor that wakes when there is something to do before the next tick.

@@ -13,11 +13,11 @@ use aya_obj::generated::{
 
 use super::PerfEvent;
 
-const MANY_UPROBES: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+pub(super) const MANY_UPROBES: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 
 /// # Safety
 /// The addresses that `fill` sets are of what `command` expects there, and outlive the call.
-unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
+pub(super) unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<i32> {
     // SAFETY: all its fields are numbers, and the rest is the caller's promise.
     let result = unsafe {
         let mut request: bpf_attr = std::mem::zeroed();
@@ -77,6 +77,28 @@ pub fn load_for_uprobes(name: &str, code: &[bpf_insn], license: &CStr) -> io::Re
         });
         Ok(OwnedFd::from_raw_fd(program?))
     }
+}
+
+/// Whether `link_uprobes` works. `PROFILER_NO_UPROBE_LINKS` says that it does not, for tests.
+pub fn has_sound_uprobe_links() -> bool {
+    const SET_RESULT_TO_ZERO: u8 = 0xb7;
+    const EXIT: u8 = 0x95;
+    let code = [SET_RESULT_TO_ZERO, EXIT].map(|code| bpf_insn {
+        code,
+        // SAFETY: all its fields are numbers.
+        ..unsafe { std::mem::zeroed() }
+    });
+    let is_allowed = std::env::var_os("PROFILER_NO_UPROBE_LINKS").is_none();
+    is_allowed
+        && load_for_uprobes("empty", &code, c"Dual MIT/GPL").is_ok_and(|program| {
+            // Only a kernel with these links looks at the path, which is no file. Until 6.10 a link for
+            // one process saw only its main thread, and the same fix began to refuse a negative PID.
+            let refusal = |pid| {
+                let link = link_uprobes(program.as_fd(), c"/", [(0, 0)].into_iter(), pid);
+                link.err().and_then(|error| error.raw_os_error())
+            };
+            refusal(None) == Some(libc::EBADF) && refusal(Some(u32::MAX)) == Some(libc::EINVAL)
+        })
 }
 
 /// Places a uprobe at each offset in a file, with its cookie, until the link is closed. They are

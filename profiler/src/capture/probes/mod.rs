@@ -6,6 +6,7 @@ mod files;
 #[cfg(test)]
 mod frames;
 mod functions;
+pub mod heap;
 mod libraries;
 mod maps;
 mod placing;

@@ -27,7 +27,7 @@ use aya_obj::Object;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{
-    capture::bpf::{Programs, syscall},
+    capture::bpf::{Programs, host, syscall},
     stacks::binary::Binary,
     sys::files::descriptor_path,
 };
@@ -47,14 +47,14 @@ pub struct Probe {
 pub struct Uprobes {
     /// The program, loaded for links of many probes, if the kernel has those.
     for_links: Option<OwnedFd>,
+    /// Otherwise, the name of the program.
+    program: &'static str,
     placed: Vec<Box<dyn Send>>,
 }
 
 impl Uprobes {
-    /// `PROFILER_NO_UPROBE_LINKS` forces the older way, for tests.
     pub fn new(object: &[u8], programs: &mut Programs) -> Result<Self> {
-        let is_allowed = std::env::var_os("PROFILER_NO_UPROBE_LINKS").is_none();
-        let loaded = is_allowed.then(|| {
+        let loaded = syscall::has_sound_uprobe_links().then(|| {
             load_for_links(object, programs).inspect_err(|error| log::debug!("{error:#}"))
         });
         let for_links = loaded.and_then(Result::ok);
@@ -63,8 +63,30 @@ impl Uprobes {
         }
         Ok(Self {
             for_links,
+            program: PROGRAM,
             placed: Vec::new(),
         })
+    }
+
+    /// For the programs of a recording of a heap.
+    pub fn of_sampler(programs: &Programs) -> Result<Self> {
+        let for_links = programs.linked_program();
+        Ok(Self {
+            for_links: for_links
+                .map(|program| program.try_clone_to_owned())
+                .transpose()?,
+            program: if host::has_bpf_loop() {
+                PROGRAM
+            } else {
+                "on_probe_no_loop"
+            },
+            placed: Vec::new(),
+        })
+    }
+
+    /// Whether dropping this takes all the probes out at once, before it waits on the kernel.
+    pub fn are_linked(&self) -> bool {
+        self.for_links.is_some()
     }
 
     /// Gives a warning if removing so many will be slow.
@@ -106,7 +128,7 @@ impl Uprobes {
                 )?));
                 continue;
             }
-            let program: &mut UProbe = programs.program(PROGRAM)?.try_into()?;
+            let program: &mut UProbe = programs.program(self.program)?.try_into()?;
             let scope = pid
                 .and_then(NonZeroU32::new)
                 .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
@@ -198,17 +220,5 @@ fn load_for_links(object: &[u8], programs: &Programs) -> Result<OwnedFd> {
     object.relocate_calls(&sections)?;
     let program = object.programs.get(PROGRAM).context("no program")?;
     let code = &object.functions[&program.function_key()].instructions;
-    let program = syscall::load_for_uprobes(PROGRAM, code, &program.license)?;
-
-    // Only a kernel with these links looks at the path, which is no file. Until 6.10 a link for
-    // one process saw only its main thread, and the same fix began to refuse a negative PID.
-    let refusal = |pid| {
-        let link = syscall::link_uprobes(program.as_fd(), c"/", [(0, 0)].into_iter(), pid);
-        link.err().and_then(|error| error.raw_os_error())
-    };
-    ensure!(
-        refusal(None) == Some(libc::EBADF) && refusal(Some(u32::MAX)) == Some(libc::EINVAL),
-        "this kernel has no sound links of many uprobes"
-    );
-    Ok(program)
+    Ok(syscall::load_for_uprobes(PROGRAM, code, &program.license)?)
 }

@@ -21,7 +21,10 @@ use rustix::event::{Timespec, epoll};
 
 use self::reader::Reader;
 use crate::{
-    capture::{bpf::Plan, targets::Target},
+    capture::{
+        bpf::{Plan, Programs},
+        targets::Target,
+    },
     stacks::{pipeline::Interval, symbols},
 };
 
@@ -86,6 +89,11 @@ impl Recorder {
     /// Ends the current interval and begins the next, with no gap. Every sample is in just one.
     pub fn cut(&self) -> Result<Interval> {
         self.reader().cut()
+    }
+
+    /// Reading waits meanwhile.
+    pub fn with_programs<T>(&self, work: impl FnOnce(&mut Programs) -> T) -> T {
+        work(self.reader().sampler.programs())
     }
 
     /// Whether the intervals after the next cut keep each sample's time.

@@ -20,7 +20,7 @@ use crate::{
     },
     profile::{Losses, Measure, Meta, Summary},
     stacks::{
-        pipeline::{Inquiry, Interval, Pipeline, SampleBatch},
+        pipeline::{Heap, HeapMode, Inquiry, Interval, Pipeline, SampleBatch},
         process::SidebandEvent,
     },
     sys::clock,
@@ -33,7 +33,7 @@ const GRACE: u64 = 250_000_000;
 const FAILED: &str = "sampling ended early, because of a fault in the profiler";
 
 pub struct Reader {
-    sampler: Sampler,
+    pub sampler: Sampler,
     pub pipeline: Pipeline,
     batch: SampleBatch,
     events: Vec<SidebandEvent>,
@@ -69,13 +69,15 @@ impl Reader {
 
         let left_out = LeftOutProcesses::of(&target.selector);
         let mut sampler = Sampler::load(&target.selector, &settings.plan)?;
-        let measure = measure(&settings.plan);
+        let measure =
+            (settings.plan.heap).map_or_else(|| measure(&settings.plan), HeapMode::measure);
         let mut symbols = settings.symbols.clone();
         symbols.kernel_lookup = Some(sampler.kernel_symbols.clone());
         let scope = target.selector.scope();
         let mut pipeline = Pipeline::new(&scope, &symbols, settings.timeline, &measure);
         (pipeline.waits).inquire(settings.plan.inquiry, &symbols.debug_dirs);
         pipeline.find_runtimes(sampler.script_mode);
+        pipeline.heap = settings.plan.heap.map(Heap::new);
         sampler.publish(pipeline.runtimes.publications.drain(..));
         Ok(Self {
             sampler,

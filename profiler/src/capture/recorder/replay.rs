@@ -32,6 +32,7 @@ fn settings() -> Settings {
         },
         include_idle: false,
         scripts: false,
+        heap: None,
     };
     Settings {
         plan,

@@ -25,6 +25,8 @@ pub struct Launch {
     descriptor_limit: Rlimit,
     /// It has not ended until all its descendants have.
     pub waits_for_descendants: bool,
+    /// Variables to set for it.
+    pub environment: Vec<(&'static str, OsString)>,
 }
 
 impl Launch {
@@ -35,6 +37,7 @@ impl Launch {
             user: SudoUser::from_env().filter(|_| !as_root),
             descriptor_limit: getrlimit(Resource::Nofile),
             waits_for_descendants: false,
+            environment: Vec::new(),
         }
     }
 
@@ -55,6 +58,7 @@ impl Launch {
     pub fn spawn(&self, stdout_is_ours: bool) -> Result<Child> {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
+        command.envs(self.environment.iter().cloned());
         if stdout_is_ours {
             command.stdout(io::stderr());
         }

@@ -46,6 +46,7 @@ pub fn record_ourselves() -> Result<Summary> {
             },
             include_idle: false,
             scripts: true,
+            heap: None,
         },
         timeline: false,
         symbols: symbols::Options::default(),

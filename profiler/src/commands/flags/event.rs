@@ -22,7 +22,7 @@ pub struct EventArgs {
     event: Option<String>,
     /// Sample every Nth occurrence [default: 1 for software events and tracepoints]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
-    count: Option<u64>,
+    pub count: Option<u64>,
 }
 
 impl EventArgs {

@@ -9,7 +9,7 @@ use crate::{
         recorder::Settings,
         targets::{Selector, Target},
     },
-    stacks::pipeline::Inquiry,
+    stacks::pipeline::{HeapMode, Inquiry},
     sys::failure::Failure,
 };
 
@@ -20,7 +20,7 @@ pub struct SamplingArgs {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
     #[command(flatten)]
-    event: EventArgs,
+    pub event: EventArgs,
     /// Measure time off the CPU, blocked or waiting to run
     #[arg(long, conflicts_with_all = ["wall", "frequency", "event", "count"])]
     off_cpu: bool,
@@ -52,6 +52,11 @@ pub struct SamplingArgs {
 
 impl SamplingArgs {
     pub fn settings(&self, target: &Target) -> Result<Settings> {
+        self.settings_for(target, None)
+    }
+
+    /// With `heap`, allocations take the place of the event.
+    pub fn settings_for(&self, target: &Target, heap: Option<HeapMode>) -> Result<Settings> {
         let symbols = self.debug.options()?;
         let usual = if matches!(target.selector, Selector::Everything) {
             99
@@ -71,9 +76,12 @@ impl SamplingArgs {
                 "--wakers sees every wait, and has no rate. Leave out -F, or add --wall",
             ));
         }
+        let event = heap
+            .is_none()
+            .then(|| self.event.choose(self.frequency, usual));
         Ok(Settings {
             plan: Plan {
-                event: Some(self.event.choose(self.frequency, usual)?).filter(|_| !only_waits),
+                event: event.transpose()?.filter(|_| !only_waits),
                 off_cpu: only_waits || self.wall,
                 inquiry,
                 true_wait_times: false,
@@ -84,6 +92,7 @@ impl SamplingArgs {
                 },
                 include_idle: self.include_idle,
                 scripts: !self.no_scripts,
+                heap,
             },
             timeline: false,
             symbols,

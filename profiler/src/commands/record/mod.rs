@@ -1,6 +1,7 @@
 //! Recording, which is what `profiler` does with no subcommand.
 
 mod archive;
+mod heap;
 mod rotate;
 
 use std::{
@@ -14,6 +15,7 @@ use clap::ValueHint;
 
 use self::{
     archive::Archive,
+    heap::HeapArgs,
     rotate::{RotateArgs, Rotation},
 };
 use super::{
@@ -51,6 +53,8 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Sampling")]
     delay: Option<Duration>,
     #[command(flatten)]
+    heap: HeapArgs,
+    #[command(flatten)]
     outputs: OutputArgs,
     #[command(flatten)]
     rotation: RotateArgs,
@@ -73,7 +77,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn record(args: &Args) -> Result<ExitCode> {
     let options = args.options.options()?;
-    let target = args.target.target()?;
+    let mut target = args.target.target()?;
+    let heap = args.heap.mode(&target, args.sampling.event.count)?;
     let mut summary_file = args.summary.as_ref().map(Destination::check).transpose()?;
     let (outputs, mut rotation) = match args.rotation.rotate {
         None => (args.outputs.for_recording()?, None),
@@ -111,16 +116,20 @@ fn record(args: &Args) -> Result<ExitCode> {
         ));
     }
     let stdout_is_ours = outputs.uses_stdout() || summary_file == Some(Destination::Stdout);
-    let mut settings = args.sampling.settings(&target)?;
+    let mut settings = args.sampling.settings_for(&target, heap)?;
     settings.timeline = args.timeline || outputs.wants_timeline();
     settings.plan.true_wait_times = settings.timeline;
 
+    let mut probes = args.heap.probes(&mut target, &settings)?;
     let mut watch = Watch::new(&target.selector)?;
     let recorder = Recorder::new(&target, &settings, watch.on_failure())?;
     // A command has the terminal to itself, and rotation prints a line for each period.
     let shown = !args.quiet && target.command.is_none() && rotation.is_none();
     let progress = Progress::new(shown, args.duration);
     let delay = args.delay.filter(|delay| !delay.is_zero());
+    if delay.is_none() {
+        probes.place(&recorder, watch.on_failure())?;
+    }
     recorder.set_running(delay.is_none())?;
     if let Some(command) = &target.command {
         watch.launch(command, stdout_is_ours)?;
@@ -128,6 +137,7 @@ fn record(args: &Args) -> Result<ExitCode> {
     progress.show("Waiting to sample. Ctrl-C stops.");
     let mut ending = delay.and_then(|delay| watch.wait(Some(delay)));
     if ending.is_none() {
+        probes.place(&recorder, watch.on_failure())?;
         recorder.set_running(true)?;
         ending = sample(
             &recorder,
@@ -139,7 +149,11 @@ fn record(args: &Args) -> Result<ExitCode> {
     }
     recorder.set_running(false)?;
     progress.show("Naming the frames. Ctrl-C again gives up.");
-    let interval = recorder.cut()?;
+    let mut interval = recorder.cut()?;
+    probes.finish(&recorder, &mut interval)?;
+    if let Err(unseen) = heap::check_seen(&interval) {
+        return super::exit::finish(watch, args.quiet).and(Err(unseen));
+    }
     let survivors = match (&target.selector, ending) {
         (Selector::Launched, Some(Ending::Command)) | (_, Some(Ending::Targets)) => {
             recorder.followed()
@@ -204,6 +218,7 @@ fn why_none(target: &Target, settings: &Settings, summary: &Summary) -> &'static
     let event = settings.plan.event.as_ref();
     match (&target.selector, event) {
         _ if summary.duration.is_zero() => "It ended during --delay.",
+        _ if let Some(mode) = settings.plan.heap => heap::why_none(mode),
         (Selector::Name(_), _) => "No process with that name ran. `ps -e` shows the names.",
         _ if settings.plan.inquiry == Inquiry::Locks => {
             "No thread slept on a lock of a kind that is known. --wakers shows every wait."

@@ -30,6 +30,7 @@ pub fn side(profile: &Profile, measures: &[&Measure]) -> Value {
         "counts": counts(profile),
         "truncations": gaps(&summary.truncations, summary.samples),
         "unnamed": gaps(&summary.unnamed, summary.frames),
+        "live": summary.heap.as_ref().and_then(|heap| heap.live.as_ref()),
         "whyEmpty": (profile.total().weight == 0).then(|| why_empty(profile)),
     })
 }
@@ -80,6 +81,9 @@ fn gaps(gaps: &[Gap], whole: u64) -> Vec<Value> {
 fn why_empty(profile: &Profile) -> &'static str {
     let summary = &profile.summary;
     match &profile.meta.measure {
+        _ if summary.samples == 0 && summary.heap.is_some() => {
+            "No sampled block was allocated, or under --leaks left unfreed. -c 1 counts every block."
+        }
         _ if summary.samples > 0 || !profile.notes.is_empty() => {
             "Nothing was left by the filters or the range that this page was written with."
         }

@@ -44,6 +44,7 @@ const MODULES: &str = modules!(
     "flame",
     "lanes",
     "tracks",
+    "live",
     "ranges",
     "moment",
     "timeline",

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use profiler_common::{address::ElfAddress, records::Sample, script::ScriptEnd, walk::WalkEnd};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{causes::Causes, jit_frames::JitOutcome};
+use super::{causes::Causes, heap::HeapValues, jit_frames::JitOutcome};
 use crate::{
     profile::{Amount, ThreadState},
     stacks::{
@@ -98,6 +98,7 @@ pub struct Aggregator {
     pub titles: Titles,
     pub amounts: IndexMap<SampleKey, Amount, FxBuildHasher>,
     pub timeline: Option<Vec<RawTimedSample>>,
+    pub heap: Option<HeapValues>,
 }
 
 /// A name from the kernel.
@@ -122,6 +123,7 @@ impl Aggregator {
             titles: Titles::default(),
             amounts: IndexMap::default(),
             timeline: timeline.then(Vec::new),
+            heap: None,
         }
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use profiler_common::{
+    heap::Block,
     records::{PAGE, Page, Sample, Tag, Waited},
     script::{Description, ScriptStack},
     waking::Woken,
@@ -49,6 +50,8 @@ pub struct SampleBatch {
     /// In the order of their times.
     pub woken: Vec<Woken>,
     pub descriptions: Vec<Described>,
+    /// In the order in which they happened.
+    pub blocks: Vec<Block>,
     bytes: usize,
     /// By source: handovers whose samples are yet to come.
     begun: FxHashMap<u32, Box<HandedOver>>,
@@ -71,6 +74,7 @@ impl SampleBatch {
         self.waited.clear();
         self.woken.clear();
         self.descriptions.clear();
+        self.blocks.clear();
         self.bytes = 0;
     }
 
@@ -114,6 +118,7 @@ impl SampleBatch {
                 let pointers = bytemuck::try_cast_slice(&record[size_of::<Tag>()..]).ok()?;
                 half.stack_pointers = pointers.to_vec();
             }
+            Tag::BLOCK => self.blocks.push(*start(record)?),
             Tag::DESCRIPTION => {
                 let description: &Description = start(record)?;
                 let bytes = &record[size_of::<Description>()..];

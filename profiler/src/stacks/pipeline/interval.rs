@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     aggregator::{Aggregator, FrameIndex, RawStack, Stacks, text},
+    heap::is_allocator,
     script_summary::count_scripts,
     splice::put_inlined_calls_after_scripts,
     summary::{count_names, count_stacks},
@@ -57,6 +58,7 @@ impl Interval {
             &locations,
             &names,
             on_tracepoint,
+            aggregator.heap.is_some(),
         );
         (aggregator.causes).join(&aggregator.stacks, &mut stacks, &mut profile, &mut summary);
 
@@ -74,6 +76,9 @@ impl Interval {
             })
         });
         let tasks: Vec<_> = tasks.collect();
+        if let Some(heap) = aggregator.heap {
+            heap.add_to(&mut profile, &tasks, &stacks, &mut summary);
+        }
         let mut samples = vec![0; stacks.len()];
         for (key, amount) in &aggregator.amounts {
             samples[key.stack as usize] += amount.samples;
@@ -132,6 +137,7 @@ impl Interval {
         }
 
         summary.pace = Pace::of(&profile.meta.measure);
+        summary.pace.by_count |= summary.heap.is_some();
         summary.samples = aggregator.counts.samples;
         summary.handed_over = aggregator.counts.handed_over;
         summary.merged = aggregator.counts.merged;
@@ -226,6 +232,7 @@ fn stacks(
     locations: &[LocationId],
     names: &[Symbolized],
     on_tracepoint: bool,
+    is_heap: bool,
 ) -> Vec<StackId> {
     let named = |frame_index: &FrameIndex| names.get(frame_index.0 as usize);
     let mut stack: Vec<LocationId> = Vec::new();
@@ -243,6 +250,10 @@ fn stacks(
             .count();
         let is_traced = on_tracepoint || raw.state != ThreadState::Running;
         let skipped = if is_traced { ours } else { 0 }.max(hidden.saturating_sub(1));
+        let wrappers = indices
+            .iter()
+            .take_while(|index| is_heap && named(index).is_some_and(is_allocator));
+        let skipped = skipped.max(wrappers.count());
         stack.clear();
         for frame_index in indices[skipped..].iter().rev() {
             let location = locations.get(frame_index.0 as usize).copied();

@@ -3,6 +3,7 @@
 mod aggregator;
 mod batch;
 mod causes;
+mod heap;
 mod interval;
 mod jit_frames;
 mod locks;
@@ -38,6 +39,7 @@ use self::{
 };
 pub use self::{
     batch::{RawSample, SampleBatch, ScriptHalf},
+    heap::{Heap, HeapMode, LIBRARY_PREFIX, own_heap},
     interval::Interval,
     recorded::UserHalf,
     runtimes::{Publication, ScriptMode},
@@ -69,6 +71,8 @@ pub struct Pipeline {
     pub aggregator: Aggregator,
     pub processes: Processes<ProcessState>,
     pub runtimes: Runtimes,
+    /// A heap is recorded in one interval.
+    pub heap: Option<Heap>,
     unwinder: Unwinder,
     uploader: TableUploader,
     pub waits: OpenWaits,
@@ -99,6 +103,7 @@ impl Pipeline {
             aggregator: Aggregator::new(&symbols, timeline),
             processes,
             runtimes: Runtimes::default(),
+            heap: None,
             unwinder: Unwinder::default(),
             uploader: TableUploader::default(),
             waits: OpenWaits::default(),
@@ -142,6 +147,9 @@ impl Pipeline {
             Aggregator::new(&self.symbols, self.timeline),
         );
         self.waits.cut(unreported, &mut old, &mut self.aggregator);
+        if let Some(heap) = self.heap.take() {
+            heap.finish(clock::now(), &mut old);
+        }
         old
     }
 
@@ -149,6 +157,9 @@ impl Pipeline {
         self.processes.forget_before(time);
         self.waits.forget_before(time);
         self.runtimes.forget_before(time);
+        if let Some(heap) = &mut self.heap {
+            heap.forget_before(time, self.aggregator.began);
+        }
         uploader::tidy(&mut self.unwinder, tables);
     }
 
@@ -176,6 +187,9 @@ impl Pipeline {
             self.waits.wake(woken, &mut self.aggregator);
         }
         self.waits.end(&batch.waited, now, &mut self.aggregator);
+        if let Some(heap) = &mut self.heap {
+            heap.apply(&batch.blocks, &mut self.aggregator);
+        }
         self.uploader
             .upload(&mut self.processes, &mut self.unwinder, now, tables);
     }
@@ -190,6 +204,9 @@ impl Pipeline {
                 Replaced::Everything => {
                     uploader::with_tables(tables.as_deref_mut(), KernelTables::clear)
                 }
+            }
+            if let Some((heap, space)) = self.heap.as_mut().zip(self.processes.current(event.pid)) {
+                heap.notice(event, space);
             }
             if let SidebandKind::Mapped(mapped) = &event.kind
                 && let Some(space) = self.processes.current(event.pid)
@@ -287,6 +304,9 @@ impl Pipeline {
                 end
             }
         };
+        if let Some(heap) = &mut self.heap {
+            heap.trim(&mut self.stack, &self.aggregator.frames);
+        }
         if !end.is_complete() && self.stack.len() == kernel_frames {
             self.stack.push(FrameIndex::UNKNOWN);
         }
@@ -307,6 +327,8 @@ impl Pipeline {
         if sample.tag.kind == Tag::WAIT {
             let key = SampleKey { task, stack };
             self.waits.begin(sample, key, space, &mut self.aggregator);
+        } else if let Some(heap) = &mut self.heap {
+            heap.sampled(&sample.tag, SampleKey { task, stack });
         } else {
             self.aggregator.add(
                 task,

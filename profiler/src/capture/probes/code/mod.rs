@@ -5,6 +5,7 @@
 //! would corrupt the program, so code that does not decode cleanly is not timed.
 
 mod aarch64;
+mod tail_calls;
 #[cfg(test)]
 mod tests;
 mod x86_64;
@@ -15,6 +16,7 @@ use std::{
 };
 
 use object::elf::EM_AARCH64;
+pub use tail_calls::tail_calls;
 
 /// How many instructions outside a function are followed: in its cold parts, and its tail calls.
 const MAX_FOLLOWED: usize = 20_000;

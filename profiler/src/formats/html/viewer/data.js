@@ -12,6 +12,8 @@
  *
  * @typedef {{share: string, place: string, remedy: string}} Gap
  *
+ * @typedef {{lead_ns: number, step_ns: number, bytes: number[]}} LiveBytes The most in each step.
+ *
  * @typedef {object} Recording
  * @property {string} target
  * @property {string} host
@@ -26,6 +28,7 @@
  * @property {Gap[]} truncations
  * @property {Gap[]} unnamed
  * @property {string | null} whyEmpty
+ * @property {LiveBytes | null} live Of a heap.
  *
  * @typedef {{pid: number, tid: number, process: string, thread: string, cgroup: string}} Task
  * @typedef {{lines: Record<number, string>, isNewer: boolean}} Source

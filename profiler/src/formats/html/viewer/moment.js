@@ -2,6 +2,7 @@
 
 import { BLOCKED } from "./data.js";
 import { quantity, timeText } from "./figures.js";
+import { liveText } from "./live.js";
 import { textLine } from "./tooltip.js";
 
 /** @import { Model } from "./model.js" */
@@ -27,7 +28,8 @@ export function describeMoment(timeline, { time, lane, wait }) {
   }
   const weight = timeline.activity(lane ? [lane] : timeline.lanes, bins).running[bin];
   const times = bins.edges[bin].map((edge) => scale.label(edge)).join(" to ");
-  return [title, textLine("", `${times}: ${quantity(model.measures[0], weight)}`)];
+  const live = timeline.live && !lane ? [textLine("", liveText(timeline.live, scale, time))] : [];
+  return [title, textLine("", `${times}: ${quantity(model.measures[0], weight)}`), ...live];
 }
 
 /** Innermost first. Of the kernel's frames, only the way in is worth the room. @param {Model} model @param {number} row */

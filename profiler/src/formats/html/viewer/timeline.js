@@ -3,6 +3,7 @@
 import { blankCanvas, button, byId, inputById, memo } from "./dom.js";
 import { counted, timeText } from "./figures.js";
 import { activityOf, evenBins, lanesOf, periodBins, waitAt } from "./lanes.js";
+import { paintLive } from "./live.js";
 import { describeMoment } from "./moment.js";
 import { shifted, snapped, stretched } from "./ranges.js";
 import { hideTooltip, showTooltip, textLine } from "./tooltip.js";
@@ -32,11 +33,13 @@ export class Timeline {
     byId("overview-label").textContent = counted(this.lanes.length, "thread");
     // One thread's lane would only repeat the overview.
     byId("lanes").classList.toggle("needless", this.lanes.length === 1 && !model.data.hasWaits);
+    this.live = model.data.header.sides[0].live;
+    byId("live").hidden = !this.live;
     byId("states").hidden = !model.data.hasWaits;
     /** Paints only if one of its arguments is new. */
     this.paintFor = memo((/** @type {unknown[]} */ ..._inputs) => this.paint());
     byId("lanes").onscroll = () => this.paintLanes();
-    for (const id of ["overview-canvas", "lanes-canvas"]) this.listen(byId(id));
+    for (const id of ["overview-canvas", "live-canvas", "lanes-canvas"]) this.listen(byId(id));
     byId("overview-canvas").onkeydown = (event) => this.onKey(event);
     byId("time-clear").onclick = () => model.update({ range: [], compare: [] });
     byId("time-in").onclick = () => model.update({ window: model.state.range });
@@ -134,6 +137,7 @@ export class Timeline {
     const busy = hasWaits ? "running" : "activity";
     const track = { bottom: OVERVIEW_HEIGHT, height, peak, withBlocked: false, busy };
     paintTrack(context, scale, bins, activity, track);
+    if (this.live) paintLive(this.live, scale);
     this.paintLanes();
   }
 
