@@ -49,6 +49,45 @@ fn calls_of_a_function() {
 }
 
 #[test]
+fn callers_and_events_of_a_function() {
+    let line = "--function faults_* --callers -e page-faults -- call_graph faults";
+    let result = count("calls", line, Some("on_switch"));
+    let rows = result["functions"].as_array().expect("rows");
+    let row = rows
+        .iter()
+        .find(|row| row["name"] == "faults_100")
+        .expect("a row");
+    for (caller, calls) in [
+        ("faults_200", 10),
+        ("faults_40_then_jumps", 10),
+        ("abandoned", 10),
+    ] {
+        assert_eq!(figure(row, ["callers", "name", caller, "calls"]), calls);
+    }
+    let faults = row["self_events"]["page-faults"].as_u64().expect("a count");
+    assert!((3000..=3030).contains(&faults), "{row}");
+}
+
+#[test]
+fn lines_of_a_function() {
+    let result = count("calls", "--lines leaf -- call_graph graph", None);
+    assert_eq!(result["lines"][0]["lines"][0]["count"], 130, "{result}");
+}
+
+/// QEMU counts instructions only with `-icount`, so this has a guest of its own.
+#[cfg(target_arch = "aarch64")]
+#[test]
+#[ignore = "it is for the guest arm64-icount"]
+fn instructions_of_a_function() {
+    let line = "--function count_down -e instructions:u -- call_graph instructions";
+    let result = count("calls", line, None);
+    let counted = result["functions"][0]["events"]["instructions:u"].as_f64();
+    let probes = result["probe_cost"]["functions"]["empty_call_events"]["instructions:u"].as_f64();
+    let each = counted.expect("a count") / 50.0 - probes.expect("a cost");
+    assert!((97_000.0..103_000.0).contains(&each), "{each}: {result}");
+}
+
+#[test]
 fn system_calls() {
     let result = count("calls", "--syscalls -- shapes calls 200", Some("on_free"));
     assert_eq!(

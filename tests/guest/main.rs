@@ -3,6 +3,7 @@
 
 mod counting;
 mod heap;
+mod kernel_calls;
 mod machine;
 mod outcome;
 mod preemption;

@@ -99,10 +99,10 @@ impl<'a> Graph<'a> {
 /// Gives each name a number, and spells it out only the first time. That also keeps a name such as
 /// `(anonymous namespace)::f` from being taken for a number.
 #[derive(Default)]
-struct Names<Key>(IndexSet<Key>);
+pub struct Names<Key>(IndexSet<Key>);
 
 impl<Key: Hash + Eq> Names<Key> {
-    fn of(&mut self, key: Key, name: &str) -> String {
+    pub fn of(&mut self, key: Key, name: &str) -> String {
         let name = printable(if name.trim().is_empty() { "???" } else { name });
         match self.0.insert_full(key) {
             (index, true) => format!("({}) {name}", index + 1),

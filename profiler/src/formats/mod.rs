@@ -22,6 +22,7 @@ mod tracers;
 
 use std::io::{self, Write};
 
+pub use callgrind::Names as CallgrindNames;
 pub use html::write_diff as write_diff_html;
 pub use input::Reading;
 pub use json::write_diff as write_diff_json;

@@ -2,8 +2,10 @@
 //!
 //! Probes slow every process that maps their file, so these tests probe only files that they built.
 
+mod callers;
 mod events;
 mod functions;
+mod lines;
 mod stat;
 mod syscalls;
 

@@ -2,6 +2,7 @@
 //!
 //! It prints tables of medians. `docs/performance.md` gives the method and the figures.
 
+mod calls;
 mod compare;
 mod heap;
 mod java;
@@ -42,6 +43,7 @@ const JOBS: &[Job] = &[
     ("py-spy", scripts::beside_py_spy),
     ("off-cpu", overhead::off_cpu),
     ("syscalls", overhead::syscalls),
+    ("calls", calls::calls),
     ("alloc", heap::alloc),
     ("duration", scale::duration),
     ("crowds", scale::crowds),

@@ -94,6 +94,7 @@ fn add_workloads(arch: Arch, root: &Path) -> Result<()> {
         ("hardened", "shapes", Some(hardening)),
         ("contended", "contended", None),
         ("heap", "heap", None),
+        ("call_graph", "call_graph", Some("-g")),
         ("fake_php", "fake_php", Some("-rdynamic")),
         ("fake_ruby", "fake_ruby", Some("-rdynamic")),
     ] {

@@ -25,17 +25,20 @@ struct Guest {
     source: Source,
     /// More words for the kernel's command line.
     options: &'static str,
+    /// Whether QEMU counts instructions. It is then slow, so the guest runs only the ignored tests.
+    icount: bool,
     /// Filters for the tests that it runs when none are asked for. With none, it runs them all.
     usual_tests: &'static [&'static str],
 }
 
-const GUESTS: [Guest; 4] = [
+const GUESTS: [Guest; 5] = [
     Guest {
         name: "6.1",
         arch: Arch::X86_64,
         series: "6.1",
         source: Source::Machine,
         options: "",
+        icount: false,
         usual_tests: &[],
     },
     Guest {
@@ -44,6 +47,7 @@ const GUESTS: [Guest; 4] = [
         series: "6.12",
         source: Source::Machine,
         options: "",
+        icount: false,
         usual_tests: &[],
     },
     // The other tests show nothing that depends on preemption or on a new verifier.
@@ -53,7 +57,8 @@ const GUESTS: [Guest; 4] = [
         series: "7",
         source: Source::Backports,
         options: "preempt=full",
-        usual_tests: &["counting::", "preemption::", "verifier::"],
+        icount: false,
+        usual_tests: &["counting::", "of_ftrace", "preemption::", "verifier::"],
     },
     Guest {
         name: "arm64",
@@ -61,6 +66,17 @@ const GUESTS: [Guest; 4] = [
         series: "6.1",
         source: Source::Machine,
         options: "",
+        icount: false,
+        usual_tests: &[],
+    },
+    // QEMU has one count for all its CPUs.
+    Guest {
+        name: "arm64-icount",
+        arch: Arch::Aarch64,
+        series: "6.1",
+        source: Source::Machine,
+        options: "maxcpus=1",
+        icount: true,
         usual_tests: &[],
     },
 ];
@@ -123,7 +139,8 @@ fn tests(guest: Guest, filters: &[String]) -> String {
         [] => guest.usual_tests.iter().copied().map(quote).collect(),
         _ => filters.iter().map(|word| quote(word)).collect(),
     };
-    format!("guest-tests --test-threads=1 --nocapture --color=never{filters}")
+    let ignored = if guest.icount { " --ignored" } else { "" };
+    format!("guest-tests --test-threads=1 --nocapture --color=never{ignored}{filters}")
 }
 
 fn boot_each(
@@ -145,9 +162,5 @@ fn boot(guest: Guest, other_kernel: Option<&Path>, script: &str) -> Result<()> {
     let (qemu, kernel) = prepare(guest)?;
     let initramfs = image::build(guest, &kernel, script)?;
     step(format!("Booting guest {}", guest.name));
-    qemu.boot(
-        other_kernel.unwrap_or(&kernel.image),
-        &initramfs,
-        guest.options,
-    )
+    qemu.boot(other_kernel.unwrap_or(&kernel.image), &initramfs, guest)
 }

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
+use super::Guest;
 use crate::{
     apt::Archive,
     arch::Arch,
@@ -62,7 +63,10 @@ impl Qemu {
     }
 
     /// Shows the guest's console, and fails unless its script succeeds.
-    pub fn boot(&self, kernel: &Path, initramfs: &Path, options: &str) -> Result<()> {
+    pub(super) fn boot(&self, kernel: &Path, initramfs: &Path, guest: Guest) -> Result<()> {
+        let Guest {
+            options, icount, ..
+        } = guest;
         let (machine, cpu, console) = match self.arch {
             Arch::X86_64 => ("pc", "qemu64", "ttyS0"),
             // The architected signing algorithm is far slower to emulate.
@@ -76,6 +80,12 @@ impl Qemu {
         let mut qemu = self
             .command()?
             .args(["-accel", "tcg", "-machine", machine, "-cpu", cpu])
+            .args(
+                icount
+                    .then_some(["-icount", "shift=0"])
+                    .into_iter()
+                    .flatten(),
+            )
             .args(["-smp", "3", "-m", "2G", "-no-reboot", "-nodefaults"])
             .args(["-display", "none", "-serial", "stdio", "-append", &options])
             .args([

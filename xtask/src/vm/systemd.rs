@@ -78,7 +78,7 @@ pub fn test() -> Result<()> {
     let pack = "find . | cpio --quiet --create --format=newc --owner=0:0 > ../initramfs";
     command("sh").args(["-c", pack]).current_dir(&root).run()?;
     step("Booting the systemd guest");
-    qemu.boot(&kernel.image, &folder.join("initramfs"), guest.options)
+    qemu.boot(&kernel.image, &folder.join("initramfs"), guest)
 }
 
 pub fn fetch(arch: Arch) -> Result<PathBuf> {

@@ -12,12 +12,19 @@ use aya_ebpf::{
     EbpfContext,
     helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user, generated::bpf_get_attach_cookie},
     macros::map,
-    maps::LruHashMap,
+    maps::{Array, LruHashMap},
     programs::ProbeContext,
 };
-use profiler_common::{arch::native::Registers, calls::cookie};
+use profiler_common::{
+    arch::native::Registers,
+    calls::{cookie, hits},
+};
+use profiler_ebpf::{task::read, verifier::atomic_add};
 
-use crate::stats::{Caller, add_call, add_time, caller, now};
+use crate::{
+    stats::{add_call, add_time, note_hit, now},
+    sums,
+};
 
 const IS_ARM: bool = cfg!(bpf_target_arch = "aarch64");
 /// Registers, by DWARF number.
@@ -27,15 +34,17 @@ const GOROUTINE: usize = if IS_ARM { 28 } else { 14 };
 const STACK_TOP: u64 = 8;
 /// Leaves out the signature that arm64 may add to a return address.
 const ADDRESS_BITS: u64 = (1 << 39) - 1;
+/// The whole address, with the 48 bits that most arm64 kernels give it.
+const CALLER_BITS: u64 = if IS_ARM { (1 << 48) - 1 } else { u64::MAX };
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Place {
-    process: u32,
-    function: u32,
-    goroutine: u64,
+pub struct Place {
+    pub process: u32,
+    pub function: u32,
+    pub goroutine: u64,
     /// The stack pointer. On a goroutine, its distance from the top, which survives a move.
-    depth: u64,
+    pub depth: u64,
 }
 
 #[repr(C)]
@@ -48,6 +57,10 @@ struct Call {
 /// The loader sets its size. Calls that never close are the first to go when it fills.
 #[map]
 static OPEN: LruHashMap<Place, Call> = LruHashMap::with_max_entries(1, 0);
+
+/// The loader sets its size.
+#[map]
+static LINES: Array<u64> = Array::with_max_entries(1, 0);
 
 #[inline(always)]
 fn register<const WORD: usize>(context: &ProbeContext) -> u64 {
@@ -63,12 +76,19 @@ fn user_word(address: u64) -> u64 {
 
 #[inline(always)]
 pub fn hit(context: &ProbeContext) {
-    if !is_counted() {
-        return;
-    }
     // SAFETY: the context is this program's.
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
     let has = |flag: u64| cookie & flag != 0;
+    if !note_hit(if has(cookie::LINE) {
+        hits::LINES
+    } else {
+        hits::FUNCTIONS
+    }) {
+        return;
+    }
+    if has(cookie::LINE) {
+        return add_line(cookie as u32);
+    }
     let stack_pointer = register::<{ Registers::BY_DWARF_NUMBER[STACK_POINTER] }>(context);
     let mut place = Place {
         process: (bpf_get_current_pid_tgid() >> 32) as u32,
@@ -80,33 +100,65 @@ pub fn hit(context: &ProbeContext) {
         place.goroutine = register::<{ Registers::BY_DWARF_NUMBER[GOROUTINE] }>(context);
         place.depth = user_word(place.goroutine + STACK_TOP).wrapping_sub(stack_pointer);
     }
-    let returns_to = ADDRESS_BITS
-        & match IS_ARM {
-            true => register::<30>(context),
-            false => user_word(stack_pointer),
-        };
+    let link = match IS_ARM {
+        true => register::<30>(context),
+        false => user_word(stack_pointer),
+    };
+    let returns_to = link & ADDRESS_BITS;
 
     if has(cookie::ENTERS) {
-        enter(&place, returns_to, cookie);
+        enter(&place, returns_to, cookie, link & CALLER_BITS);
     }
     if has(cookie::RETURNS) {
         leave(&place, returns_to);
     }
 }
 
-#[inline(never)]
-fn is_counted() -> bool {
-    caller() == Caller::Counted
+/// A kernel function has a return probe, which runs after the return and has hidden its address.
+#[inline(always)]
+pub fn hit_in_kernel(context: &ProbeContext) {
+    if !note_hit(hits::FUNCTIONS) {
+        return;
+    }
+    // SAFETY: the context is this program's.
+    let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+    let mut place = Place {
+        process: 0,
+        function: cookie as u32,
+        goroutine: 0,
+        depth: register::<{ Registers::BY_DWARF_NUMBER[STACK_POINTER] }>(context),
+    };
+    if cookie & cookie::ENTERS != 0 {
+        let called_from = match IS_ARM {
+            true => register::<30>(context),
+            false => read(place.depth),
+        };
+        enter(&place, 0, cookie, called_from);
+    } else {
+        place.depth -= if IS_ARM { 0 } else { 8 };
+        leave(&place, 0);
+    }
 }
 
 #[inline(never)]
-fn enter(place: &Place, returns_to: u64, cookie: u64) {
+fn add_line(slot: u32) {
+    if let Some(count) = LINES.get_ptr_mut(slot) {
+        // SAFETY: the pointer is the map's.
+        unsafe { atomic_add(count, 1) };
+    }
+}
+
+#[inline(never)]
+fn enter(place: &Place, returns_to: u64, cookie: u64, called_from: u64) {
     if cookie & cookie::LOOPS != 0 && began(place, returns_to).is_some() {
         return;
     }
     add_call(place.function);
+    let began = match sums::are_wanted() {
+        true => sums::enter(place, returns_to, cookie, called_from),
+        false => now(),
+    };
     if cookie & cookie::TIMED != 0 {
-        let began = now();
         // If this fails, the call is reported as not timed.
         let _ = OPEN.insert(place, Call { began, returns_to }, 0);
     }
@@ -115,7 +167,11 @@ fn enter(place: &Place, returns_to: u64, cookie: u64) {
 #[inline(never)]
 fn leave(place: &Place, returns_to: u64) {
     if let Some(began) = began(place, returns_to) {
-        add_time(place.function, now() - began);
+        let ended = now();
+        if sums::are_wanted() {
+            sums::leave(place, ended);
+        }
+        add_time(place.function, ended - began);
         let _ = OPEN.remove(place);
     }
 }

@@ -3,14 +3,16 @@
 #![no_main]
 #![expect(unsafe_code, reason = "every kernel helper is an unsafe call")]
 
+mod events;
 mod functions;
 mod stats;
+mod sums;
 mod syscalls;
 
 use aya_ebpf::{
     EbpfContext,
     helpers::{bpf_get_current_task_btf, bpf_task_pt_regs},
-    macros::{raw_tracepoint, tracepoint, uprobe},
+    macros::{kprobe, raw_tracepoint, tracepoint, uprobe},
     programs::{ProbeContext, RawTracePointContext, TracePointContext},
 };
 use profiler_ebpf::{filter::follow_fork, task::Task};
@@ -33,6 +35,13 @@ fn on_exec(_: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn on_free(context: RawTracePointContext) -> i32 {
     syscalls::forget_thread(Task(context.arg(0)));
+    events::forget_thread(Task(context.arg(0)));
+    0
+}
+
+#[raw_tracepoint]
+fn on_switch(context: RawTracePointContext) -> i32 {
+    events::switch(Task(context.arg(1)), Task(context.arg(2)));
     0
 }
 
@@ -73,5 +82,11 @@ fn record_word<const WORD: usize>(context: &TracePointContext) -> u64 {
 #[uprobe]
 fn on_probe(context: ProbeContext) -> u32 {
     functions::hit(&context);
+    0
+}
+
+#[kprobe]
+fn on_kernel_probe(context: ProbeContext) -> u32 {
+    functions::hit_in_kernel(&context);
     0
 }

@@ -1,11 +1,11 @@
 //! Whose calls count now, and adding them up.
 
 use aya_ebpf::{
-    helpers::bpf_ktime_get_ns,
+    helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns},
     macros::map,
     maps::{Array, PerCpuArray},
 };
-use profiler_common::calls::{BUCKETS, CallStats, Counting, state};
+use profiler_common::calls::{BUCKETS, CallStats, Counting, hits, state};
 use profiler_ebpf::{
     filter::Target,
     setting,
@@ -15,14 +15,17 @@ use profiler_ebpf::{
 
 #[unsafe(no_mangle)]
 // SAFETY: all its fields are numbers.
-static COUNTING: Counting = unsafe { core::mem::zeroed() };
+pub static COUNTING: Counting = unsafe { core::mem::zeroed() };
 
 #[map]
 static STATE: Array<u64> = Array::with_max_entries(1, 0);
 
-/// The loader sets its size. The programs can be preempted, so even these need atomic changes.
+/// The loader sets its size. Each CPU has its own copy of every slot, as far as memory allows.
 #[map]
-static STATS: PerCpuArray<CallStats> = PerCpuArray::with_max_entries(1, 0);
+static STATS: Array<CallStats> = Array::with_max_entries(1, 0);
+
+#[map]
+static HITS: PerCpuArray<u64> = PerCpuArray::with_max_entries(2 * hits::OF_OTHERS, 0);
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -69,6 +72,19 @@ pub fn caller() -> Caller {
     }
 }
 
+/// Notes that a probe of this kind has slowed the running task, and says whether the task counts.
+#[inline(never)]
+pub fn note_hit(kind: u32) -> bool {
+    let is_counted = caller() == Caller::Counted;
+    if (is_counted || Task::current().leader().id() != setting!(COUNTING, profiler))
+        && let Some(hits) = HITS.get_ptr_mut(kind + u32::from(!is_counted) * hits::OF_OTHERS)
+    {
+        // SAFETY: the pointer is the map's.
+        unsafe { atomic_add(hits, 1) };
+    }
+    is_counted
+}
+
 /// Whether it is the profiler, or a copy that the profiler has forked.
 #[inline(always)]
 fn is_profiler(Target { leader, pid, .. }: Target) -> bool {
@@ -96,8 +112,16 @@ pub fn start_at_exec() {
 }
 
 #[inline(always)]
+fn stats_of(slot: u32) -> Option<*mut CallStats> {
+    // SAFETY: no arguments.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    let copy = cpu.checked_rem(setting!(COUNTING, copies))?;
+    STATS.get_ptr_mut(copy * setting!(COUNTING, slots) + slot)
+}
+
+#[inline(always)]
 pub fn add_call(slot: u32) {
-    if let Some(stats) = STATS.get_ptr_mut(slot) {
+    if let Some(stats) = stats_of(slot) {
         // SAFETY: the pointer is the map's.
         unsafe { atomic_add(&raw mut (*stats).calls, 1) };
     }
@@ -105,7 +129,7 @@ pub fn add_call(slot: u32) {
 
 #[inline(always)]
 pub fn add_time(slot: u32, nanoseconds: u64) {
-    let Some(stats) = STATS.get_ptr_mut(slot) else {
+    let Some(stats) = stats_of(slot) else {
         return;
     };
     let bucket = (opaque((nanoseconds | 1).ilog2().into()) as usize).min(BUCKETS - 1);

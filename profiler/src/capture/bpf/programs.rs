@@ -140,6 +140,7 @@ impl Programs {
                 Program::TracePoint(it) => it.load(),
                 Program::RawTracePoint(it) => it.load(),
                 Program::UProbe(it) => it.load(),
+                Program::KProbe(program) => program.load(),
                 Program::Iter(it) => it.load("task", &aya::Btf::from_sys_fs()?),
                 _ => bail!("{name} is of a kind that we do not load"),
             };

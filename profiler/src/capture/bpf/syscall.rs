@@ -46,6 +46,21 @@ pub fn set_counter(array: BorrowedFd, cpu: u32, counter: &PerfEvent) -> io::Resu
     result.map(drop)
 }
 
+/// Runs a program, with this cookie, at each hit of a probe. The link keeps the probe in place.
+pub fn link_perf_event(program: BorrowedFd, probe: &PerfEvent, cookie: u64) -> io::Result<OwnedFd> {
+    // SAFETY: the request holds no address, and a new descriptor is ours alone.
+    unsafe {
+        let link = bpf(bpf_cmd::BPF_LINK_CREATE, |request| {
+            let request = &mut request.link_create;
+            request.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+            request.__bindgen_anon_2.target_fd = probe.as_fd().as_raw_fd() as u32;
+            request.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+            request.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+        });
+        Ok(OwnedFd::from_raw_fd(link?))
+    }
+}
+
 /// How often the kernel has skipped a program. Classic tracepoints count this from Linux 6.7.
 pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     // SAFETY: all its fields are numbers, and it comes with its size.

@@ -23,7 +23,6 @@ use crate::{
     sys::failure::Failure,
 };
 
-/// Each function takes a `CallStats` on every CPU, which limits their number.
 const MAX_FUNCTIONS: usize = 20_000;
 
 /// `[FILE:]PATTERN`
@@ -47,7 +46,7 @@ impl Pattern {
         };
         if text.is_empty() {
             return Err(Failure::usage(
-                "--function needs a name, such as parse, 'parse_*' or libc:malloc",
+                "a pattern needs a name, such as parse, 'parse_*' or libc:malloc",
             ));
         }
         Ok(Self {
@@ -57,7 +56,15 @@ impl Pattern {
         })
     }
 
-    fn matches(&self, symbol: &Symbol) -> bool {
+    pub fn is_for_kernel(&self) -> bool {
+        self.file.as_deref() == Some("kernel")
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(super) fn matches(&self, symbol: &Symbol) -> bool {
         !symbol.is_fragment()
             && (self.wildcard.matches(&symbol.raw) || self.wildcard.matches(&symbol.name()))
     }
@@ -111,6 +118,17 @@ impl Function {
             file,
             is_go,
             plan,
+        }
+    }
+
+    /// The addresses of its probed returns, in order.
+    pub fn returns(&self) -> &[u64] {
+        match &self.plan {
+            Ok(Plan {
+                returns: Ok(returns),
+                ..
+            }) => returns,
+            _ => &[],
         }
     }
 

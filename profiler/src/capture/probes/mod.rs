@@ -1,13 +1,18 @@
 //! Exact counts and times of calls, to functions and to the kernel. The kernel adds them up.
 
+mod burden;
+mod callers;
 mod code;
 mod cost;
+mod events;
 mod files;
 #[cfg(test)]
 mod frames;
 mod functions;
 pub mod heap;
+mod kernel;
 mod libraries;
+mod lines;
 mod maps;
 mod placing;
 mod symbols;
@@ -16,22 +21,36 @@ mod uprobes;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use profiler_common::calls::{CallStats, Counting, SYSCALLS, state};
+use anyhow::{Result, bail};
+use profiler_common::calls::{CallStats, Counting, SYSCALLS, Sums, state};
 
 pub use self::{
-    cost::Cost,
+    burden::Burden,
+    callers::{ByCaller, Caller},
+    cost::{Cost, Costs},
     functions::{Function, Pattern},
+    lines::{CountedLines, SourceFile},
     maps::ErrorCount,
 };
-use self::{files::Files, maps::CallMaps, syscalls::SyscallProbes, uprobes::Uprobes};
+use self::{
+    burden::History,
+    callers::Sites,
+    files::Files,
+    kernel::Kernel,
+    lines::Lined,
+    maps::{CallMaps, Uses},
+    syscalls::SyscallProbes,
+    uprobes::Uprobes,
+};
 use crate::{
     capture::{
-        bpf::{Programs, host, task_offsets},
+        bpf::{PerfEvent, Programs, host, task_offsets},
+        counters::Wanted,
         targets::{Selector, Target},
     },
     formats::printable,
     stacks::symbols::DebugFiles,
+    sys::failure::Failure,
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -39,15 +58,39 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/calls.x86_64.o
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/calls.aarch64.o");
 
-/// How many calls can be timed at once, and how many threads' system calls.
-const MAX_OPEN: u32 = 1 << 16;
-
 pub struct Settings {
     pub patterns: Vec<Pattern>,
+    /// The functions whose lines are counted.
+    pub lines: Vec<Pattern>,
     pub syscalls: bool,
+    pub callers: bool,
+    pub events: Vec<Wanted>,
     /// With `-p`, probe a file in every process even if others than the targets have it mapped.
     pub children: bool,
     pub debug_files: DebugFiles,
+}
+
+impl Settings {
+    pub fn is_for_kernel(&self) -> bool {
+        self.patterns.iter().any(Pattern::is_for_kernel)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.lines.iter().any(Pattern::is_for_kernel) {
+            return Err(Failure::usage(
+                "the kernel's lines cannot be counted, only its functions",
+            ));
+        }
+        // Each probe of a program's runs kernel functions, which would then count as the target's.
+        let has_others =
+            !self.lines.is_empty() || !self.patterns.iter().all(Pattern::is_for_kernel);
+        if self.is_for_kernel() && has_others {
+            return Err(Failure::usage(
+                "count kernel functions in one run, and a program's in another",
+            ));
+        }
+        events::check_number(&self.events)
+    }
 }
 
 /// What was counted between `start` and `stop`.
@@ -56,9 +99,8 @@ pub struct Counted<'a> {
     pub functions: Vec<CountedFunction<'a>>,
     /// The system calls that were made at least once.
     pub syscalls: Vec<CountedSyscall>,
-    pub function_cost: Option<Cost>,
-    /// None if system calls were not counted.
-    pub syscall_cost: Option<Cost>,
+    pub lines: Option<CountedLines>,
+    pub costs: Costs,
     /// How often the kernel skipped a program, for a target or for any other process.
     pub skipped: u64,
     /// Whether more privileges would have let it skip less.
@@ -67,7 +109,11 @@ pub struct Counted<'a> {
 
 pub struct CountedFunction<'a> {
     pub function: &'a Function,
+    pub is_kernel: bool,
     pub stats: CallStats,
+    /// Only with callers or events. Its `calls` is not used.
+    pub sums: Option<Sums>,
+    pub callers: Option<ByCaller>,
 }
 
 pub struct CountedSyscall {
@@ -80,15 +126,19 @@ pub struct CountedSyscall {
 /// The probes in place. They are removed when this is dropped, or when the process dies.
 pub struct Calls {
     uprobes: Option<Uprobes>,
+    kernel: Option<Kernel>,
     syscalls: Option<SyscallProbes>,
+    _counters: Vec<PerfEvent>,
     programs: Programs,
     maps: CallMaps,
+    files: Option<Files>,
     functions: Vec<Function>,
+    lines: Vec<Lined>,
     /// The slot of the first function's `CallStats`. System calls have the slots before it, and the
     /// slot after the last function's is for measuring costs.
     first_function: u32,
-    function_cost: Option<Cost>,
-    syscall_cost: Option<Cost>,
+    costs: Costs,
+    history: History,
     began: Instant,
     skipped_before: u64,
     /// What the user should know before counting starts.
@@ -98,39 +148,48 @@ pub struct Calls {
 impl Calls {
     /// This measures costs on our own process, which must have no other threads yet.
     pub fn attach(target: &Target, settings: &Settings) -> Result<Self> {
+        settings.check()?;
         host::check_privileges()?;
-        let mut files = (!settings.patterns.is_empty())
-            .then(|| Files::of(target))
-            .transpose()?;
-        let functions = files
-            .as_mut()
-            .map(|files| functions::select(&settings.patterns, files, &settings.debug_files));
-        let functions = functions.transpose()?.unwrap_or_default();
-        if let Some(Function {
-            name,
-            plan: Err(why),
-            ..
-        }) = functions.first()
-            && functions.iter().all(|function| function.plan.is_err())
-        {
-            bail!("`{}` cannot be counted: {why}", printable(name));
+        let kernel = settings.is_for_kernel().then(Kernel::open).transpose()?;
+        let (mut functions, mut lines, mut line_slots) = (Vec::new(), Vec::new(), 0);
+        let mut files = None;
+        if let Some(kernel) = &kernel {
+            functions = kernel.select(&settings.patterns)?;
+        } else if !settings.patterns.is_empty() || !settings.lines.is_empty() {
+            let files = files.insert(Files::of(target)?);
+            functions = functions::select(&settings.patterns, files, &settings.debug_files)?;
+            (lines, line_slots) = lines::select(&settings.lines, files, &settings.debug_files)?;
         }
+        check_countable(&functions, settings)?;
 
         let first_function = if settings.syscalls { 2 * SYSCALLS } else { 0 };
-        let sizes = [
-            ("STATS", first_function + functions.len() as u32 + 1),
-            ("THREADS", if settings.syscalls { MAX_OPEN } else { 1 }),
-            ("OPEN", if files.is_some() { MAX_OPEN } else { 1 }),
-        ];
+        let slots = first_function + functions.len() as u32 + 1;
         let counting = Counting {
             profiler: std::process::id(),
             task_parent: task_offsets(&["real_parent"])?[0],
             can_exchange: host::can_exchange().into(),
+            slots,
+            copies: maps::copies(slots, host::online_cpus()?.last().map_or(1, |cpu| cpu + 1)),
+            callers: settings.callers.into(),
+            events: settings.events.len() as u32,
+        };
+        let uses = Uses {
+            syscalls: settings.syscalls,
+            functions: !functions.is_empty(),
+            // The last is for measuring costs.
+            line_slots: line_slots + 1,
         };
         let globals = [("COUNTING", bytemuck::bytes_of(&counting))];
+        let sizes = maps::sizes(&counting, &uses);
         let mut programs = Programs::load(OBJECT, &target.selector, false, &globals, &sizes)?;
         if target.command.is_some() {
             programs.attach_to_tracepoint("on_exec", "sched_process_exec")?;
+        }
+        if settings.syscalls || !settings.events.is_empty() {
+            programs.attach_to_tracepoint("on_free", "sched_process_free")?;
+        }
+        if kernel.is_some() {
+            Kernel::prepare(&mut programs)?;
         }
         let syscalls = settings
             .syscalls
@@ -138,77 +197,42 @@ impl Calls {
         let uprobes = files.is_some().then(|| Uprobes::new(OBJECT, &mut programs));
         let mut calls = Self {
             uprobes: uprobes.transpose()?,
+            kernel,
             syscalls: syscalls.transpose()?,
-            maps: CallMaps::take_from(&mut programs)?,
+            _counters: events::attach(&settings.events, &mut programs)?,
+            maps: CallMaps::take_from(&mut programs, counting)?,
             programs,
+            files: None,
             functions,
+            lines,
             first_function,
-            function_cost: None,
-            syscall_cost: None,
+            costs: Costs::default(),
+            history: History::default(),
             began: Instant::now(),
             skipped_before: 0,
             warnings: Vec::new(),
         };
-        if files.is_some() {
-            calls.function_cost = calls
-                .measure_functions()
-                .inspect_err(|error| log::debug!("{error:#}"))
-                .ok();
+        let note = |error: &anyhow::Error| log::debug!("{error:#}");
+        if uses.functions {
+            calls.costs.function = calls.measure_functions().inspect_err(note).ok();
+        }
+        if line_slots > 0 {
+            calls.costs.line_ns = calls.measure_lines(line_slots).inspect_err(note).ok();
         }
         calls.attach_to_syscalls()?;
         if let Some(files) = &files {
             let may_confine = matches!(target.selector, Selector::Pids(_) | Selector::Trees(_))
                 && !settings.children;
-            calls.attach_to_functions(files, may_confine)?;
+            calls.attach_to_files(files, may_confine)?;
         }
+        if let Some(kernel) = &mut calls.kernel {
+            let slow =
+                kernel.place_all(&mut calls.programs, &mut calls.functions, first_function)?;
+            calls.warnings.extend(slow);
+            check_countable(&calls.functions, settings)?;
+        }
+        calls.files = files;
         Ok(calls)
-    }
-
-    /// `bare` is the time of the call with no probe, and `slot` is where it is counted.
-    fn measure(&mut self, call: fn(), bare: u64, slot: u32) -> Result<Cost> {
-        self.maps
-            .set_state(state::ONLY + u64::from(std::process::id()))?;
-        let probed = cost::time_of(call);
-        self.maps.take(slot)?;
-        // A few calls, which are unlikely to be preempted, many times over.
-        let mut least = u64::MAX;
-        for _ in 0..8 {
-            (0..16).for_each(|_| std::hint::black_box(call)());
-            least = least.min(self.maps.take(slot)?.nanoseconds / 16);
-        }
-        self.maps.set_state(state::STOPPED)?;
-        Ok(Cost {
-            per_call_ns: probed.saturating_sub(bare),
-            empty_call_ns: least,
-        })
-    }
-
-    fn measure_functions(&mut self) -> Result<Cost> {
-        let (own, slot) = (
-            cost::own_function()?,
-            self.first_function + self.functions.len() as u32,
-        );
-        let bare = cost::time_of(cost::empty_function);
-        let uprobes = self.uprobes.as_mut().context("no uprobes")?;
-        uprobes.place(
-            &mut self.programs,
-            &own.binary,
-            &own.probes(slot),
-            &[std::process::id()],
-        )?;
-        self.measure(cost::empty_function, bare, slot)
-    }
-
-    fn attach_to_syscalls(&mut self) -> Result<()> {
-        let Some(syscalls) = &self.syscalls else {
-            return Ok(());
-        };
-        let bare = cost::time_of(cost::empty_system_call);
-        syscalls.attach(&mut self.programs)?;
-        self.syscall_cost =
-            Some(self.measure(cost::empty_system_call, bare, libc::SYS_getppid as u32)?);
-        // Measuring made other calls too.
-        (0..SYSCALLS).try_for_each(|number| self.maps.take(number).map(drop))
     }
 
     /// For a command, counting starts when it calls exec.
@@ -219,7 +243,7 @@ impl Calls {
             _ => state::RUNNING,
         })?;
         self.skipped_before = self.skipped()?;
-        Ok(())
+        self.burden().map(drop)
     }
 
     fn skipped(&self) -> Result<u64> {
@@ -227,7 +251,7 @@ impl Calls {
         Ok(self.programs.skipped()? + of_links)
     }
 
-    pub fn stop(&mut self) -> Result<Counted<'_>> {
+    pub fn stop(&mut self, settings: &Settings) -> Result<Counted<'_>> {
         let skipped = self.skipped()? - self.skipped_before;
         self.maps.set_state(state::STOPPED)?;
         let elapsed = self.began.elapsed();
@@ -244,16 +268,29 @@ impl Calls {
                 });
             }
         }
+        let sites = Sites::new(self.maps.sites()?, &self.functions, self.first_function);
+        let callers = match (&self.kernel, &self.files) {
+            (Some(kernel), _) if settings.callers => sites.in_kernel(kernel),
+            (_, Some(files)) if settings.callers => sites.in_files(files, &settings.debug_files),
+            _ => Vec::new(),
+        };
+        let mut callers = callers.into_iter();
         for (slot, function) in (self.first_function..).zip(&self.functions) {
-            let stats = self.maps.take(slot)?;
-            functions.push(CountedFunction { function, stats });
+            functions.push(CountedFunction {
+                function,
+                is_kernel: self.kernel.is_some(),
+                stats: self.maps.take(slot)?,
+                sums: self.maps.take_sums(slot)?,
+                callers: callers.next(),
+            });
         }
+        let lines = (!self.lines.is_empty()).then(|| lines::count(&self.lines, &self.maps));
         Ok(Counted {
             elapsed,
             functions,
             syscalls,
-            function_cost: self.function_cost,
-            syscall_cost: self.syscall_cost,
+            lines: lines.transpose()?,
+            costs: self.costs,
             skipped,
             lacked_tracefs: self
                 .syscalls
@@ -261,4 +298,26 @@ impl Calls {
                 .is_some_and(SyscallProbes::is_second_best),
         })
     }
+}
+
+fn check_countable(functions: &[Function], settings: &Settings) -> Result<()> {
+    if let Some(Function {
+        name,
+        plan: Err(why),
+        ..
+    }) = functions.first()
+        && functions.iter().all(|function| function.plan.is_err())
+    {
+        bail!("`{}` cannot be counted: {why}", printable(name));
+    }
+    if !settings.events.is_empty()
+        && let Some(function) = functions.iter().find(|function| function.is_go)
+    {
+        bail!(
+            "events cannot be counted in `{}`: the kernel counts them by thread, and does not see \
+             goroutines take turns. Sample them with `profiler -e`",
+            printable(&function.name)
+        );
+    }
+    Ok(())
 }

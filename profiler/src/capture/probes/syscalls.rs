@@ -20,7 +20,6 @@ pub enum SyscallProbes {
 impl SyscallProbes {
     /// Has the kernel verify the programs, which must come before their maps are taken.
     pub fn prepare(programs: &mut Programs) -> Result<Self> {
-        programs.attach_to_tracepoint("on_free", "sched_process_free")?;
         let classic = host::preempts_raw_tracepoints().then(|| {
             open_classic().inspect_err(|error| log::debug!("using raw tracepoints: {error:#}"))
         });

@@ -206,6 +206,7 @@ fn load_for_links(object: &[u8], programs: &Programs) -> Result<OwnedFd> {
         | Map::PerCpuArray(data)
         | Map::HashMap(data)
         | Map::LruHashMap(data)
+        | Map::PerfEventArray(data)
         | Map::CgroupArray(data) => {
             Some((name, data.fd().as_fd().as_raw_fd(), definitions.get(name)?))
         }

@@ -2,8 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io::{Read, Write},
-    path::{Component, Path, PathBuf},
+    io::Write,
 };
 
 use anyhow::{Result, bail};
@@ -12,11 +11,9 @@ use super::listing::{CONTEXT, Entry, Heat, Subject};
 use crate::{
     formats::printable,
     profile::{Kind, Language, LineIds, Location, Role, percent},
-    stacks::binary::{Binary, open_regular},
+    stacks::{binary::Binary, symbols::Source},
     sys::text::hex,
 };
-
-const MAX_BYTES: u64 = 64 << 20;
 
 pub fn write(subject: &Subject, to: &mut dyn Write, remarks: &mut Vec<String>) -> Result<()> {
     let profile = subject.profile;
@@ -107,41 +104,22 @@ fn rebuilt(subject: &Subject) -> Option<String> {
         })
 }
 
-/// Under each of `--source-dir`, with ever less of the recorded path; or else at that path.
 fn find(path: &str, subject: &Subject, remarks: &mut Vec<String>) -> Option<String> {
-    let parts: Vec<Component> = Path::new(path).components().collect();
-    let named = parts
-        .iter()
-        .rev()
-        .take_while(|part| matches!(part, Component::Normal(_)))
-        .count();
-    let tails: Vec<PathBuf> = (1..=named)
-        .rev()
-        .map(|length| parts[parts.len() - length..].iter().collect())
-        .collect();
-    let folders = subject.options.source_dirs.iter();
-    let moved = folders.flat_map(|folder| tails.iter().map(|tail| folder.join(tail)));
-    let found = moved
-        .chain([path.into()])
-        .find_map(|path| Some((open_regular(&path)?, path)));
-    let mut bytes = Vec::new();
-    let Some((file, found)) =
-        found.filter(|(file, _)| file.take(MAX_BYTES).read_to_end(&mut bytes).is_ok())
-    else {
+    let Some(source) = Source::find(path, &subject.options.source_dirs) else {
         remarks.push(format!(
             "the source file {path} is missing. If it has moved, add --source-dir DIR"
         ));
         return None;
     };
-    let changed = file.metadata().and_then(|file| file.modified()).ok();
+    let changed = source.metadata.modified().ok();
     if changed
         .zip(subject.profile.meta.start)
         .is_some_and(|(changed, start)| changed > start)
     {
         remarks.push(format!(
             "{} is newer than the recording, so its lines may have moved",
-            found.display()
+            source.path.display()
         ));
     }
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(source.text)
 }

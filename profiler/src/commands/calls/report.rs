@@ -4,22 +4,29 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     io::{self, Write},
+    path::PathBuf,
     time::Duration,
 };
 
+use profiler_common::calls::Amounts;
 use serde_json::{Value, json};
 
-use super::row::{Bucket, Callee, Row};
+use super::{
+    callgrind,
+    lines::Lines,
+    row::Row,
+    sums::{self, Events},
+    tables::{table, write_histogram},
+};
 use crate::{
-    capture::probes::{Cost, Counted},
-    formats::{Table, printable},
-    profile::{file_name, grouped, percent, time},
+    capture::probes::{Cost, Counted, Settings},
+    formats::printable,
+    profile::{grouped, time},
 };
 
 /// With up to this many rows, there is room for their histograms, and for those never called.
 const FEW: usize = 3;
 const MAX_NAMED_IN_A_NOTE: usize = 5;
-const LONGEST_BAR: u64 = 40;
 
 pub struct Report {
     target: String,
@@ -27,51 +34,106 @@ pub struct Report {
     /// The warnings go only into JSON: a person saw them before the counting began.
     warnings: Vec<String>,
     skipped: u64,
-    /// What to say of that, if it is not zero.
-    loss: Option<String>,
+    /// What to say of calls that are missing, below the tables.
+    losses: Vec<String>,
+    stopped_early: bool,
     functions: Option<Section>,
     syscalls: Option<Section>,
+    pub lines: Option<Lines>,
 }
 
 struct Section {
     /// The rows, sorted with the most time first.
     rows: Vec<Row>,
     cost: Option<Cost>,
+    events: Events,
+    /// The events that are counted in a call that does nothing.
+    empty_call: Option<Amounts>,
 }
 
 impl Report {
-    pub fn new(target: String, warnings: Vec<String>, counted: Counted) -> Self {
+    /// `stopped` says why counting ended early, if it did.
+    pub fn new(
+        target: String,
+        warnings: Vec<String>,
+        stopped: Option<String>,
+        settings: &Settings,
+        counted: Counted,
+    ) -> Self {
         let functions: Vec<Row> = counted.functions.iter().map(Row::of_function).collect();
         let syscalls = counted.syscalls.iter().map(Row::of_syscall).collect();
+        let (costs, stopped_early) = (counted.costs, stopped.is_some());
+        let skipping = (counted.skipped > 0).then(|| describe_loss(&counted));
         Self {
             target,
             elapsed: counted.elapsed,
             warnings,
             skipped: counted.skipped,
-            loss: (counted.skipped > 0).then(|| describe_loss(&counted)),
-            functions: (!functions.is_empty())
-                .then(|| Section::new(functions, counted.function_cost)),
-            syscalls: counted
-                .syscall_cost
-                .map(|cost| Section::new(syscalls, Some(cost))),
+            losses: [stopped, describe_unmeasured(&functions), skipping]
+                .into_iter()
+                .flatten()
+                .collect(),
+            stopped_early,
+            functions: (!functions.is_empty()).then(|| Section {
+                events: Events(settings.events.clone()),
+                empty_call: costs.empty_call,
+                ..Section::new(functions, costs.function)
+            }),
+            syscalls: costs.syscall.map(|cost| Section::new(syscalls, Some(cost))),
+            lines: counted.lines.map(|counted| Lines {
+                counted,
+                cost_ns: costs.line_ns,
+            }),
         }
     }
 
     pub fn json(&self) -> Value {
         let mut json =
             json!({ "target": self.target, "elapsed_ns": self.elapsed.as_nanos() as u64 });
-        json["warnings"] = self.warnings.iter().chain(&self.loss).cloned().collect();
+        json["warnings"] = self.warnings.iter().chain(&self.losses).cloned().collect();
         json["skipped"] = self.skipped.into();
+        json["stopped_early"] = self.stopped_early.into();
         for (key, section) in [("functions", &self.functions), ("syscalls", &self.syscalls)] {
-            if let Some(section) = section {
-                json[key] = section.rows.iter().map(Row::json).collect();
-                json["probe_cost"][key] = json!(section.cost);
+            let Some(Section {
+                rows,
+                cost,
+                events,
+                empty_call,
+            }) = section
+            else {
+                continue;
+            };
+            let of_row = |row: &Row| {
+                let mut json = row.json();
+                sums::add_to_json(row, events, &mut json);
+                json
+            };
+            json[key] = rows.iter().map(of_row).collect();
+            json["probe_cost"][key] = json!(cost);
+            if !events.0.is_empty() {
+                json["probe_cost"][key]["empty_call_events"] = events.json(empty_call.as_ref());
             }
+        }
+        if let Some(lines) = &self.lines {
+            lines.add_to_json(&mut json);
         }
         json
     }
 
-    pub fn write_text(&self, all_histograms: bool, to: &mut dyn Write) -> io::Result<()> {
+    pub fn write_callgrind(&self, to: &mut dyn Write) -> io::Result<()> {
+        let warnings: Vec<&String> = self.warnings.iter().chain(&self.losses).collect();
+        let mut sections = self.functions.iter();
+        sections.try_for_each(|section| {
+            callgrind::write(&self.target, &warnings, &section.rows, &section.events, to)
+        })
+    }
+
+    pub fn write_text(
+        &self,
+        all_histograms: bool,
+        source_dirs: &[PathBuf],
+        to: &mut dyn Write,
+    ) -> io::Result<()> {
         let elapsed = time(self.elapsed.as_nanos() as f64);
         writeln!(to, "Calls by {}, in {elapsed}", printable(&self.target))?;
         let sections = [
@@ -83,8 +145,26 @@ impl Report {
                 section.write(headings, all_histograms, to)?;
             }
         }
-        self.loss.iter().try_for_each(|loss| writeln!(to, "{loss}"))
+        if let Some(lines) = &self.lines {
+            lines.write_text(source_dirs, to)?;
+        }
+        self.losses
+            .iter()
+            .try_for_each(|loss| writeln!(to, "{loss}"))
     }
+}
+
+fn describe_unmeasured(rows: &[Row]) -> Option<String> {
+    let unmeasured = |row: &Row| Some(row.timed().saturating_sub(row.sums?.measured));
+    let count: u64 = rows.iter().filter_map(unmeasured).sum();
+    (count > 0).then(|| {
+        format!(
+            "Lost: {} timed calls are in no count of events, self time or time by caller. The \
+             kernel did not report a context switch, another tool had the counters, or too many \
+             calls were open at once.",
+            grouped(count)
+        )
+    })
 }
 
 fn describe_loss(counted: &Counted) -> String {
@@ -102,7 +182,12 @@ fn describe_loss(counted: &Counted) -> String {
 impl Section {
     fn new(mut rows: Vec<Row>, cost: Option<Cost>) -> Self {
         rows.sort_by_key(|row| Reverse((row.stats.nanoseconds, row.stats.calls)));
-        Self { rows, cost }
+        Self {
+            rows,
+            cost,
+            events: Events(Vec::new()),
+            empty_call: None,
+        }
     }
 
     fn write(
@@ -114,7 +199,7 @@ impl Section {
         let counted = self.rows.iter().filter(|row| row.is_counted());
         let (shown, uncalled): (Vec<&Row>, Vec<&Row>) =
             counted.partition(|row| row.stats.calls > 0 || self.rows.len() <= FEW);
-        table(&shown, headings).write(to)?;
+        table(&shown, headings, &self.events).write(to)?;
         if !uncalled.is_empty() {
             writeln!(
                 to,
@@ -122,6 +207,7 @@ impl Section {
                 some_names(uncalled.iter().map(|row| row.name.clone()))
             )?;
         }
+        sums::write_callers(&shown, &self.events, to)?;
         for row in shown
             .iter()
             .filter(|row| row.timed() > 0 && (all_histograms || shown.len() <= FEW))
@@ -140,7 +226,17 @@ impl Section {
         writeln!(
             to,
             "Probing adds about {per_call} to a call, {in_all} in all. A call that does nothing is timed at {empty}."
-        )
+        )?;
+        let cells = self.events.cells(self.empty_call.as_ref());
+        let counts: Vec<String> = cells
+            .iter()
+            .zip(self.events.labels())
+            .map(|(count, label)| format!("{count} {label}"))
+            .collect();
+        match counts.is_empty() {
+            true => Ok(()),
+            false => writeln!(to, "Such a call counts {}.", counts.join(", ")),
+        }
     }
 
     fn write_reasons(&self, to: &mut dyn Write) -> io::Result<()> {
@@ -174,7 +270,7 @@ impl Section {
     }
 }
 
-fn some_names(names: impl ExactSizeIterator<Item = String>) -> String {
+pub fn some_names(names: impl ExactSizeIterator<Item = String>) -> String {
     let more = names.len().saturating_sub(MAX_NAMED_IN_A_NOTE);
     let first = names
         .take(MAX_NAMED_IN_A_NOTE)
@@ -184,72 +280,4 @@ fn some_names(names: impl ExactSizeIterator<Item = String>) -> String {
         0 => printable(&first).into_owned(),
         _ => format!("{} and {} more", printable(&first), grouped(more as u64)),
     }
-}
-
-fn table(rows: &[&Row], headings: [&str; 2]) -> Table {
-    let mut namesakes: BTreeMap<&str, usize> = BTreeMap::new();
-    rows.iter()
-        .for_each(|row| *namesakes.entry(&row.name).or_default() += 1);
-    let mut table = Table::new(&["Calls", "Errors", "Total", "Mean", "Longest"], &headings);
-    for row in rows {
-        let (failed, mut remark) = match &row.callee {
-            // Overloads, instances of a generic function, and copies that the compiler made.
-            Callee::Function { file, address, .. } if namesakes[&*row.name] > 1 => {
-                (0, format!("{}+{address:#x}", file_name(file)))
-            }
-            Callee::Function { file, .. } => (0, file_name(file).to_owned()),
-            Callee::Syscall(errors) => {
-                let commonest = errors
-                    .iter()
-                    .take(3)
-                    .map(|error| format!("{} {}", error.name, grouped(error.count)));
-                (
-                    errors.iter().map(|error| error.count).sum(),
-                    commonest.collect::<Vec<_>>().join(", "),
-                )
-            }
-        };
-        if (1..row.stats.calls).contains(&row.timed()) {
-            remark += &format!(" ({} timed)", grouped(row.timed()));
-        }
-        let remark = remark.trim_start().to_owned();
-        let times = [
-            row.stats.nanoseconds,
-            row.mean().unwrap_or(0),
-            row.stats.longest,
-        ];
-        let times = times.map(|nanoseconds| {
-            if row.timed() > 0 {
-                time(nanoseconds as f64)
-            } else {
-                "-".into()
-            }
-        });
-        let failed = if failed > 0 {
-            grouped(failed)
-        } else {
-            String::new()
-        };
-        table.row(
-            [grouped(row.stats.calls), failed].into_iter().chain(times),
-            [row.name.clone(), remark],
-        );
-    }
-    table
-}
-
-fn write_histogram(row: &Row, to: &mut dyn Write) -> io::Result<()> {
-    let histogram = row.histogram();
-    let most = histogram
-        .iter()
-        .map(|bucket| bucket.calls)
-        .max()
-        .unwrap_or(1);
-    let mut table = Table::new(&["At least", "Calls", "Share"], &[&printable(&row.name)]);
-    for Bucket { from_ns, calls } in histogram {
-        let share = format!("{:.1}%", percent(calls, row.timed()));
-        let bar = "#".repeat((calls * LONGEST_BAR).div_ceil(most) as usize);
-        table.row([time(from_ns as f64), grouped(calls), share], [bar]);
-    }
-    table.write(to)
 }

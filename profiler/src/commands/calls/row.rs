@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use profiler_common::calls::{BUCKETS, CallStats, SYSCALLS};
+use profiler_common::calls::{BUCKETS, CallStats, SYSCALLS, Sums};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 #[cfg(target_arch = "aarch64")]
@@ -11,12 +11,16 @@ use syscalls::arm::Sysno as Sysno32;
 use syscalls::x86::Sysno as Sysno32;
 use syscalls::{Errno, Sysno};
 
+use super::sums::Incoming;
 use crate::capture::probes::{CountedFunction, CountedSyscall, ErrorCount};
 
 pub struct Row {
     pub name: String,
     pub stats: CallStats,
     pub callee: Callee,
+    /// With `--callers` or `-e`.
+    pub sums: Option<Sums>,
+    pub callers: Option<Vec<Incoming>>,
     /// Why some or all of its calls have no time, or why it was not counted.
     pub why: Option<&'static str>,
 }
@@ -45,10 +49,21 @@ pub struct Bucket {
 }
 
 impl Row {
-    pub fn of_function(&CountedFunction { function, stats }: &CountedFunction) -> Self {
+    pub fn of_function(counted: &CountedFunction) -> Self {
+        let &CountedFunction {
+            function, stats, ..
+        } = counted;
+        let sums = counted.sums.map(|sums| Sums {
+            calls: stats.calls,
+            ..sums
+        });
+        let callers = counted.callers.as_ref().zip(sums);
         let why = match &function.plan {
             Err(why) => Some(*why),
             Ok(_) if timed(&stats) >= stats.calls => None,
+            Ok(_) if counted.is_kernel => Some(
+                "still running, or more were open at once than the kernel has return probes for",
+            ),
             Ok(plan) => Some(match plan.returns {
                 Err(why) => why,
                 Ok(_) if plan.may_escape => {
@@ -61,6 +76,8 @@ impl Row {
         Self {
             name: function.name.clone(),
             stats,
+            sums,
+            callers: callers.map(|(known, whole)| Incoming::all(known, whole)),
             callee: Callee::Function {
                 file: function.binary.path().to_owned(),
                 symbol: function.symbol.clone(),
@@ -83,6 +100,8 @@ impl Row {
         Self {
             name: syscall_name(syscall.slot),
             stats,
+            sums: None,
+            callers: None,
             callee: Callee::Syscall(errors),
             why: (timed(&stats) < stats.calls).then_some("did not return while counting"),
         }

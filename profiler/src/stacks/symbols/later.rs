@@ -39,6 +39,10 @@ impl DebugFiles {
         Self { options, servers }
     }
 
+    pub(super) fn folders(&self) -> &[std::path::PathBuf] {
+        &self.options.debug_dirs
+    }
+
     /// The debug file of each binary. Downloads run side by side.
     pub fn find(&self, binaries: &[&Binary]) -> Vec<Option<Arc<Binary>>> {
         let start = |binary: &&Binary| {

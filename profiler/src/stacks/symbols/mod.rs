@@ -14,6 +14,7 @@ mod later;
 mod plt;
 mod remedy;
 mod requests;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -23,13 +24,14 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use debuginfod::take_server_failures;
 pub use demangle::{demangle, without_version};
-pub use dwarf::serve_if_dwarf_child;
+pub use dwarf::{LineRow, LineTables, SourceLine, serve_if_dwarf_child};
 pub use jit::PerfMap;
 pub use kernel::KernelLookup;
 pub use later::DebugFiles;
 use profiler_common::{address::ElfAddress, script::ScriptEnd};
 pub use remedy::remedy;
 pub use requests::SymbolRequests;
+pub use source::Source;
 
 use self::{requests::Ticket, worker_thread::WorkerThread};
 use crate::{profile::Language, stacks::binary::Binary};

@@ -46,3 +46,37 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         can_skip: is_system,
     })
 }
+
+fn word_of(bytes: &[u8]) -> u32 {
+    bytes.first_chunk().copied().map_or(0, u32::from_le_bytes)
+}
+
+pub fn direct_callee(bytes: &[u8], address: u64) -> Option<u64> {
+    let word = word_of(bytes);
+    let distance = (word << 6) as i32 >> 4;
+    (word & 0xfc00_0000 == 0x9400_0000).then_some(address.wrapping_add_signed(distance.into()))
+}
+
+pub fn is_padding(bytes: &[u8]) -> bool {
+    matches!(word_of(bytes), 0xd503_201f | 0)
+}
+
+/// Follows instructions in order, to know those between an exclusive load and its store.
+#[derive(Default)]
+pub struct Exclusive {
+    /// How many more instructions the store may be away.
+    left: u32,
+}
+
+impl Exclusive {
+    /// Whether a probe on this instruction could make the store fail for ever.
+    pub fn holds(&mut self, bytes: &[u8]) -> bool {
+        let holds = self.left > 0;
+        self.left = match word_of(bytes) & 0x3fc0_0000 {
+            0x0840_0000 => 32,
+            0x0800_0000 => 0,
+            _ => self.left.saturating_sub(1),
+        };
+        holds
+    }
+}

@@ -5,6 +5,8 @@
 //! would corrupt the program, so code that does not decode cleanly is not timed.
 
 mod aarch64;
+mod blocks;
+mod line_counts;
 mod tail_calls;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,8 @@ use std::{
 
 use object::elf::EM_AARCH64;
 pub use tail_calls::tail_calls;
+
+pub use self::blocks::{Blocks, parts_of};
 
 /// How many instructions outside a function are followed: in its cold parts, and its tail calls.
 const MAX_FOLLOWED: usize = 20_000;
@@ -58,9 +62,21 @@ struct Instruction {
 
 fn decode(code: &dyn Code, address: u64) -> Option<Instruction> {
     address.checked_add(16)?;
-    match code.machine() {
-        EM_AARCH64 => aarch64::decode(code.bytes(address), address),
-        _ => x86_64::decode(code.bytes(address), address),
+    match is_arm(code) {
+        true => aarch64::decode(code.bytes(address), address),
+        false => x86_64::decode(code.bytes(address), address),
+    }
+}
+
+fn is_arm(code: &dyn Code) -> bool {
+    code.machine() == EM_AARCH64
+}
+
+/// The function that is called by the instruction that ends at `end`, if that names one.
+pub fn direct_callee(code: &dyn Code, end: u64) -> Option<u64> {
+    match is_arm(code) {
+        true => aarch64::direct_callee(code.bytes(end.checked_sub(4)?), end - 4),
+        false => x86_64::direct_callee(code.bytes(end.checked_sub(5)?), end),
     }
 }
 

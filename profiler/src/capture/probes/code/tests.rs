@@ -175,3 +175,72 @@ proptest! {
         }
     }
 }
+
+/// Each line has `width` bytes.
+fn blocks_of(code: &Functions, width: u64) -> Result<Blocks, &'static str> {
+    use crate::stacks::symbols::{LineRow, SourceLine};
+    let parts = parts_of(code, 0, false, &|_| false)?;
+    let row = |start: u64| LineRow {
+        addresses: start..start + width,
+        is_statement: true,
+        line: SourceLine {
+            file: "a.c".into(),
+            number: (start / width) as u32,
+        },
+    };
+    let rows: Vec<LineRow> = parts[0].clone().step_by(width as usize).map(row).collect();
+    Blocks::new(code, &parts, &rows)
+}
+
+#[test]
+fn no_line_is_probed_between_an_exclusive_load_and_its_store() {
+    // mov, ldxr, add, stxr, cbnz, ret
+    let words = [
+        0xd280_0001_u32,
+        0xc85f_7c01,
+        0x9100_0421,
+        0xc802_7c01,
+        0x35ff_ffa2,
+        0xd65f_03c0,
+    ];
+    let code = Functions::new(EM_AARCH64, &[bytemuck::cast_slice(&words)]);
+    let blocks = blocks_of(&code, 4).unwrap();
+    assert_eq!(blocks.probes().collect::<Vec<_>>(), [0, 16, 20]);
+    let counts = blocks
+        .counts(&[5, 7, 5])
+        .into_iter()
+        .map(|(_, count)| count.unwrap());
+    assert_eq!(counts.collect::<Vec<_>>(), [5, 7, 7, 7, 7, 5]);
+}
+
+#[test]
+fn finds_the_callee_of_a_direct_call() {
+    let back_one = Functions::new(EM_AARCH64, &[&[0; 4], &0x97ff_ffff_u32.to_le_bytes()]);
+    assert_eq!(direct_callee(&back_one, 8), Some(0));
+    let forward = Functions::new(EM_X86_64, &[&[0xe8, 2, 0, 0, 0, 0xff, 0xd0]]);
+    assert_eq!(
+        [5, 7].map(|end| direct_callee(&forward, end)),
+        [Some(7), None]
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(512))]
+    #[test]
+    fn lines_of_any_code_are_probed_on_its_instructions(
+        pieces in proptest::collection::vec((0..5_usize, -8..8_i8), 1..24),
+        width in 1..9_u64,
+        hits in proptest::collection::vec(0..100_u64, 64),
+    ) {
+        // jne, jmp, xor, call through a register, and rep ret
+        let piece = |&(kind, distance): &(usize, i8)| {
+            [[0x75, distance as u8 & !1], [0xeb, distance as u8], [0x31, 0xc0], [0xff, 0xd0], [0xf3, 0xc3]][kind]
+        };
+        let bytes: Vec<u8> = pieces.iter().flat_map(piece).collect();
+        if let Ok(blocks) = blocks_of(&Functions::new(EM_X86_64, &[&bytes]), width) {
+            prop_assert!(blocks.probes().all(|address| address % 2 == 0 && address < bytes.len() as u64));
+            let all: u64 = hits.iter().take(blocks.probes().count()).sum();
+            prop_assert!(blocks.counts(&hits).iter().all(|(_, count)| count.is_some_and(|count| count <= all)));
+        }
+    }
+}

@@ -51,3 +51,27 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         can_skip: !(moves_stack || is_system_call),
     })
 }
+
+/// `end` is the address after the call.
+pub fn direct_callee(bytes: &[u8], end: u64) -> Option<u64> {
+    let distance = bytes.strip_prefix(&[0xe8])?.first_chunk()?;
+    Some(end.wrapping_add_signed(i32::from_le_bytes(*distance).into()))
+}
+
+/// A `nop` of one byte is not padding: it is all the code that some lines have.
+pub fn is_padding(bytes: &[u8]) -> bool {
+    let decoded = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+    decoded.mnemonic() == Mnemonic::Int3 || decoded.mnemonic() == Mnemonic::Nop && decoded.len() > 1
+}
+
+/// Whether a probe in the middle of a function runs once and changes nothing. One on a repeated
+/// string instruction runs for each round, `pushf` would save the flag that makes the step, and
+/// Linux 6.18 turns a probe on a long `nop` into a call, which overwrites the red zone.
+pub fn can_step(bytes: &[u8]) -> bool {
+    let decoded = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+    let moves_flags = matches!(
+        decoded.mnemonic(),
+        Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popf | Mnemonic::Popfq
+    );
+    !(moves_flags || decoded.is_string_instruction() || is_padding(bytes))
+}

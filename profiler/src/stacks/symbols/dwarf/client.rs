@@ -6,6 +6,7 @@ use std::{
     fmt,
     fs::File,
     io::{self, ErrorKind, Write},
+    ops::Range,
     os::{
         fd::OwnedFd,
         unix::{
@@ -21,7 +22,7 @@ use std::{
 
 use super::{
     DwarfFiles,
-    protocol::{Answer, Channel, Limits, Query, Reply, Request, Wanted},
+    protocol::{Answer, Channel, Limits, Query, Reply, Request, Rows, Wanted},
     sections::{self, scratch_file},
     server::PROGRAM_NAME,
 };
@@ -81,14 +82,55 @@ impl Client {
         limits: Limits,
         dwarf_size: &mut u64,
     ) -> Result<Vec<Answer>, Failure> {
+        let request = Request::Resolve {
+            file_id: files.main.id().0,
+            queries: queries.to_vec(),
+            limits,
+        };
+        match self.ask(files, &request, limits, dwarf_size)? {
+            Reply::Resolved(answers) if answers.len() == queries.len() => Ok(answers),
+            _ => Err(self.dismiss()),
+        }
+    }
+
+    pub fn rows(
+        &mut self,
+        files: &DwarfFiles,
+        ranges: &[Range<u64>],
+        limits: Limits,
+    ) -> Result<Rows, Failure> {
+        let request = Request::Rows {
+            file_id: files.main.id().0,
+            ranges: ranges.to_vec(),
+            limits,
+        };
+        match self.ask(files, &request, limits, &mut 0)? {
+            Reply::Rows(rows) => Ok(rows),
+            _ => Err(self.dismiss()),
+        }
+    }
+
+    /// Ends a child whose reply does not fit the request.
+    fn dismiss(&mut self) -> Failure {
+        self.child = None;
+        Failure::Crashed
+    }
+
+    fn ask(
+        &mut self,
+        files: &DwarfFiles,
+        request: &Request,
+        limits: Limits,
+        dwarf_size: &mut u64,
+    ) -> Result<Reply, Failure> {
         let was_dead = self.child.as_ref().is_some_and(Child::has_hung_up);
         if was_dead {
             self.child = None;
         }
-        match self.try_resolve(files, queries, limits, dwarf_size) {
+        match self.try_to_ask(files, request, limits, dwarf_size) {
             // Neither is the file's fault. Ctrl-C can kill a child in its first millisecond.
             Err(Failure::Killed | Failure::CannotStart(_)) => {
-                self.try_resolve(files, queries, limits, dwarf_size)
+                self.try_to_ask(files, request, limits, dwarf_size)
             }
             outcome => outcome,
         }
@@ -107,21 +149,20 @@ impl Client {
         Some(self.child.as_ref()?.process.pid())
     }
 
-    fn try_resolve(
+    fn try_to_ask(
         &mut self,
         files: &DwarfFiles,
-        queries: &[Query],
+        request: &Request,
         limits: Limits,
         dwarf_size: &mut u64,
-    ) -> Result<Vec<Answer>, Failure> {
+    ) -> Result<Reply, Failure> {
         let child = match self.child.take() {
             Some(child) => child,
             None => Child::start().map_err(|error| Failure::CannotStart(cause(&error)))?,
         };
-        let outcome = match child.exchange(files, queries, limits, dwarf_size) {
-            Ok(Reply::Resolved(answers)) if answers.len() == queries.len() => Ok(answers),
+        let outcome = match child.exchange(files, request, limits, dwarf_size) {
             Ok(Reply::Failed(cause)) => Err(Failure::Unreadable(cause)),
-            Ok(_) => return Err(Failure::Crashed),
+            Ok(reply) => Ok(reply),
             Err(error) => return Err(child.cause_of_death(&error)),
         };
         self.child = Some(child);
@@ -167,18 +208,13 @@ impl Child {
     fn exchange(
         &self,
         files: &DwarfFiles,
-        queries: &[Query],
+        request: &Request,
         limits: Limits,
         dwarf_size: &mut u64,
     ) -> io::Result<Reply> {
         let timeout = SILENCE + Duration::from_secs(limits.cpu_seconds);
         self.channel.0.set_read_timeout(Some(timeout))?;
-        let request = Request::Resolve {
-            file_id: files.main.id().0,
-            queries: queries.to_vec(),
-            limits,
-        };
-        self.channel.send(&request, None)?;
+        self.channel.send(request, None)?;
         let DwarfFiles {
             main,
             supplement,

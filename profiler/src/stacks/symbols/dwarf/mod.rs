@@ -5,18 +5,21 @@
 //! the child dies, the file that it was reading loses its lines, and another child reads the rest.
 
 mod client;
+mod line_tables;
 mod protocol;
 mod reader;
 mod sandbox;
 mod scopes;
 mod sections;
 mod server;
+mod statements;
 #[cfg(test)]
 mod tests;
 mod units;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub use line_tables::{LineRow, LineTables, SourceLine};
 use profiler_common::address::ElfAddress;
 #[cfg(test)]
 pub use sections::dwarf_size;

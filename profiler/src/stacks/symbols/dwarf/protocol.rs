@@ -8,6 +8,7 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     mem,
+    ops::Range,
     os::{
         fd::{AsRawFd, FromRawFd},
         unix::net::UnixStream,
@@ -26,6 +27,12 @@ pub enum Request {
         queries: Vec<Query>,
         limits: Limits,
     },
+    /// The line table, within these ranges of addresses.
+    Rows {
+        file_id: u32,
+        ranges: Vec<Range<u64>>,
+        limits: Limits,
+    },
     /// Answers `Reply::Wants`. It carries a descriptor if the file was found.
     File,
     /// Frees what has been read of all other files. It gets no reply.
@@ -39,6 +46,7 @@ pub enum Reply {
     Wants(Wanted),
     /// One for each query.
     Resolved(Vec<Answer>),
+    Rows(Rows),
     /// Why the child could not start, or could not open a file's DWARF.
     Failed(String),
 }
@@ -87,6 +95,22 @@ pub struct Line {
     pub function: String,
     pub file: Option<String>,
     pub line: u32,
+}
+
+/// Part of a line table.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rows {
+    pub files: Vec<String>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Row {
+    pub addresses: Range<u64>,
+    /// An index of `Rows::files`.
+    pub file: usize,
+    pub line: u32,
+    pub is_statement: bool,
 }
 
 /// How much more the child may use for one request.

@@ -1,13 +1,14 @@
 //! One file's source lines and inlined calls, through addr2line. It runs in the DWARF child alone.
 
-use std::{cell::OnceCell, io, sync::Arc};
+use std::{cell::OnceCell, io, ops::Range, sync::Arc};
 
 use addr2line::{Frame, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfFileType, DwarfPackage, UnitOffset, UnitRef};
 
 use super::{
-    protocol::{Answer, Channel, Line, Missing, Query, Wanted},
+    protocol::{Answer, Channel, Line, Missing, Query, Rows, Wanted},
     sections::{Bytes, Sections},
+    statements::Statements,
     units::{Part, Units},
 };
 use crate::stacks::symbols::{
@@ -27,6 +28,7 @@ pub struct Reader {
     lacks_supplement: bool,
     /// It is asked for when the first unit turns out to be split.
     package: Package,
+    statements: Statements,
 }
 
 /// Demangles each symbol once.
@@ -52,6 +54,7 @@ impl Reader {
             lacks_supplement: has_link && dwarf.sup().is_none(),
             units: Units::new(dwarf),
             package: OnceCell::new(),
+            statements: Statements::default(),
         })
     }
 
@@ -64,6 +67,21 @@ impl Reader {
             Self::find(part, self.lacks_supplement, query, demangler)
         });
         answer.flatten().unwrap_or_default()
+    }
+
+    pub fn rows(&mut self, ranges: &[Range<u64>]) -> Rows {
+        let mut rows = Rows::default();
+        for range in ranges {
+            let part = self.units.at(range.start);
+            if let Some(unit) = part.and_then(|part| {
+                part.context
+                    .find_dwarf_and_unit(range.start)
+                    .skip_all_loads()
+            }) {
+                self.statements.add(unit, range, &mut rows);
+            }
+        }
+        rows
     }
 
     /// The unit that `-gsplit-dwarf` moved out: from the program's package, or else its own file.

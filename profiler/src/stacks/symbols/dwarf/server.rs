@@ -12,7 +12,7 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    protocol::{Answer, Channel, Limits, Query, Reply, Request},
+    protocol::{Channel, Limits, Reply, Request},
     reader::{Demangler, Reader},
     sandbox,
 };
@@ -61,41 +61,49 @@ fn serve() -> io::Result<()> {
     }
     server.channel.send(&Reply::Ready, None)?;
     loop {
-        match server.channel.receive()? {
+        let reply = match server.channel.receive()? {
             Request::Resolve {
                 file_id,
                 queries,
                 limits,
-            } => {
-                let reply = match server.resolve(file_id, &queries, limits) {
-                    Ok(answers) => Reply::Resolved(answers),
-                    Err(error) => Reply::Failed(error.to_string()),
-                };
-                server.channel.send(&reply, None)?;
+            } => server.read(file_id, limits, &mut |reader, channel, demangler| {
+                let answer = |&query| reader.answer(query, channel, demangler);
+                Reply::Resolved(queries.iter().map(answer).collect())
+            }),
+            Request::Rows {
+                file_id,
+                ranges,
+                limits,
+            } => server.read(file_id, limits, &mut |reader, _, _| {
+                Reply::Rows(reader.rows(&ranges))
+            }),
+            Request::KeepOnly { file_ids } => {
+                server.readers.retain(|id, _| file_ids.contains(id));
+                continue;
             }
-            Request::KeepOnly { file_ids } => server.readers.retain(|id, _| file_ids.contains(id)),
             Request::File => return Err(io::ErrorKind::InvalidData.into()),
-        }
+        };
+        let reply = reply.unwrap_or_else(|error| Reply::Failed(error.to_string()));
+        server.channel.send(&reply, None)?;
     }
 }
 
 impl Server {
-    fn resolve(
+    fn read(
         &mut self,
         file_id: u32,
-        queries: &[Query],
         limits: Limits,
-    ) -> io::Result<Vec<Answer>> {
+        reply: &mut dyn FnMut(&mut Reader, &Channel, &mut Demangler) -> Reply,
+    ) -> io::Result<Reply> {
         sandbox::limit_cpu(limits)?;
-        let answers = sandbox::limit_memory(limits, || {
+        let reply = sandbox::limit_memory(limits, || {
             let reader = match self.readers.entry(file_id) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => entry.insert(Reader::open(&self.channel)?),
             };
-            let answer = |&query| reader.answer(query, &self.channel, &mut self.demangler);
-            Ok(queries.iter().map(answer).collect())
+            Ok(reply(reader, &self.channel, &mut self.demangler))
         });
         sandbox::release_file_pages();
-        answers?
+        reply?
     }
 }
