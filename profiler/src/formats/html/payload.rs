@@ -49,6 +49,11 @@ impl Payload {
         let mut payload = tables.finish(&[profile], options);
         payload.header["sides"] = json!([about::side(profile, &profile.measures())]);
         payload.header["selected"] = profile.selected().into();
+        if profile.meta.measure.has_waits() {
+            let idle = rows.iter().zip(profile.idle_threads().samples);
+            let idle = idle.filter_map(|(&row, is_idle)| is_idle.then_some(row));
+            payload.header["idleRows"] = idle.collect();
+        }
         if let Some(timeline) = Timeline::of(profile, &rows) {
             payload.header["time"] = timeline.header();
             payload.columns.extend(timeline.columns());

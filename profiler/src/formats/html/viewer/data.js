@@ -43,6 +43,7 @@
  * @property {number} selected The value that has times.
  * @property {string[]} texts
  * @property {Task[]} tasks
+ * @property {number[]} [idleRows] Those of the threads that never ran.
  * @property {Record<string, Source> | null} sources
  * @property {Record<string, boolean>} defaults
  * @property {Time} [time] In microseconds, as all times here are.

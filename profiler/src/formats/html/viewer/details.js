@@ -76,9 +76,10 @@ function hottest(model) {
   const withWaits = !model.isDiff && model.measures[0].hasWaits;
   /** @param {number} key */
   const amountsOf = (key) =>
-    sums.map(({ own, waits }) => {
+    sums.map(({ own, waits, sleeps }) => {
       const amount = own.at(key);
-      return withWaits ? { ...amount, weight: amount.weight + waits.weights[key] } : amount;
+      const waited = waits.weights[key] + sleeps.weights[key];
+      return withWaits ? { ...amount, weight: amount.weight + waited } : amount;
     });
   const keys = rankedKeys(model).filter((key) => !withWaits || frames[key].site.kind !== "marker");
   const shown = keys

@@ -38,10 +38,12 @@ export class Tally {
 
 /**
  * `waits` is the time off the CPU in which a frame is the innermost of the program's own code.
+ * That of the threads that never ran is in `sleeps` instead.
  * @param {Data} data @param {Lists} stacks @param {Grouping} grouping @param {Side} side
  */
 export function sumFrames(data, { starts, cells }, { keys, frames }, side) {
-  const [own, total, waits] = [0, 1, 2].map(() => new Tally(frames.length, side));
+  const [own, total, waits, sleeps] = [0, 1, 2, 3].map(() => new Tally(frames.length, side));
+  const idle = new Set(data.header.idleRows);
   for (let row = 0; row < data.rows.count; row++) {
     if (!side.weights[row]) continue;
     const end = starts[row + 1];
@@ -57,9 +59,9 @@ export function sumFrames(data, { starts, cells }, { keys, frames }, side) {
       if (isCause) break;
       if (rank >= bestRank) [best, bestRank] = [cells[at], rank];
     }
-    if (best >= 0) waits.add(keys[best], row);
+    if (best >= 0) (idle.has(row) ? sleeps : waits).add(keys[best], row);
   }
-  return { own, total, waits };
+  return { own, total, waits, sleeps };
 }
 
 /**

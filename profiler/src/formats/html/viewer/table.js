@@ -71,9 +71,11 @@ export function rankedKeys(model) {
     const byTotal = sortedBy(keys, (key) => Math.abs(changeSize(model, total, key)), false);
     return sortedBy(byTotal, (key) => Math.abs(changeSize(model, own, key)), false);
   }
-  const { own, waits } = sums[0];
+  const { own, waits, sleeps } = sums[0];
   const isByModule = model.listed === model.grouping("module");
-  return sortedBy(keys, (key) => own.weights[key] + (isByModule ? 0 : waits.weights[key]), false);
+  if (isByModule) return sortedBy(keys, (key) => own.weights[key], false);
+  const bySleep = sortedBy(keys, (key) => sleeps.weights[key], false);
+  return sortedBy(bySleep, (key) => own.weights[key] + waits.weights[key], false);
 }
 
 /** Noise counts for next to nothing. @param {Model} model @param {Tally[]} tallies @param {number} key */
@@ -134,9 +136,11 @@ function figureColumns(model) {
       { id: `${part}-change`, heading: "change", order, cell },
     ];
   });
-  const hasWaits =
-    !model.isDiff && model.state.by !== "module" && sums[0].waits.weights.some(Boolean);
-  return hasWaits ? [...columns, column("waits", "Waits here", sums[0].waits, 0, false)] : columns;
+  if (model.isDiff || model.state.by === "module") return columns;
+  const { waits, sleeps } = sums[0];
+  if (waits.weights.some(Boolean)) columns.push(column("waits", "Waits here", waits, 0, false));
+  if (sleeps.weights.some(Boolean)) columns.push(column("sleeps", "Sleeps here", sleeps, 0, false));
+  return columns;
 }
 
 /** @param {Model} model @returns {Column[]} */
