@@ -5,7 +5,10 @@
 //! interrupts off and under the scheduler's locks, so they share their working memory, and the
 //! rule on reading user memory.
 
-use core::ptr;
+use core::{
+    ptr,
+    sync::atomic::{Ordering, compiler_fence},
+};
 
 use aya_ebpf::{
     EbpfContext,
@@ -59,7 +62,11 @@ pub fn only_of_futexes() -> bool {
 #[inline(always)]
 pub fn on_waking(context: &RawTracePointContext) -> Option<()> {
     let (task, running) = (Task(context.arg(0)), AnyTask::running());
-    let waits = waits_of(task).filter(|waits| waits.since != 0 && waits.woken == 0)?;
+    // A lock's release counts even if the waiter has not quite left the CPU: others may have.
+    let waits = waits_of(task).filter(|waits| match waits.since {
+        0 => only_of_futexes(),
+        _ => waits.woken == 0,
+    })?;
     // A task wakes itself with interrupts on, when the working memory is not ours.
     if current(&RUNNING) == 0 || task == running.untyped() {
         return None;
@@ -160,15 +167,21 @@ pub fn note_loss(time: u64) {
 #[inline(never)]
 fn report(waits: &mut Waits, scratch: &mut Scratch, sampled: u64) -> Option<()> {
     let (tag, last_loss) = (scratch.sample.tag, LAST_LOSS.get_ptr(0)?);
+    // SAFETY: a field of a reference. Volatile, since the task may be leaving another CPU.
+    let since = unsafe { ptr::read_volatile(&waits.since) };
+    compiler_fence(Ordering::SeqCst);
     let waited = &waits.stacks[waits.current as usize % STACKS_PER_THREAD];
-    waits.woken = tag.time;
     let record = &mut scratch.waking.record;
     (record.tag.kind, record.tag.time) = (Tag::WOKEN, tag.time);
     record.wait = waited.tag;
     (record.waker.source, record.waker.time) = (tag.source, sampled);
-    record.since = waits.since;
+    record.since = since;
     record.blocked_before = waited.blocked;
     record.merged = waited.merged;
+    match since {
+        0 => record.wait.time = 0,
+        _ => waits.woken = tag.time,
+    }
     // SAFETY: the pointer is the map's, and that is the record's size.
     unsafe {
         record.last_loss = last_loss.read_volatile();

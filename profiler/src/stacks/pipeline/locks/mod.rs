@@ -206,7 +206,7 @@ impl Locks {
             }
             // A sample is missing, so this may have been the release of any lock.
             (None, _) if woken.waker.time != 0 => self.blind_until = time,
-            (Some(_), None) if wait.is_none() => self.blind_until = time,
+            (Some(_), None) if wait.is_none() && woken.wait.time != 0 => self.blind_until = time,
             _ => {}
         }
     }

@@ -120,7 +120,7 @@ impl LockTotals {
             let key = LockRecord::key(&text(&total.identity.process_name), &frame);
             summary.locks.entry(key).or_default().absorb(LockRecord {
                 waits: total.waits,
-                longest: total.longest.div_ceil(1000),
+                longest: total.longest.saturating_add(500) / 1000,
             });
             frame
         };
