@@ -49,6 +49,7 @@ fn callback(runtime: Truth, sorting: &str) -> Truth {
 
 fn glibc_callback() -> Truth {
     callback(Truth::c(), "qsort_r;msort_with_tmp_[i]?;msort_with_tmp")
+        .aside("qsort_r;msort_with_tmp*+;...")
 }
 
 /// `case` calls `with_handler`, and the C library's frames up to the handler are `raising`.
