@@ -9,12 +9,13 @@ use super::{Desk, Run, shares};
 const DWARF: &str = "-e cpu-clock -F 999 --call-graph dwarf";
 
 impl Desk {
-    /// Runs a script with perf's cache in this folder. `$R` is a quiet `perf record`.
+    /// Runs a script with perf's cache in this folder. `$R` is a quiet `perf record`, with room
+    /// for all of a test's samples.
     #[track_caller]
     pub(super) fn with_perf(&self, script: &str) -> Run {
         require_root();
         self.shell(&format!(
-            "set -e; export HOME=$PWD R='perf record -q --no-bpf-event'; unset DEBUGINFOD_URLS\n{script}"
+            "set -e; export HOME=$PWD R='perf record -q -m 8M --no-bpf-event'; unset DEBUGINFOD_URLS\n{script}"
         ))
     }
 
@@ -137,7 +138,7 @@ fn each_of_several_events_has_perfs_total() {
     let desk = Desk::new();
     desk.take_program(&build("known_events.c", &[]), "known");
     desk.with_perf(
-        "events='-m 16M --call-graph dwarf,1024 -e page-faults/period=10/ -e cpu-clock/freq=999/'
+        "events='--call-graph dwarf,1024 -e page-faults/period=10/ -e cpu-clock/freq=999/'
          $R $events -o perf.data ./known faults=5000 burn=50 fork faults=1000",
     )
     .ok();
