@@ -119,3 +119,19 @@ fn cycles_follow_cpu_time() {
     let per_nanosecond = cycles as f64 / (time("user_ns") + time("system_ns")) as f64;
     assert!((0.7..1.3).contains(&per_nanosecond), "{result}");
 }
+
+/// `cpu_cycles` is the name in sysfs. The emulated PMU has none of the events for slots.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn an_event_from_sysfs_counts_as_the_generic_one_does() {
+    let result = count("stat", "-e cycles,cpu_cycles -- shapes chain 500", None);
+    let [generic, described] = [0, 1].map(|index| result["counters"][index]["value"].as_f64());
+    let ratio = described.expect("a count") / generic.expect("a count");
+    assert!((0.8..1.25).contains(&ratio), "{result}");
+
+    let output = profiler()
+        .args(["stat", "--topdown", "--", "true"])
+        .output();
+    let stderr = String::from_utf8(output.expect("it runs").stderr).expect("text");
+    assert!(stderr.contains("--topdown needs op_retired"), "{stderr}");
+}

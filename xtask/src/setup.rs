@@ -61,6 +61,7 @@ const PACKAGES: &[Need] = &[
     ("ruby", "/usr/bin/ruby"),
     ("shellcheck", "shellcheck"),
     ("strace", "strace"),
+    ("time", "/usr/bin/time"),
     ("tmux", "tmux"),
     ("util-linux", "setpriv"),
     ("valgrind", "valgrind"),

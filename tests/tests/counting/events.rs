@@ -40,6 +40,24 @@ fn samples_times_the_period_is_the_number_of_events() {
 }
 
 #[test]
+fn modifiers_keep_to_one_mode() {
+    let program = build("stacks.c", &[]);
+    let sampled = |event| {
+        let recorder = Recorder::new().args(["-e", event, "-F", "1999"]);
+        recorder
+            .launch(&program.path, &["system_calls", "300"])
+            .folded
+    };
+    for event in ["cpu-clock:k", "cpu-clock:kP"] {
+        let folded = sampled(event);
+        folded.assert_all(|stack| stack.has_kernel_half());
+        folded.assert_true_stacks(&profiler_tests::known::system_calls());
+    }
+    let faults = record("-e faults:u", &["faults=300"]).folded;
+    faults.assert_all(|stack| !stack.has_kernel_half());
+}
+
+#[test]
 fn tracepoints_need_no_mount_and_leave_none() {
     let script =
         r#"umount -a -t tracefs; "$0" list sched_switch; ! grep tracefs /proc/self/mounts"#;
@@ -63,6 +81,9 @@ fn wrong_events_and_rates_are_explained() {
             "a tracepoint has no frequency",
         ),
         ("-e faults,cs", "one event"),
+        ("-e cs:u", "only in the kernel"),
+        ("-e sched:sched_switch:k", "no modifier"),
+        ("-e faults:H", "the modifiers are"),
         ("-c 100", "nanoseconds"),
     ] {
         let message = with(flags)

@@ -5,7 +5,9 @@
 mod callers;
 mod events;
 mod functions;
+mod intervals;
 mod lines;
+mod pmus;
 mod stat;
 mod syscalls;
 

@@ -16,7 +16,7 @@ mod tables;
 mod waits;
 
 pub use btf::task_offsets;
-pub use event::{Event, Rate};
+pub use event::{Event, Mode, Rate, Unit};
 pub use perf::PerfEvent;
 pub use programs::{Plain, Programs};
 pub use sampler::{Halves, Plan, Sampler};

@@ -21,16 +21,27 @@ fn checked(result: i32) -> io::Result<i32> {
 impl PerfEvent {
     /// For one task on any CPU, or for every task on one CPU. Task 0 is the caller.
     pub fn open(
-        mut attributes: sys::perf_event_attr,
+        attributes: sys::perf_event_attr,
         task: Option<u32>,
         cpu: Option<u32>,
     ) -> io::Result<Self> {
+        Self::open_led(attributes, task, cpu, None)
+    }
+
+    /// With a leader, it has the hardware just when that has.
+    pub fn open_led(
+        mut attributes: sys::perf_event_attr,
+        task: Option<u32>,
+        cpu: Option<u32>,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        let group = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         attributes.size = size_of_val(&attributes) as u32;
         let [task, cpu] = [task, cpu].map(|number| number.map_or(-1, |number| number as i32));
         let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: the attributes are whole and say their size, and a new descriptor is ours alone.
         unsafe {
-            let fd = perf_event_open_sys::perf_event_open(&mut attributes, task, cpu, -1, flags);
+            let fd = perf_event_open_sys::perf_event_open(&mut attributes, task, cpu, group, flags);
             Ok(Self(OwnedFd::from_raw_fd(checked(fd)?)))
         }
     }

@@ -372,6 +372,9 @@ fn open_events(
 fn explain(event: &Event, error: &io::Error) -> anyhow::Error {
     let name = &event.name;
     match error.raw_os_error() {
+        Some(libc::EOPNOTSUPP | libc::EINVAL) if event.precision > 0 => anyhow!(
+            "this machine cannot sample `{name}` so precisely. `:P` takes the most that it can"
+        ),
         Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL) => anyhow!(
             "this machine has no counter that can sample `{name}`; virtual machines seldom do. \
              Use -e cpu-clock, or see `profiler list`"

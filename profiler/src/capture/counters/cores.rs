@@ -1,10 +1,9 @@
 //! Hybrid processors. Each kind of core has a PMU of its own, and a task's counter counts only
 //! while the task is on that PMU's cores.
 
-use std::{fs, path::Path};
-
 use perf_event_open_sys::bindings as sys;
 
+use super::pmus::{self, Pmu};
 use crate::capture::bpf::Event;
 
 /// The type numbers of the cores' PMUs, if there are several.
@@ -12,18 +11,13 @@ pub struct CorePmus(Vec<u32>);
 
 impl CorePmus {
     pub fn of_this_machine() -> Self {
-        Self::read(Path::new("/sys/bus/event_source/devices"))
+        Self::among(&pmus::of_this_machine())
     }
 
     /// Only a core's PMU has a file `cpus`. Those of the rest of the chip have `cpumask`.
-    fn read(devices: &Path) -> Self {
-        let type_of_core = |device: fs::DirEntry| {
-            let read = |file| fs::read_to_string(device.path().join(file)).ok();
-            read("cpus")?;
-            read("type")?.trim().parse().ok()
-        };
-        let devices = fs::read_dir(devices).into_iter().flatten().flatten();
-        let mut types: Vec<u32> = devices.filter_map(type_of_core).collect();
+    fn among(all: &[Pmu]) -> Self {
+        let cores = all.iter().filter(|pmu| pmu.file("cpus").is_some());
+        let mut types: Vec<u32> = cores.map(|pmu| pmu.number).collect();
         types.sort_unstable();
         Self(if types.len() > 1 { types } else { Vec::new() })
     }
@@ -32,6 +26,7 @@ impl CorePmus {
     pub fn split(&self, event: &Event) -> Vec<Event> {
         let on_pmu = |&pmu: &u32| {
             let (kind, config) = match event.kind {
+                _ if event.is_of_one_pmu => return None,
                 sys::PERF_TYPE_HARDWARE | sys::PERF_TYPE_HW_CACHE => (
                     event.kind,
                     event.config | u64::from(pmu) << sys::PERF_PMU_TYPE_SHIFT,
@@ -39,8 +34,11 @@ impl CorePmus {
                 sys::PERF_TYPE_RAW => (pmu, event.config),
                 _ => return None,
             };
-            let name = event.name.clone();
-            Some(Event { name, kind, config })
+            Some(Event {
+                kind,
+                config,
+                ..event.clone()
+            })
         };
         self.0.iter().filter_map(on_pmu).collect()
     }
@@ -53,8 +51,10 @@ pub fn join([value, enabled, running]: [u64; 3], other: [u64; 3]) -> [u64; 3] {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
-    use crate::capture::counters::{Reading, find};
+    use crate::capture::counters::{counter::Reading, find};
 
     /// Each device is its name, its type, and the file that lists its CPUs.
     fn machine(devices: &[(&str, u32, &str)]) -> CorePmus {
@@ -65,7 +65,7 @@ mod tests {
             fs::write(device.join("type"), format!("{number}\n")).unwrap();
             fs::write(device.join(list), "0-3\n").unwrap();
         }
-        CorePmus::read(tree.path())
+        CorePmus::among(&pmus::read(tree.path()))
     }
 
     fn split(pmus: &CorePmus, name: &str) -> Vec<(u32, u64)> {
@@ -102,7 +102,7 @@ mod tests {
             let pmus = machine(&[core, ("power", 9, "cpumask")]);
             assert_eq!(split(&pmus, "cycles"), []);
         }
-        assert_eq!(split(&CorePmus::read(Path::new("/nowhere")), "cycles"), []);
+        assert_eq!(split(&CorePmus::among(&[]), "cycles"), []);
     }
 
     #[test]

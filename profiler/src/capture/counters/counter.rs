@@ -5,10 +5,10 @@ use std::io;
 use anyhow::Result;
 use perf_event_open_sys::bindings as sys;
 
-use super::{Wildcard, find, tracepoints::Tracepoints};
-use crate::{capture::bpf::Event, sys::failure::Failure};
+use super::spelling::{find_all, split_list};
+use crate::capture::bpf::{Event, Mode, PerfEvent};
 
-const USUAL: [&str; 10] = [
+pub const USUAL: [&str; 10] = [
     "task-clock",
     "context-switches",
     "cpu-migrations",
@@ -21,39 +21,27 @@ const USUAL: [&str; 10] = [
     "cache-misses",
 ];
 
-/// Where the processor must be for an event to count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Any,
-    User,
-    Kernel,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
     pub event: Event,
-    pub mode: Mode,
+    /// It is in a group with the latest event before it that is not led.
+    pub is_led: bool,
 }
 
 impl Wanted {
-    /// Each name may end in `:u` or `:k`, or be a pattern of tracepoints. No names give the usual set.
+    /// Each name may have modifiers, or stand for several events. One may also be a piece of
+    /// `pmu/term,term/`, which was split at its commas.
     pub fn parse(names: &[String]) -> Result<Vec<Self>> {
-        let usual: &[&str] = if names.is_empty() { &USUAL } else { &[] };
         let mut all = Vec::new();
-        for name in names
-            .iter()
-            .map(|name| name.trim())
-            .chain(usual.iter().copied())
-        {
-            let (name, mode) = match name.rsplit_once(':') {
-                Some((name, "u")) => (name, Mode::User),
-                Some((name, "k")) => (name, Mode::Kernel),
-                _ => (name, Mode::Any),
-            };
-            for event in expand(name)? {
-                // The kernel ignores the mode of a clock.
-                let mode = if event.is_clock() { Mode::Any } else { mode };
-                let wanted = Self { event, mode };
+        let list = (!names.is_empty()).then(|| names.join(","));
+        for name in list.iter().flat_map(|list| split_list(list)) {
+            for mut event in find_all(&name)? {
+                event.precision = 0;
+                // The kernel ignores the mode of a clock that it counts.
+                if event.is_clock() {
+                    event.mode = Mode::Any;
+                }
+                let wanted = Self::from(event);
                 if !all.contains(&wanted) {
                     all.push(wanted);
                 }
@@ -63,18 +51,10 @@ impl Wanted {
     }
 
     pub fn label(&self) -> String {
-        let modifier = match self.mode {
-            Mode::User if !self.event.is_clock() => ":u",
-            Mode::Kernel => ":k",
-            _ => "",
-        };
-        format!("{}{modifier}", self.event.name)
-    }
-
-    /// Whether it would always read zero in user mode.
-    pub fn happens_in_the_kernel(&self) -> bool {
-        let scheduling = ["context-switches", "cpu-migrations", "cgroup-switches"];
-        self.event.is_tracepoint() || scheduling.contains(&&*self.event.name)
+        match self.event.is_clock() {
+            true => self.event.name.clone(),
+            false => self.event.label(),
+        }
     }
 
     /// The attributes of a counter that reads as three words, which make a `Reading`.
@@ -82,29 +62,47 @@ impl Wanted {
         let mut attributes = self.event.attributes();
         attributes.read_format =
             (sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-        attributes.set_exclude_kernel((self.mode == Mode::User).into());
-        attributes.set_exclude_user((self.mode == Mode::Kernel).into());
-        attributes.set_exclude_hv((self.mode != Mode::Any).into());
         attributes
+    }
+
+    /// Opens a counter for every task on each of these CPUs. `leaders` are in the same order.
+    pub fn open_on(
+        &self,
+        cpus: &[u32],
+        leaders: &[PerfEvent],
+    ) -> Result<Result<Vec<PerfEvent>, Missing>> {
+        let open = |(index, &cpu): (usize, &u32)| {
+            PerfEvent::open_led(self.attributes(), None, Some(cpu), leaders.get(index))
+        };
+        match cpus.iter().enumerate().map(open).collect() {
+            Ok(counters) => Ok(Ok(counters)),
+            Err(error) => Missing::from_error(error, self).map(Err),
+        }
     }
 }
 
-fn expand(name: &str) -> Result<Vec<Event>> {
-    if !(name.contains(':') && name.contains(['*', '?'])) {
-        return Ok(vec![find(name)?]);
+impl From<Event> for Wanted {
+    fn from(event: Event) -> Self {
+        Self {
+            event,
+            is_led: false,
+        }
     }
-    let (pattern, tracepoints) = (Wildcard::new(name)?, Tracepoints::open()?);
-    let names = tracepoints
-        .names()
-        .into_iter()
-        .filter(|name| pattern.matches(name));
-    let events: Vec<Event> = names.filter_map(|name| tracepoints.find(&name)).collect();
-    if events.is_empty() {
-        return Err(Failure::usage(format!(
-            "no tracepoint matches `{name}`. `profiler list tracepoint` shows them"
-        )));
-    }
-    Ok(events)
+}
+
+/// A counter's value, and the times for which it was enabled and running.
+pub fn words_of(counter: &PerfEvent) -> io::Result<[u64; 3]> {
+    let mut words = [0; 3];
+    rustix::io::read(counter, bytemuck::bytes_of_mut(&mut words))?;
+    Ok(words)
+}
+
+/// The words of counters that ran side by side, added up.
+pub fn sum_of(counters: &[PerfEvent]) -> io::Result<[u64; 3]> {
+    counters.iter().try_fold([0; 3], |sum: [u64; 3], counter| {
+        let words = words_of(counter)?;
+        Ok([0, 1, 2].map(|word| sum[word] + words[word]))
+    })
 }
 
 /// Why a counter has no value.
@@ -160,10 +158,21 @@ impl Reading {
     }
 }
 
+#[derive(Clone)]
 pub struct Count {
     /// The event as it was opened, which may be for user mode only.
     pub of: Wanted,
-    pub reading: Result<Reading, Missing>,
+    /// As `words_of` gives them.
+    pub words: Result<[u64; 3], Missing>,
+}
+
+impl Count {
+    /// In the event's own unit.
+    pub fn reading(&self) -> Result<Reading, Missing> {
+        let mut reading = Reading::new(self.words?)?;
+        reading.value *= self.of.event.unit.scale;
+        Ok(reading)
+    }
 }
 
 #[cfg(test)]

@@ -13,9 +13,9 @@ use anyhow::{Context, Result};
 use super::{
     CpuTimes, Run, Wanted,
     cores::{CorePmus, join},
-    counter::{Count, Missing, Mode, Reading},
+    counter::{Count, Missing, sum_of, words_of},
 };
-use crate::capture::bpf::{Event, PerfEvent};
+use crate::capture::bpf::{Event, Mode, PerfEvent};
 
 pub struct Opened {
     /// The event as it was opened, which may be for user mode only.
@@ -33,8 +33,14 @@ pub struct Inherited {
 impl Inherited {
     /// Counts the next command that this thread launches. The clock starts now.
     pub fn open(wanted: &[Wanted]) -> Result<Self> {
+        let mut counters: Vec<Opened> = Vec::new();
+        for wanted in wanted {
+            let leader = counters.iter().rfind(|opened| !opened.wanted.is_led);
+            let leader = leader.filter(|_| wanted.is_led);
+            counters.push(open_as_allowed(wanted, leader)?);
+        }
         Ok(Self {
-            counters: wanted.iter().map(open_as_allowed).collect::<Result<_>>()?,
+            counters,
             began: Instant::now(),
             reaped_before: times_of_reaped(),
         })
@@ -45,29 +51,33 @@ impl Inherited {
         let elapsed = self.began.elapsed();
         let mut counts = Vec::new();
         for Opened { wanted, counter } in &self.counters {
-            let mut total = [0; 3];
-            for counter in counter.iter().flatten() {
-                let mut words = [0u64; 3];
-                rustix::io::read(counter, bytemuck::bytes_of_mut(&mut words))
-                    .with_context(|| format!("cannot read the counter `{}`", wanted.label()))?;
-                total = join(total, words);
-            }
-            let opened = counter.as_ref().map_err(|missing| *missing);
+            let read = |counters: &Vec<PerfEvent>| match wanted.event.shared_on.is_empty() {
+                true => counters
+                    .iter()
+                    .try_fold([0; 3], |total, counter| Ok(join(total, words_of(counter)?))),
+                false => sum_of(counters),
+            };
+            let failed = || format!("cannot read the counter `{}`", wanted.label());
             counts.push(Count {
                 of: wanted.clone(),
-                reading: opened.and_then(|_| Reading::new(total)),
+                words: match counter {
+                    Ok(counters) => Ok(read(counters).with_context(failed)?),
+                    Err(missing) => Err(*missing),
+                },
             });
         }
+        let usage = usage_if_ended(pid);
         Ok(Run {
             elapsed,
             // With `--subprocesses`, the command's orphans have been reaped by us.
-            times: times_if_ended(pid).map(|own| {
+            times: usage.as_ref().map(times_in).map(|own| {
                 let (now, before) = (times_of_reaped(), &self.reaped_before);
                 CpuTimes {
                     user: own.user + now.user.saturating_sub(before.user),
                     system: own.system + now.system.saturating_sub(before.system),
                 }
             }),
+            peak_memory: usage.map(|usage| usage.ru_maxrss as u64 * 1024),
             counts,
             skipped: 0,
         })
@@ -75,26 +85,32 @@ impl Inherited {
 }
 
 /// Opens a counter, for user mode alone if `kernel.perf_event_paranoid` allows no more.
-pub fn open_as_allowed(wanted: &Wanted) -> Result<Opened> {
+pub fn open_as_allowed(wanted: &Wanted, leader: Option<&Opened>) -> Result<Opened> {
     let as_wanted = |counter| Opened {
         wanted: wanted.clone(),
         counter,
     };
-    let missing = match open_on_each_kind_of_core(wanted)? {
+    if !wanted.event.shared_on.is_empty() {
+        return wanted.open_on(&wanted.event.shared_on, &[]).map(as_wanted);
+    }
+    let leading = match leader.map(|leader| &leader.counter) {
+        Some(Err(missing)) => return Ok(as_wanted(Err(*missing))),
+        Some(Ok(counters)) => counters.first(),
+        None => None,
+    };
+    let missing = match open_on_each_kind_of_core(wanted, leading)? {
         Ok(counters) => return Ok(as_wanted(Ok(counters))),
         Err(missing) => missing,
     };
     if missing != Missing::NotPermitted
-        || wanted.mode != Mode::Any
-        || wanted.happens_in_the_kernel()
+        || wanted.event.mode != Mode::Any
+        || wanted.event.happens_in_the_kernel()
     {
         return Ok(as_wanted(Err(missing)));
     }
-    let in_user_mode = Wanted {
-        mode: Mode::User,
-        ..wanted.clone()
-    };
-    Ok(match open_as_allowed(&in_user_mode)? {
+    let mut in_user_mode = wanted.clone();
+    in_user_mode.event.mode = Mode::User;
+    Ok(match open_as_allowed(&in_user_mode, leader)? {
         Opened {
             counter: Err(missing),
             ..
@@ -103,14 +119,17 @@ pub fn open_as_allowed(wanted: &Wanted) -> Result<Opened> {
     })
 }
 
-fn open_on_each_kind_of_core(wanted: &Wanted) -> Result<Result<Vec<PerfEvent>, Missing>> {
+fn open_on_each_kind_of_core(
+    wanted: &Wanted,
+    leader: Option<&PerfEvent>,
+) -> Result<Result<Vec<PerfEvent>, Missing>> {
     static PMUS: LazyLock<CorePmus> = LazyLock::new(CorePmus::of_this_machine);
     let open = |event: Event| -> Result<Result<PerfEvent, Missing>> {
-        let mut attributes = Wanted { event, ..*wanted }.attributes();
+        let mut attributes = Wanted::from(event).attributes();
         attributes.set_disabled(1);
         attributes.set_inherit(1);
         attributes.set_enable_on_exec(1);
-        match PerfEvent::open(attributes, Some(0), None) {
+        match PerfEvent::open_led(attributes, Some(0), None, leader) {
             Ok(counter) => Ok(Ok(counter)),
             Err(error) => Missing::from_error(error, wanted).map(Err),
         }
@@ -126,9 +145,9 @@ fn open_on_each_kind_of_core(wanted: &Wanted) -> Result<Result<Vec<PerfEvent>, M
     })
 }
 
-/// The user and system time of a child and of those it waited for. It is left to be reaped.
+/// What a child and those that it waited for have used. It is left to be reaped.
 #[expect(unsafe_code, reason = "only the raw system call gives both")]
-fn times_if_ended(pid: u32) -> Option<CpuTimes> {
+fn usage_if_ended(pid: u32) -> Option<libc::rusage> {
     let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: zero is valid for both structures, which the call fills.
     let (result, ended, usage) = unsafe {
@@ -144,7 +163,7 @@ fn times_if_ended(pid: u32) -> Option<CpuTimes> {
         );
         (result, info.si_pid() != 0, usage)
     };
-    (result == 0 && ended).then(|| times_in(&usage))
+    (result == 0 && ended).then_some(usage)
 }
 
 #[expect(unsafe_code, reason = "rustix has no getrusage")]

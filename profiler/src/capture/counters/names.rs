@@ -61,7 +61,12 @@ impl Generic {
         let mut names = names.fuse();
         let name = names.next()?;
         Some(Self {
-            event: Event { name, kind, config },
+            event: Event {
+                name,
+                kind,
+                config,
+                ..Event::default()
+            },
             aliases: names.collect(),
         })
     }
@@ -95,36 +100,13 @@ pub fn generic() -> Vec<Generic> {
     all
 }
 
-/// A software, hardware or cache event, `rNNNN`, or a tracepoint.
-pub fn find(name: &str) -> Result<Event> {
-    if let Some(event) = built_in(name) {
-        return Ok(event);
-    }
-    let Some((group, rest)) = name.split_once(':') else {
-        let names = generic().into_iter();
-        let mut names: Vec<String> = names
-            .flat_map(|generic| [vec![generic.event.name], generic.aliases].concat())
-            .collect();
-        names.extend(
-            Tracepoints::open()
-                .map(|tracepoints| tracepoints.names())
-                .unwrap_or_default(),
-        );
-        return Err(unknown(name, &names));
-    };
-    if built_in(group).is_some() {
-        return Err(Failure::usage(format!(
-            "the modifier `:{}` is not supported here. Use -e {group}",
-            printable(rest)
-        )));
-    }
-    let tracepoints = Tracepoints::open()?;
-    let found = tracepoints.find(name);
-    found.ok_or_else(|| unknown(name, &tracepoints.names()))
+pub fn find_tracepoint(name: &str) -> Result<Event> {
+    let found = Tracepoints::open()?.find(name);
+    found.ok_or_else(|| unknown(name, Vec::new()))
 }
 
-/// Any event but a tracepoint.
-fn built_in(name: &str) -> Option<Event> {
+/// A software, hardware or cache event, or `rNNNN`.
+pub fn built_in(name: &str) -> Option<Event> {
     let has_the_name = |generic: &Generic| {
         generic
             .names()
@@ -140,12 +122,20 @@ fn built_in(name: &str) -> Option<Event> {
             name: name.to_owned(),
             kind: sys::PERF_TYPE_RAW,
             config: u64::from_str_radix(digits, 16).ok()?,
+            ..Event::default()
         })
     })
 }
 
-fn unknown(name: &str, known: &[String]) -> anyhow::Error {
-    let guess = nearest(name, known).map(|known| format!(" Did you mean `{known}`?"));
+/// `known` are names to suggest, beside the generic events and the tracepoints.
+pub fn unknown(name: &str, mut known: Vec<String>) -> anyhow::Error {
+    let generic = generic().into_iter();
+    known.splice(
+        ..0,
+        generic.flat_map(|generic| [vec![generic.event.name], generic.aliases].concat()),
+    );
+    known.extend(Tracepoints::open().iter().flat_map(Tracepoints::names));
+    let guess = nearest(name, &known).map(|known| format!(" Did you mean `{known}`?"));
     Failure::usage(format!(
         "there is no event `{}`.{} `profiler list` shows this machine's events",
         printable(name),

@@ -20,7 +20,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
     CpuTimes, Run, Wanted,
-    counter::{Count, Missing, Reading},
+    counter::{Count, Missing, sum_of},
 };
 use crate::{
     capture::{
@@ -51,6 +51,8 @@ pub struct PerCpu {
     programs: Programs,
     /// The open counters of each slot after `TIMES`, one for each CPU.
     counters: Vec<Vec<PerfEvent>>,
+    /// Those that count for the whole machine, which the program leaves alone. Their slots are last.
+    shared: Vec<Vec<PerfEvent>>,
     totals: PerCpuArray<MapData, [u64; 3]>,
     cpus: Vec<u32>,
     /// The program gets no times with its values, so they are scaled by those of all the CPUs.
@@ -74,13 +76,18 @@ impl PerCpu {
             },
         );
 
-        let (mut slots, mut counters) = (Vec::new(), Vec::new());
+        let (mut slots, mut counters) = (Vec::<Slot>::new(), Vec::<Vec<PerfEvent>>::new());
         for wanted in wanted {
-            let open = |&cpu: &u32| PerfEvent::open(wanted.attributes(), None, Some(cpu));
-            let opened = (!wanted.event.is_clock()).then(|| cpus.iter().map(open).collect());
+            let leader = slots.iter().rfind(|slot| !slot.wanted.is_led);
+            let opened = match leader.filter(|_| wanted.is_led).map(|leader| leader.index) {
+                _ if wanted.event.is_clock() || !wanted.event.shared_on.is_empty() => None,
+                Some(Err(missing)) => Some(Err(missing)),
+                Some(Ok(slot @ 1..)) => Some(wanted.open_on(&cpus, &counters[slot - 1])?),
+                _ => Some(wanted.open_on(&cpus, &[])?),
+            };
             let slot = match opened {
                 None => Ok(TIMES),
-                Some(Err(error)) => Err(Missing::from_error(error, wanted)?),
+                Some(Err(missing)) => Err(missing),
                 Some(Ok(_)) if counters.len() == MAX_COUNTERS => {
                     return Err(Failure::usage(format!(
                         "only a launched command can have more than {MAX_COUNTERS} counters. \
@@ -97,6 +104,15 @@ impl PerCpu {
                 index: slot,
             });
         }
+        let mut shared = Vec::new();
+        for Slot { wanted, index } in &mut slots {
+            if !wanted.event.shared_on.is_empty() {
+                *index = wanted.open_on(&wanted.event.shared_on, &[])?.map(|opened| {
+                    shared.push(opened);
+                    counters.len() + shared.len()
+                });
+            }
+        }
         // Debian's 6.12.122 refuses the helper that gives the times.
         let whole = load(selector, &counters, &cpus, false);
         let values_only = whole.is_err();
@@ -106,6 +122,7 @@ impl PerCpu {
             totals: programs.take_map("TOTALS")?,
             programs,
             counters,
+            shared,
             cpus,
             values_only,
             began: Instant::now(),
@@ -131,12 +148,9 @@ impl PerCpu {
         let [on_cpu, user, system] = change(TIMES);
         let count = |Slot { wanted, index }: &Slot| Count {
             of: wanted.clone(),
-            reading: index.and_then(|slot| {
-                Reading::new(if slot == TIMES {
-                    [on_cpu, 0, 0]
-                } else {
-                    change(slot)
-                })
+            words: index.map(|slot| match slot {
+                TIMES => [on_cpu, 0, 0],
+                _ => change(slot),
             }),
         };
         // User and system time are sampled by the tick. The kernel shares out the exact sum so too.
@@ -147,6 +161,7 @@ impl PerCpu {
                 user: Duration::from_nanos(on_cpu - system as u64),
                 system: Duration::from_nanos(system as u64),
             }),
+            peak_memory: None,
             counts: self.slots.iter().map(count).collect(),
             skipped: self.programs.skipped()? - self.skipped_at_start,
         })
@@ -175,13 +190,13 @@ impl PerCpu {
         let mut totals = totals?;
         if self.values_only {
             for (total, counters) in totals[1..].iter_mut().zip(&self.counters) {
-                for counter in counters {
-                    let mut words = [0u64; 3];
-                    rustix::io::read(counter, bytemuck::bytes_of_mut(&mut words))?;
-                    total[1] += words[1];
-                    total[2] += words[2];
-                }
+                let [_, enabled, running] = sum_of(counters)?;
+                total[1] += enabled;
+                total[2] += running;
             }
+        }
+        for counters in &self.shared {
+            totals.push(sum_of(counters)?);
         }
         Ok(totals)
     }

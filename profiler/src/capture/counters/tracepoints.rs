@@ -52,6 +52,7 @@ impl Tracepoints {
             name: name.to_owned(),
             kind: sys::PERF_TYPE_TRACEPOINT,
             config: fs::read_to_string(path).ok()?.trim().parse().ok()?,
+            ..Event::default()
         })
     }
 }

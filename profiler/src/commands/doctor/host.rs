@@ -95,6 +95,7 @@ pub fn counters() -> Finding {
         name: "cycles".to_owned(),
         kind: sys::PERF_TYPE_HARDWARE,
         config: sys::PERF_COUNT_HW_CPU_CYCLES.into(),
+        ..Event::default()
     };
     let mut attributes = cycles.attributes();
     attributes.set_disabled(1);

@@ -63,24 +63,28 @@ impl CountingArgs {
         watch.wait(self.duration)
     }
 
-    pub fn write(
-        &self,
-        result: &Destination,
-        json: impl FnOnce() -> Value,
-        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<()> {
-        let is_json = self.json
-            || self
-                .output
-                .extension()
-                .is_some_and(|extension| extension == "json");
+    pub fn is_json(&self) -> bool {
+        let extension = self.output.extension();
+        self.json || extension.is_some_and(|extension| extension == "json")
+    }
+
+    pub fn warn_of_left_out(&self) {
         if let Some(left_out) = self.left_out.get() {
             let used = left_out.borrow_mut().look_at_all_and_take();
             left_out_warning(used)
                 .iter()
                 .for_each(|text| terminal::say(text));
         }
-        result.write(|to| match is_json {
+    }
+
+    pub fn write(
+        &self,
+        result: &Destination,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        self.warn_of_left_out();
+        result.write(|to| match self.is_json() {
             true => writeln!(to, "{:#}", json()),
             false => text(to),
         })

@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 
 use crate::{
     capture::{
-        bpf::{Event, Rate, host},
+        bpf::{Event, Mode, Rate, host},
         counters,
     },
     sys::failure::Failure,
@@ -17,7 +17,7 @@ const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 #[derive(clap::Args)]
 pub struct EventArgs {
     /// Sample on this event, such as page-faults, cycles or sched:sched_wakeup. `profiler list`
-    /// shows them [default: cpu-clock]
+    /// shows them. `:u` or `:k` keeps to user or kernel mode, and `:p` asks for precision [default: cpu-clock]
     #[arg(short, long, value_name = "EVENT")]
     event: Option<String>,
     /// Sample every Nth occurrence [default: 1 for software events and tracepoints]
@@ -28,9 +28,9 @@ pub struct EventArgs {
 impl EventArgs {
     /// `frequency` is the value of `-F`, and `usual_frequency` its default.
     pub fn choose(&self, frequency: Option<u32>, usual_frequency: u32) -> Result<(Event, Rate)> {
-        let event = match self.event.as_deref() {
+        let mut event = match self.event.as_deref() {
             None => Event::cpu_clock(),
-            Some(name) if name.contains(',') => {
+            Some(name) if counters::split_list(name).len() > 1 => {
                 return Err(Failure::usage(
                     "a profile has one event. Record once for each, or count them all with \
                      `profiler stat -e`",
@@ -38,10 +38,24 @@ impl EventArgs {
             }
             Some(name) => counters::find(name)?,
         };
+        check(&event).map_err(Failure::usage)?;
+        event.name = event.label();
         // The kernel may have lowered its limit, and a default must not fail for that.
         let usual = usual_frequency.min(host::highest_rate().unwrap_or(u32::MAX));
         let rate = rate(&event, self.count, frequency, usual).map_err(Failure::usage)?;
         Ok((event, rate))
+    }
+}
+
+fn check(event: &Event) -> Result<(), &'static str> {
+    if !event.shared_on.is_empty() {
+        Err("this event counts for the whole machine, so it has no stacks. Use `profiler stat -e`")
+    } else if event.is_tracepoint() && (event.mode != Mode::Any || event.precision > 0) {
+        Err("a tracepoint takes no modifier when it is sampled")
+    } else if event.happens_in_the_kernel() && event.mode == Mode::User {
+        Err("this event happens only in the kernel. Leave out `:u`, or keep user frames with -U")
+    } else {
+        Ok(())
     }
 }
 

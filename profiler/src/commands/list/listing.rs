@@ -5,10 +5,10 @@ use perf_event_open_sys::bindings as sys;
 use serde::Serialize;
 
 use crate::capture::counters::{
-    Missing, Mode, Tracepoints, Wanted, Wildcard, generic, open_as_allowed,
+    Missing, Tracepoints, Wanted, Wildcard, generic, open_as_allowed, pmus,
 };
 
-const KINDS: [&str; 4] = ["software", "hardware", "cache", "tracepoint"];
+const KINDS: [&str; 5] = ["software", "hardware", "cache", "pmu", "tracepoint"];
 
 #[derive(Serialize)]
 pub struct Listed {
@@ -53,9 +53,8 @@ pub fn list(filter: Option<&str>) -> Result<Listing> {
             },
             aliases: known.aliases,
         };
-        let (event, mode) = (known.event, Mode::Any);
         if is_wanted(&listed) {
-            match open_as_allowed(&Wanted { event, mode })?.counter {
+            match open_as_allowed(&Wanted::from(known.event), None)?.counter {
                 Ok(_) => listing.events.push(listed),
                 Err(why) => missing.push(why),
             }
@@ -72,6 +71,15 @@ pub fn list(filter: Option<&str>) -> Result<Listing> {
         let note =
             "kernel.perf_event_paranoid forbids some events. Run this with sudo to list them.";
         listing.notes.push(note.to_owned());
+    }
+    // These are not tried, since many open only in a group, or only for root.
+    for pmu in pmus::of_this_machine() {
+        let listed = pmu.event_names().into_iter().map(|name| Listed {
+            name: format!("{}/{name}/", pmu.name),
+            kind: "pmu",
+            aliases: Vec::new(),
+        });
+        listing.events.extend(listed.filter(is_wanted));
     }
     // Tracepoints are not tried: closing each one takes the kernel tens of milliseconds.
     match Tracepoints::open() {

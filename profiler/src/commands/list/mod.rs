@@ -11,7 +11,7 @@ use crate::output::{Destination, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this kind (software, hardware, cache or tracepoint), or the names that contain this
+    /// Only this kind (software, hardware, cache, pmu or tracepoint), or the names that contain this
     filter: Option<String>,
     /// Print JSON
     #[arg(long)]

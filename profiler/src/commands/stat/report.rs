@@ -7,45 +7,15 @@ use std::{
 
 use serde_json::{Value, json};
 
+use super::series::Series;
 use crate::{
-    capture::counters::{CpuTimes, Missing, Mode, Run, Wanted},
+    capture::{
+        bpf::Mode,
+        counters::{CpuTimes, Missing, PARTS, Run, Topdown, Wanted},
+    },
     formats::{Table, printable},
     profile::grouped,
 };
-
-/// One quantity over all the runs.
-struct Series(Vec<f64>);
-
-impl Series {
-    fn mean(&self) -> f64 {
-        self.0.iter().sum::<f64>() / self.0.len() as f64
-    }
-
-    /// The sample standard deviation.
-    fn deviation(&self) -> Option<f64> {
-        let mean = self.mean();
-        let squares: f64 = self.0.iter().map(|value| (value - mean).powi(2)).sum();
-        (self.0.len() > 1).then(|| (squares / (self.0.len() - 1) as f64).sqrt())
-    }
-
-    fn spread(&self) -> String {
-        match self.deviation() {
-            Some(deviation) if self.mean() > 0.0 => {
-                format!("±{:.1}%", 100.0 * deviation / self.mean())
-            }
-            _ => String::new(),
-        }
-    }
-
-    fn json(&self) -> Value {
-        let values: Vec<u64> = self.0.iter().map(|&value| value as u64).collect();
-        json!({
-            "value": self.mean().round() as u64,
-            "stddev": self.deviation(),
-            "runs": values,
-        })
-    }
-}
 
 struct Line<'a> {
     of: &'a Wanted,
@@ -60,20 +30,29 @@ struct Derived {
     unit: String,
 }
 
+/// The top-down analysis of one kind of core.
+struct Slots<'a> {
+    pmu: &'a str,
+    /// The percentage of each of `PARTS`, if every run has them.
+    parts: Option<[Series; 4]>,
+}
+
 pub struct Report<'a> {
     target: String,
     elapsed: Series,
     user: Option<Series>,
     system: Option<Series>,
+    peak_memory: Option<Series>,
     lines: Vec<Line<'a>>,
+    slots: Vec<Slots<'a>>,
     skipped: u64,
 }
 
 impl<'a> Report<'a> {
     /// There is at least one run, and all have the same counters.
-    pub fn new(target: String, runs: &'a [Run]) -> Self {
+    pub fn new(target: String, runs: &'a [Run], topdown: &'a [Topdown]) -> Self {
         let line = |index: usize| {
-            let readings = runs.iter().map(|run| run.counts[index].reading);
+            let readings = runs.iter().map(|run| run.counts[index].reading());
             let values: Result<_, _> = readings.clone().map(|reading| Ok(reading?.value)).collect();
             Line {
                 of: &runs[0].counts[index].of,
@@ -89,8 +68,19 @@ impl<'a> Report<'a> {
                 .map(|run| Some(part(run.times?).as_nanos() as f64));
             times.collect::<Option<_>>().map(Series)
         };
+        let slots = |topdown: &'a Topdown| {
+            let shares = runs.iter().map(|run| topdown.shares(&run.counts));
+            let parts = shares.collect::<Option<Vec<_>>>().map(|runs| {
+                [0, 1, 2, 3].map(|part| Series(runs.iter().map(|run| 100.0 * run[part]).collect()))
+            });
+            let pmu = &topdown.pmu;
+            Slots { pmu, parts }
+        };
+        let peaks = runs.iter().map(|run| Some(run.peak_memory? as f64));
         Self {
             target,
+            peak_memory: peaks.collect::<Option<_>>().map(Series),
+            slots: topdown.iter().map(slots).collect(),
             elapsed: Series(
                 runs.iter()
                     .map(|run| run.elapsed.as_nanos() as f64)
@@ -112,8 +102,9 @@ impl<'a> Report<'a> {
     fn derived(&self, line: &Line) -> Option<Derived> {
         let (value, name) = (line.series.as_ref().ok()?.mean(), &*line.of.event.name);
         let per = |other: &str, scale: f64, unit: String| {
-            let other =
-                self.mean_of(|wanted| wanted.event.name == other && wanted.mode == line.of.mode)?;
+            let other = self.mean_of(|wanted| {
+                wanted.event.name == other && wanted.event.mode == line.of.event.mode
+            })?;
             Some(Derived {
                 value: scale * value / other,
                 unit,
@@ -125,7 +116,7 @@ impl<'a> Report<'a> {
                 value: value / self.elapsed.mean(),
                 unit: "CPUs used".into(),
             }),
-            "cycles" if line.of.mode == Mode::Any => {
+            "cycles" if line.of.event.mode == Mode::Any => {
                 let on_cpu = self.mean_of(|wanted| wanted.event.is_clock());
                 on_cpu.map(|nanoseconds| Derived {
                     value: value / nanoseconds,
@@ -158,23 +149,24 @@ impl<'a> Report<'a> {
         };
         writeln!(to, "Counts for {}{runs}", printable(&self.target))?;
         let mut table = Table::new(&["Value", "Spread"], &["Event", ""]);
-        let mut row =
-            |series: Result<&Series, &str>, is_time: bool, name: String, remark: String| {
-                let figures = match series {
-                    Ok(series) if is_time => [milliseconds(series.mean()), series.spread()],
-                    Ok(series) => [grouped(series.mean().round() as u64), series.spread()],
-                    Err(why) => [why.to_owned(), String::new()],
-                };
-                table.row(figures, [name, remark]);
+        let mut row = |series: Result<&Series, &str>,
+                       show: &dyn Fn(f64) -> String,
+                       name: &str,
+                       remark: String| {
+            let figures = match series {
+                Ok(series) => [show(series.mean()), series.spread()],
+                Err(why) => [why.to_owned(), String::new()],
             };
-        row(Ok(&self.elapsed), true, "elapsed".into(), String::new());
+            table.row(figures, [name.to_owned(), remark]);
+        };
+        row(Ok(&self.elapsed), &milliseconds, "elapsed", String::new());
         for (name, series) in [("user", &self.user), ("system", &self.system)] {
-            row(
-                series.as_ref().ok_or("not known"),
-                true,
-                name.into(),
-                String::new(),
-            );
+            let series = series.as_ref().ok_or("not known");
+            row(series, &milliseconds, name, String::new());
+        }
+        if let Some(peak) = &self.peak_memory {
+            let show = |bytes: f64| format!("{} KiB", grouped((bytes / 1024.0).round() as u64));
+            row(Ok(peak), &show, "peak memory", String::new());
         }
         for line in &self.lines {
             let mut remark = self.derived(line).map_or_else(
@@ -194,7 +186,19 @@ impl<'a> Report<'a> {
                 );
             }
             let series = line.series.as_ref().map_err(|missing| missing.words());
-            row(series, line.of.event.is_clock(), line.of.label(), remark);
+            if !line.of.event.shared_on.is_empty() {
+                remark += " (the whole machine)";
+            }
+            let show = |value| figure(line.of, value);
+            row(series, &show, &line.of.label(), remark.trim_start().into());
+        }
+        for Slots { pmu, parts } in &self.slots {
+            for (index, name) in PARTS.iter().enumerate() {
+                let series = parts.as_ref().map(|parts| &parts[index]);
+                let show = |percent| format!("{percent:.1}%");
+                let remark = format!("of the slots of {pmu}");
+                row(series.ok_or("not counted"), &show, name, remark);
+            }
         }
         table.write(to)?;
         let notes = self.notes();
@@ -242,11 +246,15 @@ impl<'a> Report<'a> {
     pub fn json(&self) -> Value {
         let counter = |line: &Line| {
             let mut counter = match &line.series {
-                Ok(series) => series.json(),
+                Ok(series) if line.of.event.unit.name.is_empty() => series.json(),
+                Ok(series) => series.exact_json(),
                 Err(_) => json!({ "value": null }),
             };
             let derived = self.derived(line);
             counter["event"] = line.of.label().into();
+            let unit = &line.of.event.unit.name;
+            counter["unit"] = (!unit.is_empty()).then_some(&**unit).into();
+            counter["whole_machine"] = (!line.of.event.shared_on.is_empty()).into();
             counter["missing"] = line
                 .series
                 .as_ref()
@@ -259,7 +267,17 @@ impl<'a> Report<'a> {
                 .into();
             counter
         };
+        let slots = |Slots { pmu, parts }: &Slots| {
+            let mut slots = json!({ "pmu": pmu });
+            for (index, name) in PARTS.iter().enumerate() {
+                let part = parts.as_ref().map(|parts| parts[index].exact_json());
+                slots[name.replace([' ', '-'], "_")] = part.into();
+            }
+            slots
+        };
         json!({
+            "peak_memory_bytes": self.peak_memory.as_ref().map(Series::json),
+            "topdown": self.slots.iter().map(slots).collect::<Value>(),
             "target": self.target,
             "runs": self.elapsed.0.len(),
             "skipped": self.skipped,
@@ -271,74 +289,16 @@ impl<'a> Report<'a> {
     }
 }
 
+/// A counter's value, with its unit.
+pub fn figure(of: &Wanted, value: f64) -> String {
+    match &*of.event.unit.name {
+        _ if of.event.is_clock() => milliseconds(value),
+        "" => grouped(value.round() as u64),
+        unit => format!("{value:.2} {}", printable(unit)),
+    }
+}
+
 fn milliseconds(nanoseconds: f64) -> String {
     let hundredths = (nanoseconds / 1e4).round() as u64;
     format!("{}.{:02} ms", grouped(hundredths / 100), hundredths % 100)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::capture::counters::{Count, Reading};
-
-    fn run(seconds: u64, counts: &[(&str, [u64; 3])]) -> Run {
-        let count = |&(name, words): &(&str, [u64; 3])| Count {
-            of: Wanted::parse(&[name.to_owned()]).unwrap().remove(0),
-            reading: Reading::new(words),
-        };
-        Run {
-            elapsed: Duration::from_secs(seconds),
-            times: None,
-            counts: counts.iter().map(count).collect(),
-            skipped: 0,
-        }
-    }
-
-    fn text(runs: &[Run]) -> String {
-        let mut text = Vec::new();
-        Report::new("it".into(), runs)
-            .write_text(&mut text)
-            .unwrap();
-        let text = String::from_utf8(text).unwrap();
-        text.split(' ')
-            .filter(|word| !word.is_empty())
-            .collect::<Vec<_>>()
-            .join(" ")
-    }
-
-    #[test]
-    fn derives_figures_from_scaled_counts() {
-        let text = text(&[run(
-            2,
-            &[
-                ("task-clock", [1_000_000_000, 1, 1]),
-                ("cycles", [1_500_000_000, 2, 1]),
-                ("instructions", [6_000_000_000, 1, 1]),
-                ("branches", [1000, 1, 1]),
-                ("branch-misses", [25, 1, 1]),
-                ("LLC-loads:u", [400, 1, 1]),
-                ("LLC-load-misses:u", [100, 1, 1]),
-                ("cache-misses", [0, 1, 0]),
-            ],
-        )]);
-        for line in [
-            "1,000.00 ms task-clock 0.50 CPUs used",
-            "3,000,000,000 cycles 3.00 GHz (scaled from 50% of the time)",
-            "instructions 2.00 per cycle",
-            "1,000 branches 500 per second",
-            "branch-misses 2.50% of branches",
-            "LLC-load-misses:u 25.00% of LLC-loads",
-            "not counted cache-misses",
-        ] {
-            assert!(text.contains(line), "{line}\n{text}");
-        }
-    }
-
-    #[test]
-    fn gives_the_mean_and_the_deviation() {
-        let text =
-            text(&[1, 2, 3].map(|number| run(number, &[("faults", [90 + 5 * number, 1, 1])])));
-        assert!(text.contains("2,000.00 ms ±50.0% elapsed"), "{text}");
-        assert!(text.contains("100 ±5.0% page-faults"), "{text}");
-    }
 }
