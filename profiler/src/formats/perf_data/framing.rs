@@ -1,13 +1,19 @@
 //! Cutting perf's data into records, and unpacking those of `perf record -z`.
 
-use std::io::{self, BufRead, ErrorKind, Read};
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, ErrorKind, Read, Take},
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use linux_perf_data::UserRecordType as User;
 use linux_perf_event_reader::RecordType;
 use zstd::stream::raw::{Decoder, Operation};
 
-use crate::formats::input::limits::{FILE_BYTES, GZIP_FREELY, ZSTD_RATIO};
+use crate::formats::input::{
+    bytes::Source,
+    limits::{FILE_BYTES, GZIP_FREELY, ZSTD_RATIO},
+};
 
 pub const HEADER_BYTES: usize = 8;
 pub const CUT_SHORT: &str = "the file is cut short, in the middle of a record. Copy it again";
@@ -43,7 +49,7 @@ fn size_of_record(header: &[u8]) -> Result<usize> {
 }
 
 impl<'a> Framed<'a> {
-    /// `record` is a whole one.
+    /// `record` has at least its header.
     pub fn of(record: &'a [u8]) -> Self {
         Self {
             kind: RecordType(half_word(record, 0).unwrap_or_default()),
@@ -53,29 +59,58 @@ impl<'a> Framed<'a> {
     }
 }
 
-/// Reads the next record into `record`. Returns false at the end.
-pub fn read_record(source: &mut dyn Read, record: &mut Vec<u8>) -> Result<bool> {
-    let cut = |error: io::Error| match error.kind() {
-        ErrorKind::UnexpectedEof => anyhow!(CUT_SHORT),
-        _ => error.into(),
-    };
-    let mut header = [0; HEADER_BYTES];
-    match source.read_exact(&mut header[..1]) {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(false),
-        result => result?,
+/// Where records come from.
+pub trait Input: Read {
+    fn skip(&mut self, bytes: u64) -> io::Result<()> {
+        match io::copy(&mut Read::take(self, bytes), &mut io::sink())? == bytes {
+            true => Ok(()),
+            false => Err(ErrorKind::UnexpectedEof.into()),
+        }
     }
-    source.read_exact(&mut header[1..]).map_err(cut)?;
-    record.resize(size_of_record(&header)?, 0);
-    record[..HEADER_BYTES].copy_from_slice(&header);
-    source
-        .read_exact(&mut record[HEADER_BYTES..])
-        .map_err(cut)?;
-    Ok(true)
 }
 
-pub fn each(source: &mut dyn Read, visit: Visit) -> Result<()> {
+impl Input for Source<'_> {}
+
+impl Input for Take<BufReader<&File>> {
+    fn skip(&mut self, bytes: u64) -> io::Result<()> {
+        let left = self.limit().checked_sub(bytes);
+        self.set_limit(left.ok_or(ErrorKind::UnexpectedEof)?);
+        self.get_mut().seek_relative(bytes as i64)
+    }
+}
+
+fn cut(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => anyhow!(CUT_SHORT),
+        _ => error.into(),
+    }
+}
+
+/// Reads the next record into `record`, passing over samples unless they are wanted. Returns false
+/// at the end.
+pub fn read_record(source: &mut dyn Input, samples: bool, record: &mut Vec<u8>) -> Result<bool> {
+    let mut header = [0; HEADER_BYTES];
+    loop {
+        match source.read_exact(&mut header[..1]) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(false),
+            result => result?,
+        }
+        source.read_exact(&mut header[1..]).map_err(cut)?;
+        let size = size_of_record(&header)?;
+        if samples || Framed::of(&header).kind != RecordType::SAMPLE {
+            record.resize(size, 0);
+            record[..HEADER_BYTES].copy_from_slice(&header);
+            let body = &mut record[HEADER_BYTES..];
+            return source.read_exact(body).map(|()| true).map_err(cut);
+        }
+        source.skip((size - HEADER_BYTES) as u64).map_err(cut)?;
+    }
+}
+
+/// Without `samples`, those that are not packed are left out, and so are most of the bytes.
+pub fn each(source: &mut dyn Input, samples: bool, visit: Visit) -> Result<()> {
     let (mut record, mut unpacker) = (Vec::new(), None);
-    while read_record(source, &mut record)? {
+    while read_record(source, samples, &mut record)? {
         let framed @ Framed { body, .. } = Framed::of(&record);
         let too_small = || damaged("a record is too small");
         let packed = match User::try_from(framed.kind) {
@@ -89,9 +124,7 @@ pub fn each(source: &mut dyn Read, visit: Visit) -> Result<()> {
                     User::PERF_AUXTRACE => word(body, 0),
                     _ => half_word(body, 0).map(u64::from),
                 };
-                let size = size.with_context(too_small)?;
-                let skipped = io::copy(&mut source.take(size), &mut io::sink())?;
-                ensure!(skipped == size, CUT_SHORT);
+                source.skip(size.with_context(too_small)?).map_err(cut)?;
                 continue;
             }
             _ => {

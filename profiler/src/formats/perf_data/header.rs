@@ -1,17 +1,12 @@
 //! Reading the description of a recording. `linux-perf-data` allocates whatever a size in the file
 //! asks for, so every size that it will meet is checked first.
 
-use std::{
-    fs::File,
-    io::{Read, Seek},
-    ops::Range,
-    os::unix::fs::FileExt,
-};
+use std::{fs::File, io::Seek, ops::Range, os::unix::fs::FileExt};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use linux_perf_data::{Feature, FeatureSet, PerfFile, PerfFileReader, UserRecordType as User};
 
-use super::framing::{self, Framed, damaged, half_word, word};
+use super::framing::{self, Framed, Input, damaged, half_word, word};
 use crate::{formats::input::limits::FILE_BYTES, profile::grouped};
 
 const FILE_HEADER_BYTES: usize = 104;
@@ -97,12 +92,12 @@ pub fn of_file(file: &mut File) -> Result<(PerfFile, Range<u64>)> {
 }
 
 /// Returns the record after the description, too.
-pub fn of_pipe(source: &mut dyn Read) -> Result<(PerfFile, Vec<u8>)> {
+pub fn of_pipe(source: &mut dyn Input) -> Result<(PerfFile, Vec<u8>)> {
     let (mut description, mut record) = (vec![0; PIPE_HEADER_BYTES], Vec::new());
     source.read_exact(&mut description)?;
     loop {
         ensure!(
-            framing::read_record(source, &mut record)?,
+            framing::read_record(source, true, &mut record)?,
             "the file is cut short: it ends before its first record. Check the command that made it"
         );
         let Framed { kind, body, .. } = Framed::of(&record);

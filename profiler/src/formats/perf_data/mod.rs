@@ -25,7 +25,8 @@ pub use self::framing::damaged;
 use self::{framing::Framed, order::TimeOrder};
 use super::input::bytes::{Peeked, Source};
 
-const BUFFER_BYTES: usize = 256 << 10;
+/// Small, so that a large copy of a stack is read straight into its place, or not at all.
+const BUFFER_BYTES: usize = 16 << 10;
 
 pub struct PerfData<'a> {
     pub description: PerfFile,
@@ -55,7 +56,8 @@ impl<'a> PerfData<'a> {
     pub(super) fn open(mut peeked: Peeked<'a>, original: Option<File>) -> Result<Self> {
         let status = original.as_ref().and_then(|file| file.metadata().ok());
         let (description, body) = if header::is_pipe(&peeked.head) {
-            let mut source = BufReader::with_capacity(BUFFER_BYTES, peeked.source);
+            let mut source: Source =
+                Box::new(BufReader::with_capacity(BUFFER_BYTES, peeked.source));
             let (description, next) = header::of_pipe(&mut source)?;
             let rest = Cursor::new(next).chain(source);
             (description, Body::Pipe(Box::new(rest)))
@@ -87,16 +89,19 @@ impl<'a> PerfData<'a> {
         })
     }
 
-    /// Visits the records of one type as they are stored. A pipe has none to spare for this.
-    pub fn preview(&mut self, wanted: RecordType, visit: Visit) -> Result<()> {
+    /// Visits the records of mappings as they are stored. A pipe has none to spare for this.
+    pub fn preview_mappings(&mut self, visit: Visit) -> Result<()> {
         if matches!(self.body, Body::Pipe(_)) {
             return Ok(());
         }
         let events = Events::of(&self.description);
-        self.each_framed(&mut |framed| match framed.kind == wanted {
-            true => events.visit(framed, visit),
-            false => Ok(()),
-        })
+        self.each_framed(
+            false,
+            &mut |framed| match framed.kind == RecordType::MMAP2 {
+                true => events.visit(framed, visit),
+                false => Ok(()),
+            },
+        )
     }
 
     /// Visits every record, in the order of their times.
@@ -104,7 +109,7 @@ impl<'a> PerfData<'a> {
         let events = Events::of(&self.description);
         let mut order = TimeOrder::default();
         let mut deliver = |framed: Framed| events.visit(framed, visit);
-        self.each_framed(&mut |framed| {
+        self.each_framed(true, &mut |framed| {
             if framed.kind == UserRecordType::PERF_FINISHED_ROUND.into() {
                 order.end_round(&mut deliver)
             } else if framed.kind.is_builtin_type() {
@@ -117,13 +122,13 @@ impl<'a> PerfData<'a> {
         order.release(u64::MAX, &mut deliver)
     }
 
-    fn each_framed(&mut self, visit: framing::Visit) -> Result<()> {
+    fn each_framed(&mut self, samples: bool, visit: framing::Visit) -> Result<()> {
         match &mut self.body {
-            Body::Pipe(source) => framing::each(source, visit),
+            Body::Pipe(source) => framing::each(source, samples, visit),
             Body::File { file, data } => {
                 file.seek(SeekFrom::Start(data.start))?;
-                let data = file.take(data.end - data.start);
-                framing::each(&mut BufReader::with_capacity(BUFFER_BYTES, data), visit)
+                let buffered = BufReader::with_capacity(BUFFER_BYTES, &*file);
+                framing::each(&mut buffered.take(data.end - data.start), samples, visit)
             }
         }
     }

@@ -71,13 +71,10 @@ pub fn read(mut data: PerfData, reading: Reading, options: &symbols::Options) ->
         totals: Totals::default(),
         budget: Budget::default(),
     };
-    data.preview(
-        RecordType::MMAP2,
-        &mut |_, record| match mapping_of(&parse(record)?) {
-            Some(mapping) => replay.files.preview(&mapping, &mut replay.budget),
-            None => Ok(()),
-        },
-    )?;
+    data.preview_mappings(&mut |_, record| match mapping_of(&parse(record)?) {
+        Some(mapping) => replay.files.preview(&mapping, &mut replay.budget),
+        None => Ok(()),
+    })?;
     data.replay(&mut |event, record| replay.take(event, record))?;
     replay.finish(chosen, &data.description)
 }
