@@ -71,6 +71,10 @@ fn events_are_counted_by_their_names_and_by_their_terms() {
     let shared = counter(&result, "meter_0/switches/");
     assert!(shared["whole_machine"] == true && shared["value"].is_u64());
 
+    let mut calls = machine.profiler("calls --function touch_pages -e meter/switches/");
+    let message = calls.launching(&program.path, "faults=1").refusal(2);
+    assert!(message.contains("whole machine"), "{message}");
+
     let listed = machine.profiler("list pmu --json").json();
     assert_eq!(entry(&listed, "name", "cpu/touched/")["kind"], "pmu");
     assert_eq!(listed.as_array().unwrap().len(), 7);

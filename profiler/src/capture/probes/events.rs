@@ -28,6 +28,12 @@ pub fn check_number(events: &[Wanted]) -> Result<()> {
 pub fn attach(events: &[Wanted], programs: &mut Programs) -> Result<Vec<PerfEvent>> {
     let mut counters = Vec::new();
     for (index, wanted) in events.iter().enumerate() {
+        if !wanted.event.shared_on.is_empty() {
+            return Err(Failure::usage(format!(
+                "`{}` counts for the whole machine, and not for a function. Use `profiler stat -e`",
+                wanted.label()
+            )));
+        }
         let name = format!("COUNTER_{index}");
         let Some((_, Map::PerfEventArray(array))) =
             programs.maps().find(|&(known, _)| known == name)
