@@ -75,6 +75,25 @@ fn static_programs_are_exact_under_glibc_and_musl() {
 }
 
 #[test]
+fn a_python_leak_is_under_its_script_frames() {
+    let mut python = build("heap.c", &[]);
+    python.path = "/usr/bin/python3".into();
+    let script = "import os\n\
+        def hoard(): return bytes(1_000_000)\n\
+        def serve(): return hoard()\n\
+        os.write(1, b'ready\\n'); os.read(0, 1); kept = serve(); os._exit(0)";
+    let mut target = start(&python, "", &["-S", "-c", script]);
+    let recording = record(exact("--leaks"), &mut target);
+    let leaked = recording.folded.count(|stack| {
+        let frames = stack.script_frames();
+        let functions = frames.iter().filter_map(|frame| frame.split(' ').next());
+        functions.eq(["<module>", "serve", "hoard"])
+    });
+    // A `bytes` has a header of 32 bytes, and a zero at its end.
+    assert_eq!(leaked, 1_000_033, "{}", recording.folded.heaviest());
+}
+
+#[test]
 fn a_stripped_static_program_is_refused() {
     let program = build("heap.c", &["-static", "-s"]);
     let target = program.start(&["family", "wait"]);
@@ -99,9 +118,8 @@ fn a_busy_target_has_alloc_thinned_and_leaks_stopped() {
         .unwrap();
     let pid = target.pid().to_string();
 
-    // With no duration, only the guard can end it.
     let stopped = Recorder::new()
-        .args(["--leaks", "-p", &pid])
+        .args(["--leaks", "-d", "60s", "-p", &pid])
         .finish_anyhow();
     assert!(!stopped.output.status.success());
     stopped.assert_says("or add --force");

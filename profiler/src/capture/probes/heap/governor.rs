@@ -18,7 +18,7 @@ const SHORT_WINDOW: Duration = Duration::from_millis(50);
 const LONG_WINDOW: Duration = Duration::from_secs(1);
 /// The share of its time that thinning aims to take from a target. It is under the third that is
 /// promised, since a probe costs more amid real work than when it is measured.
-const THINNED_LOSS: f64 = 0.22;
+const THINNED_LOSS: f64 = 0.18;
 const MAX_LOSS_FOR_LEAKS: f64 = 0.5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,6 +88,8 @@ impl Governor {
 
     /// Runs until `stop` is closed, and returns for how long the probes were out.
     pub fn run(self, mut placed: Uprobes, stop: &Receiver<()>) -> Result<Duration> {
+        // Probes must come out on time on a busy machine. This needs a privilege that we may not have.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
         let sleep = |time| stop.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
         let window = match self.policy {
             Policy::Thin => SHORT_WINDOW,
