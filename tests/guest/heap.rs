@@ -35,15 +35,10 @@ fn assert_exact(recording: &Recording) {
 }
 
 #[test]
-fn the_verifier_takes_the_programs_of_a_launched_command() {
-    for (recorder, program) in [
-        (leaks(false), "on_probe"),
-        (leaks(false).handing_over(), "on_probe_no_loop"),
-    ] {
-        let recording = recorder.launch("heap", &["family"]);
-        assert_within_budget(&recording.stderr, program);
-        assert_exact(&recording);
-    }
+fn the_verifier_takes_the_program_with_no_bpf_loop() {
+    let recording = leaks(false).handing_over().launch("heap", &["unthreaded"]);
+    assert_within_budget(&recording.stderr, "on_probe_no_loop");
+    assert_exact(&recording);
 }
 
 #[test]
@@ -54,14 +49,15 @@ fn the_verifier_takes_the_programs_of_each_runtime() {
     for runtime in ["python", "ruby", "php"].into_iter().chain(jits) {
         let mut recorder = leaks(false);
         recorder.command.env("PROFILER_LOAD_RUNTIME", runtime);
-        let recording = recorder.launch("heap", &["after_exec"]);
+        let recording = recorder.launch("heap", &["unthreaded"]);
         assert_within_budget(&recording.stderr, &format!("on_probe_{runtime}"));
+        assert_exact(&recording);
     }
 }
 
 #[test]
 fn a_running_process_is_exact() {
-    let mut target = Running::start(Command::new("heap").args(["family", "wait"]));
+    let mut target = Running::start(Command::new("heap").args(["unthreaded", "wait"]));
     let pid = target.pid().to_string();
     let mut recorder = leaks(true).args(["--force", "-p", &pid]);
     let input = target.child.stdin.take().unwrap();

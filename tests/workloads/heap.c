@@ -46,16 +46,18 @@ static void *swap_blocks(void *block) {
 }
 
 /* Each function is called twice, and one of its blocks is freed. */
-FRAME static void family(void) {
+FRAME static void family(int with_thread) {
     void *(*sites[])(void *) = {by_malloc,         by_calloc, by_fresh_realloc, by_memalign, by_aligned_alloc,
                                 by_posix_memalign, by_valloc, by_reallocarray,  by_strdup};
     for (size_t index = 0; index < sizeof sites / sizeof *sites; index++) {
-        errno = EDOM;
         free(sites[index](NULL));
+        /* Only now: glibc's first malloc sets errno if the machine has no entropy yet. */
+        errno = EDOM;
         REQUIRE(sites[index](NULL) && errno == EDOM);
     }
     REQUIRE(by_growth(before_growth(NULL)));
     REQUIRE(!by_failure(before_failure(NULL)));
+    if (!with_thread) return;
     pthread_t thread;
     REQUIRE(!pthread_create(&thread, NULL, swap_blocks, for_another_thread(NULL)));
     REQUIRE(!pthread_join(thread, NULL));
@@ -140,7 +142,9 @@ static void pause_for_a_line(void) {
 int main(int count, char **words) {
     const char *scene = words[1];
     if (count > 2) pause_for_a_line();
-    if (!strcmp(scene, "family")) family();
+    if (!strcmp(scene, "family")) family(1);
+    /* Under an emulator, threaded targets of uprobes often crash. */
+    if (!strcmp(scene, "unthreaded")) family(0);
     if (!strcmp(scene, "processes")) processes(words[0]);
     if (!strcmp(scene, "after_exec")) after_exec(NULL);
     if (!strcmp(scene, "churn")) churn(20000);
