@@ -11,6 +11,7 @@ mod sys;
 mod testing;
 
 fn main() -> std::process::ExitCode {
+    sys::stream::survive_file_size_limit();
     stacks::symbols::serve_if_dwarf_child();
     let status = commands::main();
     sys::helper::end_all();

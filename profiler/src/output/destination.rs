@@ -16,6 +16,7 @@ use rustix::fs::{Access, AtFlags, CWD, accessat, linkat};
 
 use crate::sys::{
     files::descriptor_path,
+    stream::{self, Stream},
     text::cause,
     users::{SudoUser, as_user},
 };
@@ -75,6 +76,7 @@ impl Destination {
             (ErrorKind::StorageFull | ErrorKind::QuotaExceeded, _) => {
                 ". Free some space, or choose another disk"
             }
+            (ErrorKind::FileTooLarge, _) => ". Raise `ulimit -f`",
             _ => "",
         };
         anyhow!("cannot write {self}: {}{remedy}", cause(error))
@@ -95,7 +97,7 @@ pub(super) fn buffered(
     file: &File,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut writer = BufWriter::with_capacity(1 << 17, file);
+    let mut writer = BufWriter::with_capacity(1 << 17, Stream::new(file.as_fd()));
     fill(&mut writer)?;
     writer.flush()
 }
@@ -175,11 +177,7 @@ fn open(path: &Path) -> io::Result<Draft> {
     let is_descriptor = ["/dev/fd", "/proc"].map(|folder| path.starts_with(folder));
     if found.as_ref().is_some_and(|file| !file.is_file()) || is_descriptor.contains(&true) {
         let append = found.is_some_and(|file| file.is_file());
-        return File::options()
-            .write(true)
-            .append(append)
-            .open(path)
-            .map(in_place);
+        return stream::open(path, append).map(in_place);
     }
     let mut target = path.to_owned();
     if path.is_symlink() {

@@ -2,19 +2,21 @@
 
 use std::{
     io::{self, Write},
+    os::fd::AsFd,
     sync::{Mutex, PoisonError},
 };
 
 use log::{Level, LevelFilter};
 
-use crate::formats::printable;
+use crate::{formats::printable, sys::stream::Stream};
 
 /// After this many different warnings, more would only bury the first.
 const MAX_WARNINGS: usize = 32;
 
 /// Writes a line to stderr. A closed terminal must not cost us the profile, so it cannot fail.
 pub fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let stderr = io::stderr().lock();
+    let _ = Stream::new(stderr.as_fd()).write_all(format!("{line}\n").as_bytes());
 }
 
 /// Says something that may quote a file or a target, under the program's name.

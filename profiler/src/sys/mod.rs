@@ -6,5 +6,6 @@ pub mod files;
 pub mod helper;
 pub mod memory;
 pub mod procfs;
+pub mod stream;
 pub mod text;
 pub mod users;

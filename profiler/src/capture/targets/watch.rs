@@ -208,6 +208,9 @@ fn listen(sender: Sender<Ending>) -> Result<impl Future<Output = ()> + use<>> {
             if first.get_or_insert_with(Instant::now).elapsed() > ECHO && signal == Signal::INT {
                 std::process::exit(128 + libc::SIGINT);
             }
+            if signal != Signal::INT {
+                crate::sys::stream::stop_waiting_for_readers();
+            }
             // No one listens once the work is done.
             let _ = sender.send(Ending::Signal(signal));
         }

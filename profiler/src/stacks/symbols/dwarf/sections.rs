@@ -13,7 +13,7 @@ use std::{
 
 use gimli::{CloneStableDeref, EndianReader, LittleEndian, SectionId, StableDeref};
 use memmap2::Mmap;
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::{fs::{MemfdFlags, memfd_create}, process::{Resource, getrlimit}};
 
 use super::sandbox;
 use crate::stacks::binary::{Binary, RawSection};
@@ -128,7 +128,11 @@ pub fn dwarf_size(binary: &Binary) -> u64 {
 
 /// A file with no name, to write this many bytes to.
 pub fn scratch_file(size: u64) -> io::Result<File> {
+    let limit = getrlimit(Resource::Fsize).current;
     match size {
+        size if limit.is_some_and(|limit| size > limit) => {
+            Err(io::Error::other("unpacked, it is larger than `ulimit -f`"))
+        }
         size if size <= MAX_IN_MEMORY => Ok(memfd_create("dwarf", MemfdFlags::CLOEXEC)?.into()),
         // /tmp is often in memory.
         ..=MAX_ON_DISK => tempfile::tempfile_in("/var/tmp").or_else(|_| tempfile::tempfile()),

@@ -1,0 +1,3 @@
+//! What a recording must not do to its machine, and the workloads on which its cost could run away.
+
+mod outputs;
