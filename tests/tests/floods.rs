@@ -40,3 +40,19 @@ fn stacks_are_whole_again_after_records_of_mappings_are_lost() {
         .only(|stack| stack.has("after"))
         .assert_true_stacks(&truth);
 }
+
+/// The reader is not woken for each of so many records, so it must come for them by itself.
+#[test]
+fn pages_that_are_flipped_without_pause_cost_no_stacks() {
+    let _alone = ALONE.lock();
+    let program = build("flipping.c", &[]);
+    let recording = Recorder::new().launch(&program.path, &["30000", "0"]);
+    let folded = recording
+        .folded
+        .only(|stack| stack.has("flip") || stack.is_truncated());
+    let truth = Truth::c()
+        .work("main;flip")
+        .work("main;flip;...")
+        .aside("main;...");
+    folded.assert_true_stacks(&truth.truncated_at_most(50.0).work_at_least(50.0));
+}

@@ -18,13 +18,45 @@ use crate::{
     sys::clock::now,
 };
 
+/// That of an anonymous mapping. Records are counted by size, since those that we drop ring too.
+const USUAL_RECORD_BYTES: usize = 88;
+
 pub struct Sideband {
     /// One for each online CPU.
     rings: Vec<PerfRing>,
+    /// Small rings of the same records, which only wake the reader: a file is easiest to open while
+    /// its process lives. Each wake-up costs that process an interrupt, so in a flood they are left
+    /// full, which silences them.
+    bells: Vec<PerfRing>,
+    flood: Flood,
+    are_bells_silent: bool,
     /// Read, but too new to be sure of their order.
     held: Vec<SidebandEvent>,
     bytes: Vec<u8>,
     read_until: u64,
+}
+
+/// Whether records come too fast to wake the reader for each.
+#[derive(Default)]
+struct Flood {
+    is_on: bool,
+    window_began: u64,
+    records: usize,
+}
+
+impl Flood {
+    /// A flood is more than this many records in a window of this many nanoseconds.
+    const RECORDS: usize = 250;
+    const WINDOW: u64 = 50_000_000;
+
+    fn count(&mut self, records: usize, now: u64) {
+        if now > self.window_began + Self::WINDOW {
+            self.is_on = self.records > Self::RECORDS;
+            (self.window_began, self.records) = (now, 0);
+        }
+        self.records += records;
+        self.is_on |= self.records > Self::RECORDS;
+    }
 }
 
 impl Sideband {
@@ -42,25 +74,30 @@ impl Sideband {
         attributes.set_sample_id_all(1);
         attributes.sample_type = sys::PERF_SAMPLE_TIME.into();
         use_our_clock(&mut attributes);
-        // Wake at once: a file is easiest to open while its process lives.
         attributes.set_watermark(1);
-        attributes.__bindgen_anon_2.wakeup_watermark = 1;
 
-        let size = ((4 << 20) / cpus.len().next_power_of_two()).clamp(512 << 10, 1 << 20);
-        let open_all = |size: usize| -> io::Result<Vec<PerfRing>> {
+        let open_all = |size: usize, wake_at: usize| -> io::Result<Vec<PerfRing>> {
+            let mut attributes = attributes;
+            attributes.__bindgen_anon_2.wakeup_watermark = wake_at as u32;
             let open =
                 |&cpu: &u32| PerfRing::map(PerfEvent::open(attributes, None, Some(cpu))?, size);
             cpus.iter().map(open).collect()
         };
+        // The kernel writes to the newest event first, so a bell rings after its record is there.
+        let bells = open_all(rustix::param::page_size(), 1);
+        let size = ((4 << 20) / cpus.len().next_power_of_two()).clamp(512 << 10, 1 << 20);
+        let open_all = |size: usize| open_all(size, size / 4);
         // Without CAP_IPC_LOCK only so much may be locked, for all the rings together.
         let rings = open_all(size)
             .or_else(|_| open_all(128 << 10))
             .or_else(|_| open_all(64 << 10));
+        let refusal = "cannot open perf events. A seccomp filter or kernel.perf_event_paranoid \
+                       above 2 may forbid them: run this with sudo, outside any sandbox";
         Ok(Self {
-            rings: rings.context(
-                "cannot open perf events. A seccomp filter or kernel.perf_event_paranoid above 2 \
-                 may forbid them: run this with sudo, outside any sandbox",
-            )?,
+            rings: rings.context(refusal)?,
+            bells: bells.context(refusal)?,
+            flood: Flood::default(),
+            are_bells_silent: false,
             held: Vec::new(),
             bytes: Vec::new(),
             read_until: now(),
@@ -70,7 +107,9 @@ impl Sideband {
     /// Moves to another set of CPUs. What happened on the new ones so far is lost.
     pub fn reopen(&mut self, cpus: &[u32]) -> Result<()> {
         self.rings.clear();
-        self.rings = Self::open(cpus)?.rings;
+        self.bells.clear();
+        let opened = Self::open(cpus)?;
+        (self.rings, self.bells) = (opened.rings, opened.bells);
         self.held.push(SidebandEvent {
             time: self.read_until,
             pid: 0,
@@ -79,9 +118,14 @@ impl Sideband {
         Ok(())
     }
 
-    /// In the order of the CPUs.
+    /// While it is so, new events wake nobody until a ring is a quarter full.
+    pub fn is_flooded(&self) -> bool {
+        self.are_bells_silent
+    }
+
+    /// Those that records go to, in the order of the CPUs, and then the bells.
     pub fn rings(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(AsFd::as_fd)
+        self.rings.iter().chain(&self.bells).map(AsFd::as_fd)
     }
 
     /// Gives the events up to the time that it returns.
@@ -89,9 +133,18 @@ impl Sideband {
     /// The kernel writes a record before the change can have any effect. So whatever led to a
     /// record, or to a sample, stamped before this call began is in the rings by now.
     pub fn read(&mut self, into: &mut Vec<SidebandEvent>) -> u64 {
+        // Emptied first, so that a record which this call misses rings one.
+        self.are_bells_silent = self.flood.is_on;
+        if !self.are_bells_silent {
+            for bell in &mut self.bells {
+                bell.take(&mut self.bytes);
+            }
+        }
         let until = now();
+        let mut records = 0;
         for ring in &mut self.rings {
             let overflowed = ring.take(&mut self.bytes);
+            records += self.bytes.len() / USUAL_RECORD_BYTES;
             let before = self.held.len();
             self.held.extend(events(&self.bytes));
             if overflowed {
@@ -113,6 +166,7 @@ impl Sideband {
         self.held.sort_by_key(|event| event.time);
         let ready = self.held.partition_point(|event| event.time <= until);
         into.extend(self.held.drain(..ready));
+        self.flood.count(records, until);
         self.read_until = until;
         until
     }
@@ -224,6 +278,22 @@ mod tests {
         assert_eq!(
             found,
             expected.map(|(time, kind)| SidebandEvent { time, pid: 7, kind })
+        );
+    }
+
+    #[test]
+    fn a_flood_lasts_until_a_quiet_window_has_passed() {
+        let mut flood = Flood::default();
+        let states = [10, 10, 1000, 1000, 10, 10]
+            .into_iter()
+            .zip(1..)
+            .map(|(records, window)| {
+                flood.count(records, window * (Flood::WINDOW + 1));
+                flood.is_on
+            });
+        assert_eq!(
+            states.collect::<Vec<_>>(),
+            [false, false, true, true, true, false]
         );
     }
 
