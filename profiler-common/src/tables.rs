@@ -11,7 +11,9 @@ pub const ROWS_PER_BLOCK: usize = 256;
 pub const MAX_BLOCKS: u32 = 8192;
 pub const MAX_CHUNKS: u32 = 8192;
 pub const MAX_RULES: u32 = 16384;
+/// In one `ProcessRegions`. A process with more has them in pages: see `Region::PAGE`.
 pub const MAX_REGIONS: usize = 64;
+pub const MAX_PAGED_REGIONS: usize = MAX_REGIONS * MAX_REGIONS;
 pub const MAX_SPACES: u32 = 2048;
 
 /// From an offset in its chunk until the next row's, one rule holds. A chunk has a row at zero.
@@ -50,6 +52,17 @@ pub struct SpaceKey {
     pub started: u64,
 }
 
+impl SpaceKey {
+    #[inline(always)]
+    pub fn of_page(number: u64) -> Self {
+        Self {
+            pid: u32::MAX,
+            execs: 0,
+            started: number,
+        }
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Region {
@@ -63,6 +76,9 @@ pub struct Region {
 impl Region {
     /// The `file` of generated code, whose `bias` is its one rule, packed.
     pub const NO_FILE: u64 = u64::MAX;
+    /// The `file` of a region that stands for others. They are in another `ProcessRegions` of the
+    /// same generation, whose key is `SpaceKey::of_page(bias)`.
+    pub const PAGE: u64 = u64::MAX - 1;
 }
 
 #[repr(C)]

@@ -21,13 +21,22 @@ fn a_signal_ends_the_wait_for_a_reader_and_the_profile_is_rescued() {
     let started = [("-TERM", false), ("-HUP", true)].map(|(signal, is_open)| {
         let folder = scratch();
         let fifo = folder.path().join("fifo");
-        assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+        assert!(
+            Command::new("mkfifo")
+                .arg(&fifo)
+                .status()
+                .unwrap()
+                .success()
+        );
         let mut command = profiler();
         command.args(["-q", "-f", "folded", "-p", &running.pid().to_string()]);
         command.env("TMPDIR", folder.path()).stderr(Stdio::null());
         let full = is_open.then(|| {
             let mut options = File::options();
-            options.read(true).write(true).custom_flags(libc::O_NONBLOCK);
+            options
+                .read(true)
+                .write(true)
+                .custom_flags(libc::O_NONBLOCK);
             let mut full = options.open(&fifo).unwrap();
             while full.write(&[0; 4096]).is_ok() {}
             full
@@ -44,7 +53,12 @@ fn a_signal_ends_the_wait_for_a_reader_and_the_profile_is_rescued() {
         wait_until_sampling(child.id());
         wait_for_cpu_time(running.pid(), Duration::from_millis(400));
         let mut kill = Command::new("kill");
-        assert!(kill.args([signal, &child.id().to_string()]).status().unwrap().success());
+        assert!(
+            kill.args([signal, &child.id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
         (folder, child, full)
     });
     drop(running);
@@ -65,12 +79,20 @@ fn a_signal_ends_the_wait_for_a_reader_and_the_profile_is_rescued() {
 fn a_limit_on_file_sizes_costs_no_profile_and_still_holds_for_the_command() {
     let program = build("shares.c", &[]);
     let mut command = Command::new("prlimit");
-    command.args(["--fsize=524288", "--core=0"]).arg(profiler_path());
+    command
+        .args(["--fsize=524288", "--core=0"])
+        .arg(profiler_path());
     let script = r#""$0" 300; exec head -c 600000 /dev/zero > "$0.large""#;
     let recorder = Recorder::through(command).args(["--", "sh", "-c", script]);
     let recording = recorder.args([&program.path]).finish_anyhow();
     assert_eq!(recording.output.status.code(), Some(128 + libc::SIGXFSZ));
     let folded = recording.folded.of_process("shares");
-    folded.assert_percent(90.0, |stack| stack.is_rooted_at("_start") && stack.has("main"));
-    assert!(!recording.stderr.contains("crashed"), "{}", recording.stderr);
+    folded.assert_percent(90.0, |stack| {
+        stack.is_rooted_at("_start") && stack.has("main")
+    });
+    assert!(
+        !recording.stderr.contains("crashed"),
+        "{}",
+        recording.stderr
+    );
 }

@@ -80,6 +80,26 @@ fn row(index: u64) -> Option<Row> {
     Some(block[opaque(index) as usize % ROWS_PER_BLOCK])
 }
 
+#[inline(always)]
+fn read<T: Copy>(field: &T) -> T {
+    // SAFETY: a reference. Volatile, since the loader writes there.
+    unsafe { core::ptr::read_volatile(field) }
+}
+
+/// The last region that starts at or before the address, or else the first.
+#[inline(always)]
+fn nearest_region(search: &mut Search, space: &ProcessRegions, address: u64) -> Region {
+    let start_of = move |index: u64| space.regions[index as usize % MAX_REGIONS].start;
+    let index = search.run(0, space.len, address, start_of);
+    let region = &space.regions[index as usize % MAX_REGIONS];
+    Region {
+        start: read(&region.start),
+        end: read(&region.end),
+        bias: read(&region.bias),
+        file: read(&region.file),
+    }
+}
+
 /// Returns whether the kernel has been given the rule.
 #[inline(never)]
 pub fn find_rule(
@@ -88,9 +108,18 @@ pub fn find_rule(
     address: u64,
     rule: &mut Rule,
 ) -> bool {
-    let region_at = |index: u64| &space.regions[index as usize % MAX_REGIONS];
-    let start_of = move |index: u64| space.regions[index as usize % MAX_REGIONS].start;
-    let region = region_at(search.run(0, space.len, address, start_of));
+    let mut region = nearest_region(search, space, address);
+    if region.file == Region::PAGE {
+        let Some(page) = SPACES.get_ptr(SpaceKey::of_page(region.bias)) else {
+            return false;
+        };
+        // SAFETY: the pointer is the map's. The loader may write there, which is checked next.
+        let page = unsafe { &*page };
+        region = nearest_region(search, page, address);
+        if u64::from(read(&page.generation)) != search.generation {
+            return false;
+        }
+    }
     if !(region.start..region.end).contains(&address) {
         return false;
     }

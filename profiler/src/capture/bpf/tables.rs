@@ -6,8 +6,8 @@ use bytemuck::Zeroable;
 use profiler_common::{
     rule::Rule,
     tables::{
-        Block, ChunkKey, ChunkRows, MAX_BLOCKS, MAX_CHUNKS, ProcessRegions, ROWS_PER_BLOCK, Region,
-        Row, SpaceKey,
+        Block, ChunkKey, ChunkRows, MAX_BLOCKS, MAX_CHUNKS, MAX_REGIONS, ProcessRegions,
+        ROWS_PER_BLOCK, Region, Row, SpaceKey,
     },
 };
 use rustc_hash::FxHashSet;
@@ -42,6 +42,18 @@ impl Tables {
             used_blocks: 0,
             inserted_rules: 0,
         })
+    }
+
+    fn insert_page(&mut self, key: SpaceKey, regions: &[Region], as_of: u64) -> Result<()> {
+        let mut space = ProcessRegions {
+            generation: self.generation,
+            epoch: self.epoch,
+            as_of,
+            len: regions.len() as u64,
+            ..ProcessRegions::zeroed()
+        };
+        space.regions[..regions.len()].copy_from_slice(regions);
+        Ok(self.spaces.insert(Plain(key), Plain(space), 0)?)
     }
 }
 
@@ -90,15 +102,21 @@ impl KernelTables for Tables {
 
     fn insert_regions(&mut self, key: SpaceKey, regions: &[Region], as_of: u64) -> Result<()> {
         self.generation = self.generation.checked_add(1).unwrap_or(1);
-        let mut space = ProcessRegions {
-            generation: self.generation,
-            epoch: self.epoch,
-            as_of,
-            len: regions.len() as u64,
-            ..ProcessRegions::zeroed()
-        };
-        space.regions[..regions.len()].copy_from_slice(regions);
-        Ok(self.spaces.insert(Plain(key), Plain(space), 0)?)
+        if regions.len() <= MAX_REGIONS {
+            return self.insert_page(key, regions, as_of);
+        }
+        let mut pages = Vec::new();
+        for (number, page) in (u64::from(key.pid) << 32..).zip(regions.chunks(MAX_REGIONS)) {
+            self.insert_page(SpaceKey::of_page(number), page, as_of)?;
+            pages.push(Region {
+                start: page[0].start,
+                end: page[page.len() - 1].end,
+                bias: number,
+                file: Region::PAGE,
+            });
+        }
+        // Last, since this is what gives walks the new generation.
+        self.insert_page(key, &pages, as_of)
     }
 
     fn clear(&mut self) -> Result<()> {

@@ -19,7 +19,7 @@ use std::{
 use anyhow::Result;
 use rustix::event::{Timespec, epoll};
 
-use self::reader::Reader;
+use self::reader::{Next, Reader};
 use crate::{
     capture::{
         bpf::{Plan, Programs},
@@ -108,19 +108,21 @@ fn keep_reading(reader: &Weak<Mutex<Reader>>, wakeups: &OwnedFd) {
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -20);
     let mut events = [MaybeUninit::uninit(); 64];
     let mut was_woken = false;
-    while let Some(is_done) = reader
+    while let Some(next) = reader
         .upgrade()
         .and_then(|reader| Some(reader.lock().ok()?.work()))
     {
-        if !is_done {
+        match next {
             // Lets `cut` have the lock.
-            thread::sleep(Duration::from_micros(20));
-            continue;
+            Next::Work => thread::sleep(Duration::from_micros(20)),
+            Next::Poll => thread::sleep(REST),
+            Next::Wait => {
+                if was_woken {
+                    thread::sleep(REST);
+                }
+                was_woken = epoll::wait(wakeups, &mut events, Some(&TICK))
+                    .is_ok_and(|(ready, _)| !ready.is_empty());
+            }
         }
-        if was_woken {
-            thread::sleep(REST);
-        }
-        was_woken = epoll::wait(wakeups, &mut events, Some(&TICK))
-            .is_ok_and(|(ready, _)| !ready.is_empty());
     }
 }

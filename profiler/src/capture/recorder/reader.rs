@@ -32,6 +32,14 @@ const GRACE: u64 = 250_000_000;
 
 const FAILED: &str = "sampling ended early, because of a fault in the profiler";
 
+/// What the reader's thread does after a round.
+pub enum Next {
+    Work,
+    /// Comes back soon, since sideband events will not wake it.
+    Poll,
+    Wait,
+}
+
 pub struct Reader {
     pub sampler: Sampler,
     pub pipeline: Pipeline,
@@ -78,6 +86,8 @@ impl Reader {
         (pipeline.waits).inquire(settings.plan.inquiry, &symbols.debug_dirs);
         pipeline.find_runtimes(sampler.script_mode);
         pipeline.heap = settings.plan.heap.map(Heap::new);
+        pipeline.set_resting(true);
+        pipeline.allow_inference();
         sampler.publish(pipeline.runtimes.publications.drain(..));
         Ok(Self {
             sampler,
@@ -151,6 +161,7 @@ impl Reader {
             let tables = self.sampler.tables.as_mut();
             self.pipeline
                 .forget_before(read_until.saturating_sub(GRACE), tables);
+            self.pipeline.allow_inference();
             if let Err(error) = self.sampler.follow_cpus(self.running_since.is_some()) {
                 log::warn!(
                     "sampling has stopped, since CPUs came or went and the events cannot be opened again: {error:#}"
@@ -162,20 +173,38 @@ impl Reader {
 
     /// Returns the time up to which sideband events have been read.
     fn take_batch(&mut self) -> u64 {
+        let mut now = self.take_sideband();
+        for raw in self.batch.samples() {
+            self.pipeline.wake(raw.sample);
+        }
+        if self.pipeline.processes.last_read() >= now {
+            now = self.take_sideband();
+        }
+        let (sampler, pipeline) = (&mut self.sampler, &mut self.pipeline);
+        pipeline.take(&[], &self.batch, now, sampler.tables.as_mut());
+        sampler.publish(pipeline.runtimes.publications.drain(..));
+        now
+    }
+
+    fn take_sideband(&mut self) -> u64 {
         self.events.clear();
         let now = self.sampler.sideband.read(&mut self.events);
         // A short script cannot wait for the samples to be worked through.
         let (sampler, pipeline) = (&mut self.sampler, &mut self.pipeline);
         pipeline.apply(&self.events, sampler.tables.as_mut());
         sampler.publish(pipeline.runtimes.publications.drain(..));
-        pipeline.take(&[], &self.batch, now, sampler.tables.as_mut());
-        sampler.publish(pipeline.runtimes.publications.drain(..));
         now
     }
 
-    /// Reads once, and returns whether there is nothing more to do for now.
-    pub fn work(&mut self) -> bool {
-        self.read() && (self.has_failed || !self.pipeline.is_busy())
+    /// Reads once.
+    pub fn work(&mut self) -> Next {
+        match self.read() {
+            _ if self.has_failed => Next::Wait,
+            false => Next::Work,
+            true if self.pipeline.is_busy() => Next::Work,
+            true if self.sampler.sideband.is_flooded() => Next::Poll,
+            true => Next::Wait,
+        }
     }
 
     pub fn samples(&self) -> u64 {
@@ -190,6 +219,12 @@ impl Reader {
         let running = running && !self.has_failed;
         if running == self.running_since.is_some() {
             return Ok(());
+        }
+        // A pipeline that has panicked is given nothing more.
+        if !self.has_failed {
+            self.pipeline.set_resting(!running);
+            self.sampler
+                .publish(self.pipeline.runtimes.publications.drain(..));
         }
         self.sampler.set_running(running)?;
         self.keep_time(running);

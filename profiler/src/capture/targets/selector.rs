@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::tree::with_descendants;
 use crate::{
-    stacks::process::Scope,
+    stacks::process::{Choice, Scope},
     sys::{
         files::descriptor_path,
         procfs::{self, status},
@@ -117,6 +117,11 @@ impl Selector {
         Scope {
             pids: self.pids(),
             launcher: self.launcher(),
+            choice: match self {
+                Self::Name(name) => Choice::Name(name.clone()),
+                Self::Cgroup { directory, .. } => Choice::Cgroup(path_in_hierarchy(directory)),
+                _ => Choice::Any,
+            },
         }
     }
 
@@ -132,6 +137,17 @@ impl Selector {
             Self::Launched => "the command".to_owned(),
         }
     }
+}
+
+/// A cgroup's path below its mount.
+fn path_in_hierarchy(directory: &File) -> PathBuf {
+    let path = fs::read_link(descriptor_path(directory)).unwrap_or_default();
+    let is_cgroup = |folder: &&Path| {
+        rustix::fs::statfs(*folder).is_ok_and(|status| status.f_type == libc::CGROUP2_SUPER_MAGIC)
+    };
+    let mount = path.ancestors().take_while(is_cgroup).last();
+    let below = mount.and_then(|mount| path.strip_prefix(mount).ok());
+    Path::new("/").join(below.unwrap_or(&path))
 }
 
 /// The processes in a cgroup and in those below it.

@@ -21,7 +21,7 @@ use crate::sys::{files::is_out_of_descriptors, procfs::Mapped};
 
 /// How many files that nobody maps stay open, in case they are run again.
 const MAX_IDLE: usize = 256;
-/// For how many calls of `trim` they stay. An open file keeps its disk space, and its mount busy.
+/// For how many calls of `trim` they stay, unless they are in the way.
 const IDLE_TRIMS: u64 = 30;
 /// For how many calls of `trim` a dead process's root is kept, for records still on their way.
 const EXITED_TRIMS: u64 = 2;
@@ -192,11 +192,14 @@ impl Binaries {
         Arc::clone(self.vdso.get_or_insert_with(|| Arc::new(read())))
     }
 
-    /// Closes the files that nobody has held for a while. To be called about once a second.
+    /// Closes the files that nobody has held for a while. To be called a few times a second.
     pub fn trim(&mut self) {
         self.trims += 1;
         let now = self.trims;
         let mut idle = Vec::new();
+        self.open.retain(|_, entry| {
+            Arc::strong_count(&entry.binary) > 1 || !entry.binary.is_in_the_way()
+        });
         for (inode, entry) in &mut self.open {
             if Arc::strong_count(&entry.binary) > 1 {
                 entry.used = now;

@@ -51,7 +51,7 @@ pub struct Extent {
 }
 
 /// What is read when a file is opened.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers {
     pub is_64_bit: bool,
     pub machine: u16,

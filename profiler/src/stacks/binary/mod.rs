@@ -10,6 +10,7 @@ mod go;
 mod identity;
 mod listing;
 mod recorded;
+mod release;
 mod root;
 #[cfg(test)]
 mod tests;
@@ -74,6 +75,8 @@ pub struct Binary {
     changed: AtomicBool,
     go: OnceLock<Option<GoTable>>,
     debug_file: OnceLock<Option<Arc<Binary>>>,
+    released: OnceLock<Arc<Binary>>,
+    has_released_root: bool,
 }
 
 impl Binary {
@@ -92,6 +95,8 @@ impl Binary {
             changed: AtomicBool::new(false),
             go: OnceLock::new(),
             debug_file: OnceLock::new(),
+            released: OnceLock::new(),
+            has_released_root: false,
         }
     }
 

@@ -33,6 +33,10 @@ pub struct RootId {
 }
 
 impl RootId {
+    pub fn mount(self) -> u64 {
+        self.mount
+    }
+
     pub fn of(path: &str) -> Option<Self> {
         let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
         let status = fs::statx(fs::CWD, path, AtFlags::STATX_DONT_SYNC, wanted).ok()?;

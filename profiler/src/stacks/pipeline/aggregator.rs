@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use profiler_common::{address::ElfAddress, records::Sample, script::ScriptEnd, walk::WalkEnd};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{causes::Causes, heap::HeapValues, jit_frames::JitOutcome};
+use super::{causes::Causes, heap::HeapValues, held::HeldFiles, jit_frames::JitOutcome};
 use crate::{
     profile::{Amount, ThreadState},
     stacks::{
@@ -86,6 +86,7 @@ pub struct Aggregator {
     pub counts: Counts,
     pub naming: SymbolRequests,
     pub frames: Vec<CodeAddress>,
+    held: HeldFiles,
     /// In the order of `frames`.
     keys: IndexSet<FrameKey, FxBuildHasher>,
     /// Why each of these processes has no script frames.
@@ -114,6 +115,7 @@ impl Aggregator {
             counts: Counts::default(),
             naming: symbols.batch(),
             frames: Vec::new(),
+            held: HeldFiles::default(),
             keys: IndexSet::default(),
             refusals: FxHashMap::default(),
             jit_outcomes: FxHashMap::default(),
@@ -132,10 +134,15 @@ impl Aggregator {
         let (index, is_new) = self.keys.insert_full(key);
         if is_new {
             let frame = frame();
+            self.held.add(&frame, index);
             self.frames.push(frame.clone());
             self.naming.push(frame);
         }
         FrameIndex(index as u32)
+    }
+
+    pub fn release_files(&mut self) {
+        self.held.release(&mut self.frames);
     }
 
     /// `indices` is leaf first.

@@ -17,10 +17,7 @@ use crate::{
         Kind, Line, Location, LocationId, Meta, ModuleId, Pace, Profile, Stack, StackId, Summary,
         Task, ThreadState, TimedSample, UNKNOWN,
     },
-    stacks::{
-        symbols::{CodeAddress, Symbolized, UnresolvedReason, take_server_failures},
-        unwind::Unwinder,
-    },
+    stacks::symbols::{Answers, CodeAddress, Symbolized, UnresolvedReason, take_server_failures},
     sys::text::hex,
 };
 
@@ -48,10 +45,11 @@ impl Interval {
             on_tracepoint,
         } = self;
         count_scripts(&mut summary, &aggregator);
-        let names = aggregator.naming.finish();
+        let answers = aggregator.naming.answers();
         let is_time = meta.measure.has_waits();
         let mut profile = Profile::new(meta);
-        let locations = locations(&mut profile, &aggregator.frames, &names);
+        let locations = locations(&mut profile, &aggregator.frames, &answers);
+        let names = answers.names;
         let mut stacks = stacks(
             &mut profile,
             &aggregator.stacks,
@@ -159,14 +157,9 @@ fn microseconds(nanoseconds: u64) -> u64 {
     nanoseconds.saturating_add(500) / 1000
 }
 
-fn locations(
-    profile: &mut Profile,
-    frames: &[CodeAddress],
-    names: &[Symbolized],
-) -> Vec<LocationId> {
-    let mut unwinder = Unwinder::default();
+fn locations(profile: &mut Profile, frames: &[CodeAddress], answers: &Answers) -> Vec<LocationId> {
     let mut modules: FxHashMap<_, ModuleId> = FxHashMap::default();
-    let mut location = |(frame, named): (&CodeAddress, &Symbolized)| {
+    let mut location = |(index, (frame, named)): (usize, (&CodeAddress, &Symbolized))| {
         let lines = named.lines.iter().map(|source| Line {
             function: &source.function,
             file: source.file.as_deref().unwrap_or_default(),
@@ -183,14 +176,8 @@ fn locations(
                 if !lines.is_empty() {
                     return profile.location(Kind::User, module, address.0, &lines);
                 }
-                let start = binary
-                    .is_intact()
-                    .then(|| unwinder.likely_function_start(binary, *address));
-                let name = format!(
-                    "{}+{:#x}",
-                    binary.name(),
-                    start.flatten().unwrap_or(*address).0
-                );
+                let start = answers.starts.get(&index).unwrap_or(address);
+                let name = format!("{}+{:#x}", binary.name(), start.0);
                 profile.location(Kind::User, module, address.0, &[Line::named(&name)])
             }
             // A saved profile travels, and kernel addresses would give away the kernel's layout.
@@ -223,7 +210,12 @@ fn locations(
             CodeAddress::Jit { address, .. } => profile.location(Kind::Jit, None, *address, &lines),
         }
     };
-    frames.iter().zip(names).map(&mut location).collect()
+    frames
+        .iter()
+        .zip(&answers.names)
+        .enumerate()
+        .map(&mut location)
+        .collect()
 }
 
 fn stacks(

@@ -4,6 +4,7 @@ mod aggregator;
 mod batch;
 mod causes;
 mod heap;
+mod held;
 mod interval;
 mod jit_frames;
 mod locks;
@@ -24,7 +25,7 @@ mod waits;
 use std::{mem, sync::Arc};
 
 use profiler_common::{
-    records::{Sleeper, Tag, Waited},
+    records::{Sample, Sleeper, Tag, Waited},
     script::{Thread, salt},
     walk::WalkEnd,
 };
@@ -95,8 +96,8 @@ impl Pipeline {
     ) -> Self {
         let mut processes = Processes::new(scope, &symbols.debug_dirs);
         match &scope.pids {
-            Some(pids) => pids.iter().for_each(|&pid| processes.adopt(pid, 0)),
-            None => procfs::running().for_each(|pid| processes.adopt(pid, 0)),
+            Some(pids) => processes.adopt_targets(pids.iter().copied()),
+            None => processes.adopt_targets(procfs::running()),
         }
         let symbols = Symbols::start(symbols.clone());
         Self {
@@ -124,10 +125,37 @@ impl Pipeline {
         self.runtimes.publish_new(&mut self.processes);
     }
 
+    /// While no samples are taken, no new program's files are opened.
+    pub fn set_resting(&mut self, is_resting: bool) {
+        // A heap's recording checks each program as it starts.
+        if is_resting && self.heap.is_none() {
+            return self.processes.rest();
+        }
+        for pid in self.processes.resume() {
+            self.runtimes.adopted(pid);
+        }
+        self.runtimes.publish_new(&mut self.processes);
+    }
+
+    /// Has the sample's address space ready. See [`Processes::wake`] for what must follow.
+    pub fn wake(&mut self, sample: &Sample) {
+        match sample.end {
+            WalkEnd::NO_USER_HALF => self.processes.notice(sample.space.pid),
+            _ => self.processes.wake(sample.space.pid, sample.tag.time),
+        }
+    }
+
+    /// Lets the walks work out the rules of a little more code that has no unwind data. Until this
+    /// is first called, there is no limit.
+    pub fn allow_inference(&mut self) {
+        self.unwinder.allow_inference();
+    }
+
     /// The script frames of a thread that is off the CPU, as they are now.
     pub fn walk_sleeper(&mut self, sleeper: &Sleeper) -> Option<Walked> {
         let sample = &sleeper.sample;
         sample.end.needs_user_space().then_some(())?;
+        self.wake(sample);
         let space = self.processes.at(sample.space.pid, sample.tag.time)?;
         self.runtimes
             .refresh(sample.space.pid, space, sample.tag.time);
@@ -154,6 +182,7 @@ impl Pipeline {
     }
 
     pub fn forget_before(&mut self, time: u64, tables: Option<&mut impl KernelTables>) {
+        self.aggregator.release_files();
         self.processes.forget_before(time);
         self.waits.forget_before(time);
         self.runtimes.forget_before(time);
@@ -243,6 +272,7 @@ impl Pipeline {
         let end = match &mut space {
             _ if sample.end == WalkEnd::NO_USER_HALF => sample.end,
             None => WalkEnd::MAPPINGS_LOST,
+            Some(space) if space.is_dormant() => WalkEnd::MAPPINGS_LOST,
             Some(space) => {
                 self.addresses.clear();
                 self.addresses.extend_from_slice(raw.user_frames);

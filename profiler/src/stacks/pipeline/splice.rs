@@ -137,7 +137,7 @@ impl Splicer<'_> {
             }
             CodeAddress::Named(Arc::new(NamedFrame {
                 language,
-                plumbing: attached.plumbing().cloned(),
+                plumbing: attached.plumbing().map(|binary| binary.without_contents()),
                 lines,
             }))
         })

@@ -18,7 +18,7 @@ pub trait KernelTables {
     /// The chunk's rows keep their room until `clear`.
     fn remove_chunk(&mut self, key: ChunkKey) -> Result<()>;
 
-    /// `regions` are in address order, `MAX_REGIONS` at most, and were mapped at `as_of`.
+    /// `regions` are in address order, `MAX_PAGED_REGIONS` at most, and were mapped at `as_of`.
     fn insert_regions(&mut self, key: SpaceKey, regions: &[Region], as_of: u64) -> Result<()>;
 
     /// Starts afresh. Processes that still run hand their stacks over, and so get new tables.

@@ -7,7 +7,8 @@
 //!   it. A frame in code that was mapped later was stepped over with the wrong rule, so `resolve` cuts
 //!   the stack there.
 //! - **Generation.** Each upload of regions has a new number. It keys the per-CPU cache of rules, and a
-//!   walk that ends under another number than it began with is thrown away and handed over.
+//!   walk that ends under another number than it began with is thrown away and handed over. So is one
+//!   that meets a page of regions with another number.
 //! - **Epoch.** Rows are only ever appended, until their map is full and all start afresh under a new
 //!   epoch. Regions of an older epoch count as absent.
 //! - **`SETTLING`.** Code that has just replaced other code is left out of the regions for a while, so
@@ -21,7 +22,7 @@ use anyhow::Result;
 use profiler_common::{
     records::Sample,
     rule::Rule,
-    tables::{CHUNK_BITS, ChunkKey, MAX_REGIONS, Region, SpaceKey},
+    tables::{CHUNK_BITS, ChunkKey, MAX_PAGED_REGIONS, MAX_REGIONS, Region, SpaceKey},
     walk::WalkEnd,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,6 +41,13 @@ const SETTLING: u64 = 1_000_000_000;
 /// About a millisecond's work, so that the rings are not kept waiting.
 const CHUNKS_AT_A_TIME: usize = 4;
 
+/// Once this many files of a process are wanted whole, its stacks are too large to copy wherever they
+/// go. So all its small files are uploaded, and none has to cost a stack first.
+const MANY_WHOLE: usize = 8;
+const SMALL_FILE: u64 = 4 << CHUNK_BITS;
+/// The kernel may drop a page of regions with no sign but handovers, so those renew them this often.
+const PAGES_RENEWED: u64 = 1_000_000_000;
+
 /// What the kernel has of one address space.
 #[derive(Default)]
 pub struct UploadedState {
@@ -47,9 +55,11 @@ pub struct UploadedState {
     /// An address in each mapping that stacks have passed through, the most recently new one last.
     wanted: Vec<u64>,
     /// The start of each mapping whose whole table has been asked for.
-    wanted_whole: Vec<u64>,
+    wanted_whole: FxHashSet<u64>,
     /// When the regions were last uploaded.
     at: u64,
+    /// How many mappings it had when all its small files were last asked for.
+    mappings_swept: usize,
 }
 
 #[derive(Default)]
@@ -117,9 +127,8 @@ impl TableUploader {
                     .filter(|mapping| is_settled(mapping, sample.tag.time));
                 if let Some(mapping) = last {
                     if end == WalkEnd::NOT_COPIED
-                        && !uploaded.wanted_whole.contains(&mapping.range.start)
+                        && uploaded.wanted_whole.insert(mapping.range.start)
                     {
-                        uploaded.wanted_whole.push(mapping.range.start);
                         self.whole.extend(chunks_of(mapping));
                     }
                     let is_new = !uploaded
@@ -140,10 +149,35 @@ impl TableUploader {
                 self.chunks.entry(key).or_insert_with(|| Arc::clone(binary));
             }
         }
+        if end == WalkEnd::NOT_COPIED && uploaded.wanted_whole.len() >= MANY_WHOLE {
+            changed |= self.want_small_files(space.mappings(), &mut uploaded);
+        }
+        changed |=
+            uploaded.wanted.len() > MAX_REGIONS && sample.tag.time > uploaded.at + PAGES_RENEWED;
         space.extra.uploaded = uploaded;
         if changed {
             self.refresh(sample.space.pid);
         }
+    }
+
+    /// Returns whether there may have been more of them.
+    fn want_small_files(&mut self, mappings: &[Mapping], uploaded: &mut UploadedState) -> bool {
+        if mem::replace(&mut uploaded.mappings_swept, mappings.len()) == mappings.len() {
+            return false;
+        }
+        let mut starts = Vec::new();
+        for mapping in mappings.iter().take(MAX_PAGED_REGIONS) {
+            if mapping.range.end - mapping.range.start <= SMALL_FILE
+                && let Some(file) = chunks_of(mapping)
+                && uploaded.wanted_whole.insert(mapping.range.start)
+            {
+                self.whole.push(file);
+                starts.push(mapping.range.start);
+            }
+        }
+        // They are the first to give way to mappings that stacks have passed through.
+        uploaded.wanted.splice(..0, starts);
+        true
     }
 
     /// `processes` is up to date as of `now`.
@@ -160,22 +194,25 @@ impl TableUploader {
         {
             self.whole.clear();
         }
-        if let Some(PendingFile { binary, numbers }) = self.whole.last_mut() {
-            let key = |number: u64| ChunkKey {
-                file: binary.id().0.into(),
-                number,
+        for _ in 0..CHUNKS_AT_A_TIME {
+            let Some(PendingFile { binary, numbers }) = self.whole.last_mut() else {
+                break;
             };
-            self.chunks.extend(
-                numbers
-                    .take(CHUNKS_AT_A_TIME)
-                    .map(|number| (key(number), Arc::clone(binary))),
-            );
-            self.whole.pop_if(|file| file.numbers.is_empty());
+            match numbers.next().filter(|_| !unwinder.is_vast(binary)) {
+                Some(number) => {
+                    let file = binary.id().0.into();
+                    self.chunks
+                        .insert(ChunkKey { file, number }, Arc::clone(binary));
+                    self.whole.pop_if(|file| file.numbers.is_empty());
+                }
+                None => drop(self.whole.pop()),
+            }
         }
         with_tables(tables, |tables| {
             for (&key, binary) in &self.chunks {
-                if !tables.has_chunk(key) {
-                    let (rows, rules) = unwinder.chunk(binary, key.number);
+                if !tables.has_chunk(key)
+                    && let Some((rows, rules)) = unwinder.chunk_if_ready(binary, key.number)
+                {
                     tables.insert_chunk(key, rows, rules)?;
                 }
             }
@@ -227,13 +264,14 @@ pub fn tidy(unwinder: &mut Unwinder, tables: Option<&mut impl KernelTables>) {
 /// The most recently wanted mappings that the kernel has room for.
 fn regions(space: &mut AddressSpace<ProcessState>, now: u64) -> Vec<Region> {
     let mut wanted = mem::take(&mut space.extra.uploaded.wanted);
-    let mut regions: Vec<Region> = Vec::new();
+    let (mut regions, mut starts) = (Vec::<Region>::new(), FxHashSet::default());
     wanted.reverse();
     wanted.retain(|&address| {
         let found = space
             .position(address)
             .and_then(|at| region(space, at, now));
-        let found = found.filter(|region| regions.len() < MAX_REGIONS && !regions.contains(region));
+        let found =
+            found.filter(|region| regions.len() < MAX_PAGED_REGIONS && starts.insert(region.start));
         regions.extend(found);
         found.is_some()
     });

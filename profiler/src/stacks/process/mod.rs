@@ -5,6 +5,7 @@
 
 mod backing;
 mod copied;
+mod dormant;
 mod moved;
 mod recorded;
 mod sideband;
@@ -16,6 +17,7 @@ mod titles;
 use std::{ops::Range, path::PathBuf};
 
 pub use backing::Backing;
+pub use dormant::Choice;
 pub use recorded::RecordedCode;
 use rustc_hash::FxHashMap;
 pub use sideband::{SidebandEvent, SidebandKind};
@@ -24,7 +26,10 @@ pub use titles::Titles;
 
 use crate::{
     stacks::binary::Binaries,
-    sys::{clock, procfs},
+    sys::{
+        clock,
+        procfs::{self, Mapped},
+    },
 };
 
 /// Twice what the kernel lets a process have at once, unless its limit is raised.
@@ -37,6 +42,7 @@ pub struct Scope {
     pub pids: Option<Vec<u32>>,
     /// A thread whose children are targets, though it is none itself.
     pub launcher: Option<u32>,
+    pub choice: Choice,
 }
 
 /// What a change has made out of date.
@@ -54,6 +60,11 @@ pub struct Processes<T> {
     /// Any process may become a target, as opposed to the descendants of those that are.
     follows_all: bool,
     launcher: Option<u32>,
+    choice: Choice,
+    is_resting: bool,
+    last_read: u64,
+    /// No change has been lost since this time.
+    unbroken_since: u64,
     /// Times at which nothing can be trusted, because changes were lost.
     blind: Vec<Range<u64>>,
 }
@@ -66,6 +77,33 @@ struct Process<T> {
     leader_ended: bool,
 }
 
+/// Whether all its threads have ended, and it only waits for its parent.
+fn is_zombie(pid: u32) -> bool {
+    procfs::status(pid, "Threads").is_some_and(|count| count == "1") && !procfs::is_alive(pid)
+}
+
+/// Adds the code among a process's mappings of every kind.
+fn map_all<T: Default>(
+    space: &mut AddressSpace<T>,
+    binaries: &mut Binaries,
+    pid: u32,
+    all: &[Mapped],
+    since: u64,
+) {
+    let code = all.iter().filter(|mapped| !mapped.is_data);
+    for mapped in code.take(MAX_MAPPINGS / 2) {
+        let whole = backing::mapping(binaries, pid, mapped, 0);
+        let beside = if whole.backing.is_elf() {
+            Vec::new()
+        } else {
+            copied::files_beside(binaries, pid, mapped, all)
+        };
+        for mapping in copied::recognise(whole, mapped.tid, &beside) {
+            space.map(mapping, since);
+        }
+    }
+}
+
 impl<T: Default> Processes<T> {
     pub fn new(scope: &Scope, debug_dirs: &[PathBuf]) -> Self {
         Self {
@@ -73,32 +111,23 @@ impl<T: Default> Processes<T> {
             binaries: Binaries::new().with_debug_dirs(debug_dirs),
             follows_all: scope.pids.is_none(),
             launcher: scope.launcher,
+            choice: scope.choice.clone(),
+            is_resting: false,
+            last_read: 0,
+            unbroken_since: 0,
             blind: Vec::new(),
         }
     }
 
     /// Reads a running process from `/proc`, as it is from `since` on. Changes are being recorded
     /// already, so those that race with this are applied on top of it.
-    pub fn adopt(&mut self, pid: u32, since: u64) {
-        let mut space = AddressSpace::new(since);
-        let all = procfs::all_mappings(pid);
-        for mapped in all
-            .iter()
-            .filter(|mapped| !mapped.is_data)
-            .take(MAX_MAPPINGS / 2)
-        {
-            let whole = backing::mapping(&mut self.binaries, pid, mapped, 0);
-            let beside = if whole.backing.is_elf() {
-                Vec::new()
-            } else {
-                copied::files_beside(&mut self.binaries, pid, mapped, &all)
-            };
-            for mapping in copied::recognise(whole, mapped.tid, &beside) {
-                space.map(mapping, since);
-            }
-        }
+    /// Returns how many mappings of any kind it has.
+    pub fn adopt(&mut self, pid: u32, since: u64) -> usize {
+        let (mut space, all) = (AddressSpace::new(since), procfs::all_mappings(pid));
+        map_all(&mut space, &mut self.binaries, pid, &all, since);
         // It may have ended unseen.
         self.begin(pid, space).ending = Some(since);
+        all.len()
     }
 
     pub fn knows(&self, pid: u32) -> bool {
@@ -118,6 +147,12 @@ impl<T: Default> Processes<T> {
         space.since = space
             .since
             .max(process.spaces.last().map_or(0, |last| last.since));
+        // What `/proc` showed may have been the new space.
+        if let Some(last) = process.spaces.last_mut()
+            && last.read_at > space.since
+        {
+            *last = AddressSpace::dormant(last.since);
+        }
         process.spaces.push(space);
         process
     }
@@ -133,11 +168,19 @@ impl<T: Default> Processes<T> {
             // It is one of an incomplete series, and what `/proc` said since is whole.
             _ if self.is_blind_at(time) => {}
             SidebandKind::Mapped(mapped) => {
+                self.notice(pid);
                 if let Some(space) = self
                     .by_pid
                     .get_mut(&pid)
                     .and_then(|process| process.spaces.last_mut())
                 {
+                    if let Some(dormant) = &mut space.dormant {
+                        dormant.record(mapped, time);
+                        return Replaced::Nothing;
+                    }
+                    if time < space.read_at {
+                        space.doubt_before(&(mapped.start..mapped.end), time);
+                    }
                     let whole = backing::mapping(&mut self.binaries, pid, mapped, time);
                     let range = whole.range.clone();
                     let mut replaces = false;
@@ -157,7 +200,9 @@ impl<T: Default> Processes<T> {
             }
             SidebandKind::Forked { parent, thread } => self.fork(*parent, *thread, pid, time),
             SidebandKind::Executed if self.follows_all || self.knows(pid) => {
-                self.begin(pid, AddressSpace::new(time));
+                let mut space = AddressSpace::new(time);
+                space.dormant = (!self.is_wanted(pid)).then(dormant::Dormant::since_exec);
+                self.begin(pid, space);
             }
             SidebandKind::Exited { tid } => {
                 if let Some(process) = self.by_pid.get_mut(&pid) {
@@ -172,7 +217,13 @@ impl<T: Default> Processes<T> {
 
     fn fork(&mut self, parent: u32, thread: u32, child: u32, time: u64) {
         let is_launch = self.launcher == Some(thread);
+        self.notice(parent);
+        // A child may end before it can be read, so a target that forks is read now.
+        if self.current(parent).is_some_and(|space| space.is_dormant()) && self.is_wanted(parent) {
+            self.wake(parent, time);
+        }
         let space = match self.current(parent) {
+            Some(space) if time < space.read_at => AddressSpace::dormant(time),
             Some(space) => space.fork(time),
             None if is_launch => AddressSpace::before_launch(time),
             // If it is a target after all, its first sample has it adopted.
@@ -187,12 +238,13 @@ impl<T: Default> Processes<T> {
         log::debug!("our record of mappings is out of step; reading /proc again");
         let now = clock::now();
         self.blind.push(lost_from..now);
-        let mut pids: Vec<u32> = self.pids().collect();
-        if self.follows_all {
-            pids.extend(procfs::running().filter(|&pid| !self.knows(pid)));
-        }
-        for pid in pids {
-            self.adopt(pid, now);
+        self.unbroken_since = now;
+        for pid in self.pids().collect::<Vec<_>>() {
+            if self.current(pid).is_some_and(|space| space.is_dormant()) {
+                self.begin_dormant(pid, now);
+            } else {
+                self.adopt(pid, now);
+            }
         }
         Replaced::Everything
     }
@@ -218,7 +270,7 @@ impl<T: Default> Processes<T> {
         self.blind.retain(|times| times.end > time);
         self.by_pid.retain(|&pid, process| {
             if process.ending.is_some_and(|ended| ended < time) {
-                if !procfs::exists(pid) {
+                if !procfs::exists(pid) || (process.leader_ended && is_zombie(pid)) {
                     self.binaries.exited(pid);
                     return false;
                 }

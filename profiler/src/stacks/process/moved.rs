@@ -37,7 +37,8 @@ impl<T: Default> Processes<T> {
             .by_pid
             .get_mut(&pid)
             .and_then(|process| process.spaces.last_mut());
-        let Some(space) = space.filter(|space| space.since <= time && sample.code_pages != 0)
+        let Some(space) = space
+            .filter(|space| space.since <= time && sample.code_pages != 0 && !space.is_dormant())
         else {
             return Replaced::Nothing;
         };
@@ -66,6 +67,9 @@ impl<T: Default> Processes<T> {
                 let known = space.overlapping(&actual.range);
                 let differs =
                     known.is_empty() || known.iter().any(|known| known.backing != actual.backing);
+                if !differs {
+                    continue;
+                }
                 // Any other difference is a new mapping, whose record is on its way.
                 let has_moved = match actual.backing {
                     Backing::File { .. } if is_of_a_file => was_elsewhere(space, &actual.backing),
@@ -73,7 +77,7 @@ impl<T: Default> Processes<T> {
                     Backing::Jit => !known.is_empty(),
                     Backing::Trampolines | Backing::Unknown => false,
                 };
-                if differs && has_moved {
+                if has_moved {
                     // When it moved is not known, so samples until now have neither name.
                     space.map(
                         Mapping::new(actual.range.clone(), Backing::Unknown),

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use profiler_common::rule::Rule;
 
-use super::{Backing, copied::NEAR, moved::Audit};
+use super::{Backing, copied::NEAR, dormant::Dormant, moved::Audit};
 
 #[derive(Clone)]
 pub struct Mapping {
@@ -54,6 +54,9 @@ pub struct AddressSpace<T> {
     /// Our own child, which has not yet become the command.
     pub is_before_launch: bool,
     pub(super) audit: Audit,
+    pub(super) dormant: Option<Dormant>,
+    /// When it was woken from `/proc`, or else zero.
+    pub(super) read_at: u64,
     pub jit_rules: JitRules,
     pub extra: T,
 }
@@ -66,6 +69,8 @@ impl<T: Default> AddressSpace<T> {
             replaced: Vec::new(),
             is_before_launch: false,
             audit: Audit::default(),
+            dormant: None,
+            read_at: 0,
             jit_rules: JitRules::default(),
             extra: T::default(),
         }
@@ -78,10 +83,18 @@ impl<T: Default> AddressSpace<T> {
         }
     }
 
+    pub(super) fn dormant(since: u64) -> Self {
+        Self {
+            dormant: Some(Dormant::default()),
+            ..Self::new(since)
+        }
+    }
+
     pub(super) fn fork(&self, since: u64) -> Self {
         Self {
             mappings: Arc::clone(&self.mappings),
             jit_rules: self.jit_rules,
+            dormant: self.dormant.clone(),
             ..Self::new(since)
         }
     }
@@ -122,12 +135,27 @@ impl<T: Default> AddressSpace<T> {
         new.replaces
     }
 
+    /// Has the code in this range count only from `time` on.
+    pub(super) fn doubt_before(&mut self, range: &Range<u64>, time: u64) {
+        let mappings = Arc::make_mut(&mut self.mappings);
+        let first = mappings.partition_point(|mapping| mapping.range.end <= range.start);
+        let after = mappings[first..].iter_mut();
+        for mapping in after.take_while(|mapping| mapping.range.start < range.end) {
+            mapping.since = mapping.since.max(time);
+        }
+    }
+
     pub(super) fn forget_before(&mut self, time: u64) {
         self.replaced.retain(|&(_, until)| until > time);
     }
 }
 
 impl<T> AddressSpace<T> {
+    /// Whether its mappings are yet to be learnt.
+    pub fn is_dormant(&self) -> bool {
+        self.dormant.is_some()
+    }
+
     /// The code that it has now, in address order.
     pub fn mappings(&self) -> &[Mapping] {
         &self.mappings

@@ -79,7 +79,7 @@ fn after_lost_changes_nothing_is_trusted_until_proc_is_read_again() {
     let mut processes = Processes::<()>::new(
         &Scope {
             pids: Some(vec![own]),
-            launcher: None,
+            ..Scope::default()
         },
         &[],
     );
@@ -104,7 +104,7 @@ fn code_that_was_unmapped_does_not_pile_up() {
     let mut processes = Processes::<()>::new(
         &Scope {
             pids: Some(vec![PARENT]),
-            launcher: None,
+            ..Scope::default()
         },
         &[],
     );

@@ -1,6 +1,9 @@
 //! What a worker keeps for each binary, within a budget, and for no longer than the binary lives.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use profiler_common::address::ElfAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,6 +43,16 @@ impl<T> PerBinary<T> {
         });
         entry.used = self.clock;
         &mut entry.value
+    }
+
+    /// How long its worker may be idle before it looks for files that have been closed.
+    pub fn idle_period(&self) -> Duration {
+        Duration::from_millis(if self.entries.is_empty() { 5000 } else { 250 })
+    }
+
+    pub fn has_closed_files(&self) -> bool {
+        let mut entries = self.entries.values();
+        entries.any(|entry| entry.binary.strong_count() == 0)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (BinaryId, &T)> {

@@ -11,6 +11,7 @@ use super::{
     dwarf::{self, Dwarf, DwarfFiles},
     plt,
     requests::Ticket,
+    starts::Starts,
     table::Table,
     worker_thread::{Worker, WorkerThread, catch},
 };
@@ -41,6 +42,7 @@ pub struct Files {
     debug_dirs: Vec<PathBuf>,
     debuginfod: Option<Debuginfod>,
     dwarf: WorkerThread<dwarf::Job>,
+    starts: WorkerThread<Job>,
     sources: PerBinary<Sources>,
     go_frames: Frames,
     strings: Strings,
@@ -65,6 +67,7 @@ impl Files {
             debuginfod: Debuginfod::new(options.debuginfod),
             debug_dirs: options.debug_dirs,
             dwarf: WorkerThread::start("dwarf", Dwarf::default),
+            starts: WorkerThread::start("starts", Starts::default),
             sources: PerBinary::default(),
             go_frames: Frames::default(),
             strings: Strings::default(),
@@ -123,6 +126,13 @@ impl Files {
                 .lines
                 .first()
                 .map(|line| Arc::clone(&line.function));
+            if function.is_none() {
+                self.starts.push(Job {
+                    binary: Arc::clone(binary),
+                    address,
+                    ticket: ticket.share(),
+                });
+            }
             let lacks_debug_info = !is_final && sources.download.is_none() && sources.has_dwarf;
             ticket.answer(Symbolized {
                 lacks_debug_info,
@@ -188,6 +198,10 @@ impl Worker for Files {
         self.go_frames.forget_old();
         self.sources
             .trim(BUDGET, |sources| sources.table.size() + 4096);
+    }
+
+    fn idle_period(&self) -> Duration {
+        self.sources.idle_period()
     }
 }
 

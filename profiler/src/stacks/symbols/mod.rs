@@ -15,6 +15,7 @@ mod plt;
 mod remedy;
 mod requests;
 mod source;
+mod starts;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -30,8 +31,8 @@ pub use kernel::KernelLookup;
 pub use later::DebugFiles;
 use profiler_common::{address::ElfAddress, script::ScriptEnd};
 pub use remedy::remedy;
-pub use requests::SymbolRequests;
 pub use source::Source;
+pub use requests::{Answers, SymbolRequests};
 
 use self::{requests::Ticket, worker_thread::WorkerThread};
 use crate::{profile::Language, stacks::binary::Binary};

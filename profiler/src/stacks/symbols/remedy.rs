@@ -113,7 +113,7 @@ fn for_file(binary: &Binary, reason: UnresolvedReason) -> String {
             "Its symbol table leaves this code out. If it is your own, strip no part of it, and give assembly .type and .size directives."
         }
         _ => {
-            let ours = Root::at("/");
+            let ours = Root::at("/").take_if(|_| !binary.has_released_root());
             let root = binary.root().or(ours.as_ref());
             let place = if binary.root().is_some() {
                 "in its container, "

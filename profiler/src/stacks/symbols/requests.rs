@@ -6,6 +6,9 @@ use std::{
     time::Instant,
 };
 
+use profiler_common::address::ElfAddress;
+use rustc_hash::FxHashMap;
+
 use super::{
     CodeAddress, Symbolized, Symbols, UnresolvedReason,
     debuginfod::Download,
@@ -26,8 +29,15 @@ struct Shared {
 #[derive(Default)]
 struct State {
     names: Vec<Symbolized>,
+    starts: FxHashMap<usize, ElfAddress>,
     tickets: usize,
     retries: Vec<Retry>,
+}
+
+pub struct Answers {
+    pub names: Vec<Symbolized>,
+    /// By index, for frames that a symbol table does not name: where the function seems to start.
+    pub starts: FxHashMap<usize, ElfAddress>,
 }
 
 /// A frame that may get a better name by the end, from a download or a perf map.
@@ -62,8 +72,12 @@ impl SymbolRequests {
         index as u32
     }
 
-    /// Waits for the remaining names, though not for long.
     pub fn finish(self) -> Vec<Symbolized> {
+        self.answers().names
+    }
+
+    /// Waits for the remaining names, though not for long.
+    pub fn answers(self) -> Answers {
         let deadline = Instant::now() + TIMEOUT;
         let retries = self.settle(deadline, |state| mem::take(&mut state.retries));
         let waiting_since = Instant::now();
@@ -77,7 +91,10 @@ impl SymbolRequests {
         for retry in retries {
             self.submit(retry.frame, retry.index);
         }
-        self.settle(deadline, |state| mem::take(&mut state.names))
+        self.settle(deadline, |state| Answers {
+            names: mem::take(&mut state.names),
+            starts: mem::take(&mut state.starts),
+        })
     }
 
     fn submit(&self, frame: CodeAddress, index: usize) {
@@ -97,6 +114,20 @@ impl SymbolRequests {
 }
 
 impl Ticket {
+    /// Another ticket for the same frame.
+    pub fn share(&self) -> Self {
+        lock(&self.shared.state).tickets += 1;
+        Self {
+            shared: Arc::clone(&self.shared),
+            index: self.index,
+        }
+    }
+
+    /// Says where the frame's function starts.
+    pub fn place(&self, start: ElfAddress) {
+        lock(&self.shared.state).starts.insert(self.index, start);
+    }
+
     /// Replaces any earlier answer.
     pub fn answer(&self, symbolized: Symbolized) {
         if let Some(slot) = lock(&self.shared.state).names.get_mut(self.index) {

@@ -51,7 +51,7 @@ impl Rules {
     }
 
     /// A rule's number. If the table has no room for it, its code is left to the precise walk.
-    fn number(&mut self, rule: Rule) -> u16 {
+    pub fn number(&mut self, rule: Rule) -> u16 {
         if let Some(&number) = self.numbers.get(&rule) {
             return number;
         }

@@ -73,7 +73,12 @@ impl Unwinder {
             let (mut rule, file) = match &mapping.backing {
                 Backing::File { binary, bias } => {
                     let address = ElfAddress(address.wrapping_sub(*bias));
-                    (self.rule(binary, address), Some((binary, address)))
+                    let Some(rule) = self.affordable_rule(binary, address) else {
+                        frames.push(cursor.instruction());
+                        self.stack_pointers.push(cursor.sp as u32);
+                        return WalkEnd::RING_FILLING;
+                    };
+                    (rule, Some((binary, address)))
                 }
                 Backing::Jit => (space.jit_rule(mapping), None),
                 Backing::Trampolines => (Rule::TRAMPOLINE, None),

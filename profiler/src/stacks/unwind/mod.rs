@@ -16,6 +16,7 @@ mod starts;
 #[cfg(test)]
 mod tests;
 mod validate;
+mod vast;
 
 use std::{
     mem,
@@ -41,6 +42,7 @@ use self::{
     cfi::{Budget, Cfi},
     chunk::Rules,
     starts::Starts,
+    vast::{Allowance, Builder, Pieces},
 };
 use crate::stacks::binary::{Binary, BinaryId};
 
@@ -52,6 +54,8 @@ const MAX_BYTES: usize = 32 << 20;
 pub struct Unwinder {
     rules: Rules,
     files: Files,
+    allowance: Allowance,
+    builder: Option<Builder>,
     /// The low half of the stack pointer of each frame that the last `finish` added.
     pub stack_pointers: Vec<u32>,
 }
@@ -67,6 +71,8 @@ struct File {
     /// How many rows the file's chunks have in all.
     rows: usize,
     starts: Starts,
+    is_vast: Option<bool>,
+    pieces: Option<Box<Pieces>>,
 }
 
 impl Files {
@@ -91,6 +97,11 @@ impl Unwinder {
     }
 
     pub fn rule(&mut self, binary: &Arc<Binary>, address: ElfAddress) -> Rule {
+        self.affordable_rule(binary, address)
+            .unwrap_or(Rule::MISSING)
+    }
+
+    fn rule_in_chunk(&mut self, binary: &Arc<Binary>, address: ElfAddress) -> Rule {
         let (rows, rules) = self.chunk(binary, address.0 >> CHUNK_BITS);
         let after = rows.partition_point(|row| row.offset <= address.0 as u16);
         rules[usize::from(rows[after - 1].rule)]
@@ -124,6 +135,9 @@ impl Unwinder {
         address: ElfAddress,
     ) -> Option<ElfAddress> {
         self.function_start(binary, address).or_else(|| {
+            if let Some(start) = self.start_in_piece(binary, address.0) {
+                return Some(ElfAddress(start));
+            }
             let file = self.files.get(binary);
             file.starts
                 .before(binary, &mut file.cfi, address.0)
@@ -144,6 +158,11 @@ impl Unwinder {
 
     /// Keeps the indexes and unpacked sections within bounds. The chunks made from them stay.
     pub fn trim(&mut self) {
+        for file in self.files.0.values_mut() {
+            if let (Some(pieces), Some(binary)) = (&mut file.pieces, file.binary.upgrade()) {
+                pieces.trim(&binary);
+            }
+        }
         let mut all: Vec<&mut Cfi> = self
             .files
             .0

@@ -83,7 +83,7 @@ fn code_around(binary: &Binary, address: u64) -> Option<Range<u64>> {
     })
 }
 
-fn find(code: &[u8], start: u64) -> Vec<u64> {
+pub fn find(code: &[u8], start: u64) -> Vec<u64> {
     let mut rules = BTreeMap::new();
     arch::infer(code, start, None, &mut |span, rule| {
         rules.insert(span.start, rule);

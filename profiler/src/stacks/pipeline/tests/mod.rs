@@ -1,5 +1,6 @@
 //! Replays of the kernel's records through the pipeline. They need no kernel and no root.
 
+mod churn;
 mod decoding;
 mod uploads;
 mod waits;
@@ -130,7 +131,7 @@ impl Replay {
     fn new(measure: Measure) -> Self {
         let scope = Scope {
             pids: Some(vec![std::process::id(), PID]),
-            launcher: None,
+            ..Scope::default()
         };
         let mut replay = Self {
             pipeline: Pipeline::new(&scope, &symbols::Options::default(), false, &measure),

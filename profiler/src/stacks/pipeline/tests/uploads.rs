@@ -5,7 +5,7 @@ use profiler_common::tables::CHUNK_BITS;
 use super::*;
 
 /// A sample that is handed over at its first instruction, with none of its stack.
-fn handover_at(pid: u32, time: u64, pc: u64, as_of: u64) -> [Vec<u64>; 2] {
+pub fn handover_at(pid: u32, time: u64, pc: u64, as_of: u64) -> [Vec<u64>; 2] {
     let mut handover = Handover {
         tag: tag(Tag::HANDOVER, time),
         ..Handover::zeroed()

@@ -86,7 +86,7 @@ impl Worker for Dwarf {
     const BATCH_DELAY: Duration = Duration::ZERO;
 
     fn run(&mut self, jobs: Vec<Job>, progress: &dyn Fn()) {
-        if jobs.is_empty() {
+        if self.files.has_closed_files() {
             self.trim();
         }
         for job in jobs {
@@ -94,6 +94,10 @@ impl Worker for Dwarf {
             helper::note_memory();
             self.trim();
         }
+    }
+
+    fn idle_period(&self) -> Duration {
+        self.files.idle_period()
     }
 }
 

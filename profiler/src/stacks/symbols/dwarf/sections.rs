@@ -13,7 +13,10 @@ use std::{
 
 use gimli::{CloneStableDeref, EndianReader, LittleEndian, SectionId, StableDeref};
 use memmap2::Mmap;
-use rustix::{fs::{MemfdFlags, memfd_create}, process::{Resource, getrlimit}};
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    process::{Resource, getrlimit},
+};
 
 use super::sandbox;
 use crate::stacks::binary::{Binary, RawSection};

@@ -205,6 +205,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_prologue_behind_a_call_that_never_returns_starts_a_function() {
+        // A frame; jne 9; pop rbp; ret; int3; 9: two nops, call; 16: a frame; 20: call; pop rbp; jmp.
+        let code = b"\x55\x48\x89\xe5\x75\x03\x5d\xc3\xcc\x90\x90\xe8\0\x10\0\0\
+                     \x55\x48\x89\xe5\xff\xd0\x5d\xe9\0\x10\0\0";
+        let mut rules = std::collections::BTreeMap::new();
+        infer(code, 0, None, &mut |span, rule| {
+            rules.insert(span.start, (rule.kind, rule.cfa));
+        });
+        assert_eq!([rules[&16], rules[&20]], [(Kind::SP, 8), (Kind::FP, 16)]);
+    }
+
+    #[test]
     fn zeros_before_a_function_are_not_part_of_it() {
         // ret; then sub rsp, 8; call rax; add rsp, 8; ret.
         for zeros in 0..4 {

@@ -92,6 +92,16 @@ pub fn decode(code: &[u8], start: u64) -> Vec<Step> {
             steps[index].is_entry = true;
         }
     }
+    // An aligned prologue is another function's, so a call just before it never returns.
+    for index in 2..steps.len() {
+        if steps[index - 2].flow == Flow::Call
+            && steps[index - 1].address.is_multiple_of(16)
+            && (steps[index - 1].effect, steps[index].effect)
+                == (Effect::PushFp, Effect::FpFromSp(0))
+        {
+            steps[index - 1].is_entry = true;
+        }
+    }
     steps
 }
 
