@@ -3,6 +3,7 @@
 //! It prints tables of medians. `docs/performance.md` gives the method and the figures.
 
 mod calls;
+mod cliffs;
 mod compare;
 mod heap;
 mod java;
@@ -48,6 +49,11 @@ const JOBS: &[Job] = &[
     ("duration", scale::duration),
     ("crowds", scale::crowds),
     ("debug-info", scale::debug_info),
+    ("chromium", cliffs::chromium),
+    ("libraries", cliffs::libraries),
+    ("workers", cliffs::workers),
+    ("flips", cliffs::flips),
+    ("churn", cliffs::churn),
     ("replay", scale::replay),
     ("folded", scale::folded),
     ("page", page::beside_speedscope),

@@ -31,8 +31,8 @@ pub use kernel::KernelLookup;
 pub use later::DebugFiles;
 use profiler_common::{address::ElfAddress, script::ScriptEnd};
 pub use remedy::remedy;
-pub use source::Source;
 pub use requests::{Answers, SymbolRequests};
+pub use source::Source;
 
 use self::{requests::Ticket, worker_thread::WorkerThread};
 use crate::{profile::Language, stacks::binary::Binary};
