@@ -85,20 +85,19 @@ FRAME static void processes(char *program) {
 
 SITE(small, malloc(24))
 SITE(medium, malloc(1000))
-SITE(large, malloc(64512))
+SITE(large, malloc(33536))
 SITE(leak, malloc(200))
 
 /* A round allocates 65,536 bytes, in step with any sampler that counts to its usual distance. */
 FRAME static void churn(long rounds) {
     for (long round = 0; round < rounds; round++) {
-        free(small(NULL));
-        free(medium(NULL));
+        for (int step = 0; step < 32; step++) free(medium(NULL));
         free(large(NULL));
     }
 }
 
 FRAME static void leak_amid_churn(void) {
-    for (int request = 0; request < 20000; request++) {
+    for (int request = 0; request < 6000; request++) {
         for (int step = 0; step < 100; step++) free(small(NULL));
         free(medium(NULL));
         leak(NULL);
@@ -147,7 +146,7 @@ int main(int count, char **words) {
     if (!strcmp(scene, "unthreaded")) family(0);
     if (!strcmp(scene, "processes")) processes(words[0]);
     if (!strcmp(scene, "after_exec")) after_exec(NULL);
-    if (!strcmp(scene, "churn")) churn(20000);
+    if (!strcmp(scene, "churn")) churn(300);
     if (!strcmp(scene, "leak")) leak_amid_churn();
     if (!strcmp(scene, "brood")) brood();
     if (!strcmp(scene, "peak")) peak();

@@ -14,7 +14,7 @@ use super::*;
 #[test]
 fn signals_may_come_at_any_point() {
     let program = build("heap.c", &[]);
-    let recorder = Recorder::new().args(["--leaks", "-c", "4096"]);
+    let recorder = Recorder::new().args(["--leaks"]);
     let recording = recorder.launch(&program.path, &["signalled"]);
     assert!(recording.figure("/heap/allocated_bytes") > 0);
     assert_eq!(bytes_in(&recording.folded, "small"), 0);

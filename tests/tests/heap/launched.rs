@@ -1,4 +1,6 @@
 //! Commands that preload our library.
+//!
+//! Each takes under 400 samples, whose stacks all fit in the ring however late the profiler reads it.
 
 use profiler_tests::{Build, Stack, build, scratch};
 
@@ -63,11 +65,10 @@ fn jemalloc_and_tcmalloc_are_exact_for_c_and_cpp() {
 }
 
 #[test]
-fn a_cpp_extension_of_python_is_exact() {
+fn cpp_that_a_c_program_loads_later_is_exact() {
     let extension = build("operators.cpp", &["-shared", "-fPIC"]);
-    let script = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).run())";
-    let arguments = ["-S", "-c", script, extension.path.to_str().unwrap()];
-    let recording = exact("--leaks").launch("/usr/bin/python3", &arguments);
+    let host = build("loads.c", &[]);
+    let recording = exact("--leaks").launch(&host.path, &[extension.path.to_str().unwrap()]);
     assert_exact(&recording, "--leaks", OPERATORS);
 }
 
@@ -124,8 +125,8 @@ fn no_size_or_rhythm_is_favoured() {
     let recorder = Recorder::new().args(["--alloc"]);
     let recording = recorder.launch(&program.path, &["churn"]);
     assert_eq!(recording.figure("/lost"), 0);
-    assert_unbiased(&recording.folded, "medium", 20_000 * 1000, 65_536);
-    assert_unbiased(&recording.folded, "large", 20_000 * 64_512, 65_536);
+    assert_unbiased(&recording.folded, "medium", 300 * 32_000, 65_536);
+    assert_unbiased(&recording.folded, "large", 300 * 33_536, 65_536);
     recording.assert_says("a stack with 100 MB is right within 5.1%");
 }
 
@@ -144,7 +145,7 @@ fn a_200_byte_leak_amid_churn_is_all_that_is_left() {
     let program = build("heap.c", &[]);
     let recorder = Recorder::new().args(["--leaks"]);
     let recording = recorder.launch(&program.path, &["leak"]);
-    assert_unbiased(&recording.folded, "leak", 20_000 * 200, 65_536);
+    assert_unbiased(&recording.folded, "leak", 6000 * 200, 65_536);
     let leaked = bytes_in(&recording.folded, "leak");
     assert_eq!(leaked, recording.folded.total());
     assert!(recording.figure("/heap/allocated_bytes") > 5 * leaked);
