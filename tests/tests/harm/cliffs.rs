@@ -43,7 +43,8 @@ fn a_worker_is_read_at_its_first_sample() {
     let folded = recorder.launch(&timer.path, &["500"]).folded;
     let truth = Truth::c()
         .work("main;in_turn;in_library")
-        .timed_in("in_turn");
+        .timed_in("in_turn")
+        .aside("main;...");
     folded.assert_true_stacks(&truth);
 }
 
