@@ -6,7 +6,8 @@ use profiler_tests::{Build, build};
 use serde_json::Value;
 
 use crate::{
-    Cgroup, Launch, OWN_PID_NAMESPACE, Texts, entry, number, through, with, with_own_name,
+    Cgroup, Launch, OWN_PID_NAMESPACE, Texts, entry, number, own_output, through, with,
+    with_own_name,
 };
 
 /// How many calls were counted, and how many of them timed.
@@ -31,7 +32,7 @@ fn excess_percent(program: &Build) -> f64 {
         stderr: printed,
     } = command.launching(&program.path, "timed").texts();
     let result: Value = serde_json::from_str(&result).unwrap();
-    let own: u64 = printed.trim().parse().unwrap();
+    let own: u64 = own_output(&printed)[0].parse().unwrap();
     let totals = ["millisecond", "tail_caller"].map(|name| {
         assert_eq!(calls(&result, name), [200, 200]);
         let row = entry(&result["functions"], "name", name);
@@ -105,7 +106,7 @@ fn exceptions_and_longjmp_pass_through_probed_functions() {
             stderr: printed,
         } = command.launching(&program.path, "throws").texts();
         let result: Value = serde_json::from_str(&result).unwrap();
-        assert_eq!(printed, "25\n");
+        assert_eq!(own_output(&printed), ["25"]);
         assert_eq!(calls(&result, "catcher"), [100, 100]);
         for name in ["thrower", "thrown_through", "jumper"] {
             assert_eq!(calls(&result, name), [100, 75], "{name}");
@@ -125,7 +126,7 @@ fn go_runs_to_its_end_while_its_stacks_move() {
         .launching(&program.path, "")
         .texts();
     let result: Value = serde_json::from_str(&result).unwrap();
-    assert_eq!(printed, "done\n");
+    assert_eq!(own_output(&printed), ["done"]);
     assert_eq!(calls(&result, "main.deep"), [10_000; 2]);
     assert_eq!(calls(&result, "main.nap"), [20; 2]);
     assert_eq!(calls(&result, "main.recovers"), [20; 2]);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, process::Command};
 use profiler_tests::{build, scratch, source};
 use serde_json::Value;
 
-use crate::{Launch, entry, number, with};
+use crate::{Launch, entry, number, own_output, with};
 
 /// What gcov counts for `lines.c`, and what the program prints.
 fn by_gcov() -> (BTreeMap<u64, u64>, String) {
@@ -51,7 +51,7 @@ fn counts_are_those_of_gcov() {
     let texts = with("calls --json --lines *")
         .launching(&program.path, "")
         .texts();
-    assert!(texts.stderr.ends_with(&printed), "{}", texts.stderr);
+    assert_eq!(own_output(&texts.stderr), [printed.trim()]);
     let result: Value = serde_json::from_str(&texts.stdout).unwrap();
     let mut ours = counts(file(&result, "lines.c"), "line");
     // gcov counts labels, which have no code, and not the brace at which a function returns a value.
@@ -97,7 +97,7 @@ fn optimised_code_runs_unharmed_and_is_shown_beside_its_source() {
     let program = build("lines.c", &["-O3", "-g", "-fno-inline"]);
     let printed = Command::new(&program.path).texts().stdout;
     let texts = with("calls --lines *").launching(&program.path, "").texts();
-    assert!(texts.stderr.ends_with(&printed), "{}", texts.stderr);
+    assert_eq!(own_output(&texts.stderr), [printed.trim()]);
     for (count, text) in [
         ("never", "puts(\"nothing\");"),
         ("35", "switch (number % 8) {"),

@@ -157,3 +157,11 @@ impl Drop for Cgroup {
         let _ = fs::remove_dir(&self.0);
     }
 }
+
+/// The lines of stderr, less the warning that depends on how fast the command ran.
+fn own_output(stderr: &str) -> Vec<&str> {
+    let lines = stderr.lines();
+    lines
+        .filter(|line| !line.starts_with("The probes dominate"))
+        .collect()
+}

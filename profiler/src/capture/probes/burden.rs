@@ -12,7 +12,8 @@ use super::Calls;
 
 /// Shares are of this much time, once it has passed.
 const WINDOW: Duration = Duration::from_secs(1);
-/// A burst before then, such as a program's start, is spread over at least this long.
+/// A burst before then, such as a program's start, is spread over at least this long, and
+/// over the whole window for other processes.
 const SHORTEST: Duration = Duration::from_millis(500);
 
 /// Each is a share of one CPU's time.
@@ -39,10 +40,10 @@ impl History {
         }
         self.0.push_back(now);
         let first = self.0[0];
-        let elapsed = (now.at - first.at).max(SHORTEST).as_nanos() as f64;
+        let elapsed = |least: Duration| (now.at - first.at).max(least).as_nanos() as f64;
         Burden {
-            targets: (now.targets_ns - first.targets_ns) / elapsed,
-            others: (now.others_ns - first.others_ns) / elapsed,
+            targets: (now.targets_ns - first.targets_ns) / elapsed(SHORTEST),
+            others: (now.others_ns - first.others_ns) / elapsed(WINDOW),
         }
     }
 }
@@ -84,7 +85,7 @@ mod tests {
                 .others
         };
         assert_eq!(others_at(0, 100.0), 0.0);
-        assert_eq!(others_at(100, 150.0), 0.1);
+        assert_eq!(others_at(100, 150.0), 0.05);
         assert_eq!(others_at(1000, 150.0), 0.05);
         assert_eq!(others_at(1100, 150.0), 0.0);
         assert_eq!(others_at(2100, 650.0), 0.5);

@@ -18,6 +18,8 @@ const TICK: Duration = Duration::from_millis(200);
 /// Shares of the time that one busy thread gets.
 const DOMINANT: f64 = 0.25;
 const HARMFUL: f64 = 0.05;
+/// However crowded the machine, a few calls by others are no reason to stop.
+const LEAST_SHARE: f64 = 0.25;
 
 pub struct Monitor {
     /// The share of a CPU that other processes may lose.
@@ -66,7 +68,7 @@ impl Monitor {
             }
             let Burden { targets, others } = calls.burden()?;
             let thread_share = self.thread_share();
-            if others > self.allowed * thread_share {
+            if others > self.allowed * thread_share.max(LEAST_SHARE) {
                 return Ok(Some(self.explain_stop(others)));
             }
             if targets > DOMINANT * thread_share && !std::mem::replace(&mut self.has_warned, true) {
