@@ -15,5 +15,6 @@ pub mod records;
 pub mod rule;
 pub mod script;
 pub mod tables;
+pub mod v8;
 pub mod waking;
 pub mod walk;

@@ -210,7 +210,9 @@ fn two_capabilities_are_enough_for_ones_own_process() {
 
     // Debian's own level, and its default, lets nobody but root open an event.
     let _debian = Setting::kernel("perf_event_paranoid", "3");
-    let (status, text) = record().err().expect("a refusal");
+    let Err((status, text)) = record() else {
+        panic!("the recording was not refused");
+    };
     assert!(
         status == Some(1) && text.contains("kernel.perf_event_paranoid=2"),
         "{text}"

@@ -9,8 +9,8 @@ use crate::machine::{emulated, outcome, recorder, recursion, require_guest, shap
 /// The verifier gives up at a million instructions, and each one adds to our start-up time. A
 /// change that multiplies its work should fail here, and not on a user's kernel.
 const BUDGET: u64 = 75_000;
-/// These hold the whole sampler and a second step, and are loaded only for a JVM.
-const JAVA_BUDGET: u64 = 100_000;
+/// These hold the whole sampler and a second step, and are loaded only for a JVM or for Node.
+const JIT_BUDGET: u64 = 100_000;
 
 /// Checks the lines that `-v` prints, of which one must be about `program`.
 #[track_caller]
@@ -28,8 +28,8 @@ pub fn assert_within_budget(stderr: &str, program: &str) {
     );
     assert!(
         counts.iter().all(|&(name, count)| count
-            <= if name.ends_with("_java") {
-                JAVA_BUDGET
+            <= if name.ends_with("_java") || name.ends_with("_node") {
+                JIT_BUDGET
             } else {
                 BUDGET
             }),
@@ -100,20 +100,22 @@ fn a_tracepoint() {
     }
 }
 
-/// A guest has no JVM, so these are only verified. No JVM is read on arm64.
+/// A guest has no JVM and no Node, so these are only verified. Neither is read on arm64.
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn the_programs_for_java() {
-    for (flags, program) in [
-        (&["-v", "--wall"][..], "on_switch_java"),
-        (&["-v", "--wakers"], "on_switch_java"),
-        (&["-v", "--locks"], "on_switch_java"),
-        (&["-v", "-e", "syscalls:sys_enter_getppid"], "on_trace_java"),
-    ] {
-        let mut recorder = at_own_rate(flags);
-        recorder.command.env("PROFILER_LOAD_RUNTIME", "java");
-        let recording = recorder.launch("shapes", &["calls", "100"]);
-        assert_within_budget(&recording.stderr, program);
+fn the_programs_for_java_and_node() {
+    for runtime in ["java", "node"] {
+        for (flags, program) in [
+            (&["-v", "--wall"][..], "on_switch"),
+            (&["-v", "--wakers"], "on_switch"),
+            (&["-v", "--locks"], "on_switch"),
+            (&["-v", "-e", "syscalls:sys_enter_getppid"], "on_trace"),
+        ] {
+            let mut recorder = at_own_rate(flags);
+            recorder.command.env("PROFILER_LOAD_RUNTIME", runtime);
+            let recording = recorder.launch("shapes", &["calls", "100"]);
+            assert_within_budget(&recording.stderr, &format!("{program}_{runtime}"));
+        }
     }
 }
 

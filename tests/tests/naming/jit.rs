@@ -62,7 +62,9 @@ fn node(flags: &[&str]) -> Recording {
         .current_dir(&folder);
     let running = Running::start(&mut node);
     let _map = MapOf(running.pid());
-    Recorder::new().attach(running.pid(), TO_ITS_END)
+    Recorder::new()
+        .args(["--no-scripts"])
+        .attach(running.pid(), TO_ITS_END)
 }
 
 #[test]

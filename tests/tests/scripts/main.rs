@@ -5,6 +5,7 @@
 mod fakes;
 mod fpm;
 mod java;
+mod node;
 mod php;
 mod python;
 mod python_once;

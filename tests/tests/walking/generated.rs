@@ -6,6 +6,7 @@ use profiler_tests::{Recorder, Truth, build, source};
 fn v8s_built_ins() {
     let script = source("builtins.js");
     let folded = Recorder::new()
+        .args(["--no-scripts"])
         .launch("node", &[script.to_str().unwrap()])
         .folded;
     let truth = Truth::node()

@@ -7,6 +7,7 @@ mod cliffs;
 mod compare;
 mod heap;
 mod java;
+mod node;
 mod overhead;
 mod page;
 mod perf_data;
@@ -38,6 +39,7 @@ const JOBS: &[Job] = &[
     ("perf-data", perf_data::to_svg),
     ("gcc", compare::gcc),
     ("java", java::java),
+    ("node", node::node),
     ("interruption", overhead::interruption),
     ("program", overhead::program),
     ("python-program", scripts::program),

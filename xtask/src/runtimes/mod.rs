@@ -3,6 +3,7 @@
 
 mod debian;
 mod java;
+mod node;
 mod php;
 pub mod python;
 mod ruby;
@@ -33,6 +34,7 @@ pub const LANGUAGES: &[Language] = &[
     ruby::LANGUAGE,
     php::LANGUAGE,
     java::LANGUAGE,
+    node::LANGUAGE,
 ];
 
 pub fn offsets(mut flags: Flags) -> Result<()> {

@@ -58,7 +58,7 @@ use profiler_ebpf::{
 use crate::{
     allocator::Change,
     claim::Claim,
-    jit::{HotSpot, Jit},
+    jit::{HotSpot, Jit, V8},
     maps::{RUNNING, current},
     sample::{Interrupted, begin, complete, now},
 };
@@ -92,6 +92,7 @@ probes! {
     on_probe_ruby: walk_script::<Ruby>,
     on_probe_php: walk_script::<Php>,
     on_probe_java: walk_jit::<HotSpot>,
+    on_probe_node: walk_jit::<V8>,
 }
 
 #[inline(always)]

@@ -9,6 +9,7 @@ use profiler_common::{
     hotspot,
     jit::{JitFrame, JitMemory, OBJECT_BYTES},
     rule::Rule,
+    v8,
     walk::{Cursor, MAX_USER_FRAMES, Memory, WalkEnd},
 };
 use profiler_ebpf::{
@@ -55,7 +56,16 @@ pub trait Jit: Copy {
     fn of(target: Target) -> Option<Self>;
 
     /// Whether the step takes the frames at this address.
-    fn covers(self, address: u64) -> bool;
+    #[inline(always)]
+    fn covers(self, _address: u64) -> bool {
+        false
+    }
+
+    /// Whether it takes those that have this rule, at any other address.
+    #[inline(always)]
+    fn takes(self, _rule: &Rule) -> bool {
+        false
+    }
 
     fn step(
         self,
@@ -72,11 +82,6 @@ impl Jit for () {
     #[inline(always)]
     fn of(_: Target) -> Option<Self> {
         Some(())
-    }
-
-    #[inline(always)]
-    fn covers(self, _: u64) -> bool {
-        false
     }
 
     #[inline(always)]
@@ -122,6 +127,31 @@ impl Jit for HotSpot {
         frame: &mut JitFrame,
     ) -> Result<(), WalkEnd> {
         hotspot::step(self, leaf, cursor, memory, frame)
+    }
+}
+
+pub type V8 = &'static v8::Layout;
+
+impl Jit for V8 {
+    #[inline(always)]
+    fn of(target: Target) -> Option<Self> {
+        layout(target)
+    }
+
+    #[inline(always)]
+    fn takes(self, rule: &Rule) -> bool {
+        v8::takes(rule)
+    }
+
+    #[inline(always)]
+    fn step(
+        self,
+        leaf: &Registers,
+        cursor: &mut Cursor,
+        memory: &mut Running,
+        frame: &mut JitFrame,
+    ) -> Result<(), WalkEnd> {
+        v8::step(self, leaf, cursor, memory, frame)
     }
 }
 

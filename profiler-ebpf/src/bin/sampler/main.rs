@@ -36,7 +36,7 @@ use profiler_ebpf::{
 };
 
 use crate::{
-    jit::{HotSpot, Jit, jit_programs},
+    jit::{HotSpot, Jit, V8, jit_programs},
     maps::{RUNNING, SAMPLING, count, current},
     sample::{Interrupted, begin, complete, now},
     scratch::Slot,
@@ -47,6 +47,7 @@ script_programs!(Python, on_event_python, on_trace_python, on_switch_python);
 script_programs!(Ruby, on_event_ruby, on_trace_ruby, on_switch_ruby);
 script_programs!(Php, on_event_php, on_trace_php, on_switch_php);
 jit_programs!(HotSpot, on_event_java, on_trace_java, on_switch_java);
+jit_programs!(V8, on_event_node, on_trace_node, on_switch_node);
 
 #[raw_tracepoint]
 fn on_fork(context: RawTracePointContext) -> i32 {

@@ -127,6 +127,9 @@ impl<J: Jit> Loop for Walk<'_, J> {
             cached.address = address;
             cached.generation = scratch.search.generation;
         }
+        if self.jit.takes(&cached.rule) {
+            return step_jit(self.jit, scratch);
+        }
         let cursor = &scratch.handover.cursor;
         scratch.push_frame(cursor.frame(&cached.rule), cursor.sp);
         let stepped = step(

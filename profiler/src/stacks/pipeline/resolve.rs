@@ -58,6 +58,17 @@ impl FrameResolver<'_> {
         }
     }
 
+    /// Whether the runtime's step takes the frames at this address of generated code.
+    fn is_runtimes(
+        &self,
+        space: &AddressSpace<ProcessState>,
+        code: &Mapping,
+        address: u64,
+    ) -> bool {
+        let jit = self.jit.as_ref().map(|namer| &namer.jit);
+        jit.is_some_and(|jit| jit.covers(address) || jit.takes(&space.jit_rule(code)))
+    }
+
     fn resolve_with(
         &mut self,
         space: &AddressSpace<ProcessState>,
@@ -84,16 +95,26 @@ impl FrameResolver<'_> {
                 callee = None;
                 continue;
             }
-            if let Some(frame) = JitFrame::read(&addresses[index..]) {
+            let (identified, mut is_step_right) = (JitFrame::read(&addresses[index..]), true);
+            if let Some(frame) = identified {
                 // With no runtime here, the kernel walked with another process's layout.
                 let jit = self.jit.as_mut().ok_or(WalkEnd::JIT_FRAME)?;
                 if is_handover_stale && index >= self.raw.user_frames.len() {
                     self.stack.push(FrameIndex::UNKNOWN);
                     return Err(WalkEnd::JIT_FRAME);
                 }
-                jit.add(&frame, self.aggregator, self.stack)?;
-                callee = None;
-                continue;
+                let is_in_file = || {
+                    let mapping = space.find(address, sample.tag.time);
+                    mapping.is_some_and(|mapping| matches!(mapping.backing, Backing::File { .. }))
+                };
+                let outcome = jit.outcome(&frame, is_in_file, self.aggregator);
+                is_step_right = outcome.is_step_right;
+                if !outcome.is_native {
+                    self.stack.extend(outcome.index);
+                    is_step_right.then_some(()).ok_or(WalkEnd::JIT_FRAME)?;
+                    callee = None;
+                    continue;
+                }
             }
             let same = callee.filter(|callee| callee.range.contains(&address));
             let mapping = same
@@ -120,10 +141,7 @@ impl FrameResolver<'_> {
                 // The runtime's step would have taken this frame, had the kernel known of it.
                 Backing::Jit
                     if self.is_starting
-                        || self
-                            .jit
-                            .as_ref()
-                            .is_some_and(|namer| namer.jit.covers(address)) =>
+                        || (identified.is_none() && self.is_runtimes(space, mapping, address)) =>
                 {
                     self.stack.push(FrameIndex::UNKNOWN);
                     return Err(WalkEnd::JIT_FRAME);
@@ -152,6 +170,7 @@ impl FrameResolver<'_> {
                 }
                 Backing::Unknown => self.stack.push(FrameIndex::UNKNOWN),
             }
+            is_step_right.then_some(()).ok_or(WalkEnd::JIT_FRAME)?;
             // The kernel's regions were older than this code, so it took the rule of what was
             // there before. The frame itself is right, and nothing beyond it can be trusted.
             if index < self.raw.user_frames.len()

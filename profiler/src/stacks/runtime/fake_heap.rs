@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use profiler_common::script::{Attachment, Fields, Heap, ScriptEnd, Thread, Walker};
 use proptest::{prelude::*, sample::Index};
 
-use super::Walked;
+use super::{Walked, jit::Source};
 
 const BASE: u64 = 0x10_0000;
 
@@ -95,5 +95,13 @@ impl Heap for FakeHeap {
         let bytes = bytes.ok_or(ScriptEnd::UNREADABLE)?;
         bytemuck::bytes_of_mut(into)[..bytes.len()].copy_from_slice(bytes);
         Ok(())
+    }
+}
+
+impl Source for FakeHeap {
+    fn fill(&self, address: u64, into: &mut [u8]) -> bool {
+        let rest = self.bytes.get(address.wrapping_sub(BASE) as usize..);
+        let bytes = rest.and_then(|rest| rest.get(..into.len()));
+        bytes.map(|bytes| into.copy_from_slice(bytes)).is_some()
     }
 }

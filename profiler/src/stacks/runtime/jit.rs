@@ -28,6 +28,11 @@ pub trait Jit: JitStep {
 
     /// It must check the frame's cookie after reading as well as before.
     fn name(&mut self, frame: &JitFrame) -> JitName;
+
+    /// As `name`, for a frame whose code is in a file.
+    fn name_in_file(&mut self, frame: &JitFrame) -> JitName {
+        self.name(frame)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +52,8 @@ pub enum JitCode {
     Gap(ScriptEnd),
     /// Nothing worth a frame.
     Glue,
+    /// Code that the runtime has no name for. Its file's symbols or a perf map may.
+    Native,
 }
 
 /// A process's memory, or a test's stand-in for it.

@@ -17,6 +17,7 @@ mod projects;
 mod python;
 mod references;
 mod ruby;
+mod v8;
 mod walk;
 
 use std::sync::Arc;
@@ -51,7 +52,13 @@ pub struct Known {
 }
 
 /// A process that has several shows the frames of the first.
-pub const KNOWN: &[Known] = &[python::KNOWN, ruby::KNOWN, php::KNOWN, hotspot::KNOWN];
+pub const KNOWN: &[Known] = &[
+    python::KNOWN,
+    ruby::KNOWN,
+    php::KNOWN,
+    hotspot::KNOWN,
+    v8::KNOWN,
+];
 
 /// A runtime as one file has it. It must not keep the file open.
 pub trait Runtime: Send {

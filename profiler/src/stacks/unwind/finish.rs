@@ -53,7 +53,22 @@ impl Unwinder {
         self.stack_pointers.clear();
         while frames.len() < MAX_USER_FRAMES {
             let address = cursor.instruction();
-            if let Some(jit) = jit.filter(|jit| jit.covers(address)) {
+            let mapping = space.find(address, from.handover.tag.time);
+            let (mut rule, file) = match mapping.map(|mapping| (mapping, &mapping.backing)) {
+                Some((_, Backing::File { binary, bias })) => {
+                    let address = ElfAddress(address.wrapping_sub(*bias));
+                    let Some(rule) = self.affordable_rule(binary, address) else {
+                        frames.push(cursor.instruction());
+                        self.stack_pointers.push(cursor.sp as u32);
+                        return WalkEnd::RING_FILLING;
+                    };
+                    (rule, Some((binary, address)))
+                }
+                Some((mapping, Backing::Jit)) => (space.jit_rule(mapping), None),
+                Some((_, Backing::Trampolines)) => (Rule::TRAMPOLINE, None),
+                Some((_, Backing::Unknown)) | None => (Rule::MISSING, None),
+            };
+            if let Some(jit) = jit.filter(|jit| jit.covers(address) || jit.takes(&rule)) {
                 let (leaf, mut frame) = (&from.handover.registers, JitFrame::default());
                 let stepped = jit.step(leaf, &mut cursor, &mut memory, &mut frame);
                 frame.write(|word| frames.push(word));
@@ -63,27 +78,13 @@ impl Unwinder {
                 registers = registers.map(|_| AllRegisters::of(&cursor, &mut memory));
                 continue;
             }
-            let Some(mapping) = space.find(address, from.handover.tag.time) else {
+            if mapping.is_none() {
                 // Any later frame would be stack bytes, which must reach no output.
                 if frames.is_empty() {
                     frames.push(address);
                 }
                 return WalkEnd::NOT_CODE;
-            };
-            let (mut rule, file) = match &mapping.backing {
-                Backing::File { binary, bias } => {
-                    let address = ElfAddress(address.wrapping_sub(*bias));
-                    let Some(rule) = self.affordable_rule(binary, address) else {
-                        frames.push(cursor.instruction());
-                        self.stack_pointers.push(cursor.sp as u32);
-                        return WalkEnd::RING_FILLING;
-                    };
-                    (rule, Some((binary, address)))
-                }
-                Backing::Jit => (space.jit_rule(mapping), None),
-                Backing::Trampolines => (Rule::TRAMPOLINE, None),
-                Backing::Unknown => (Rule::MISSING, None),
-            };
+            }
             if rule.kind == Kind::FRAME_POINTER && frames.is_empty() {
                 rule = arch::rule_without_frame(&from.handover.code).unwrap_or(rule);
             }

@@ -10,7 +10,14 @@ use profiler_common::{
 /// The step that the kernel takes through a runtime's frames, over the live process.
 pub trait JitStep {
     /// Whether the step takes the frames at this address.
-    fn covers(&self, address: u64) -> bool;
+    fn covers(&self, _address: u64) -> bool {
+        false
+    }
+
+    /// Whether it takes those that have this rule, at any other address.
+    fn takes(&self, _rule: &Rule) -> bool {
+        false
+    }
 
     /// It fills in `frame` even when it fails.
     fn step(

@@ -32,7 +32,7 @@ use profiler_common::{
 use rustc_hash::FxHashMap;
 
 pub use self::{
-    arch::look_ahead,
+    arch::{look_ahead, rule_without_frame},
     cfi::next_function,
     jit_step::{Ahead, JitStep},
     recorded::SKIPPED_CALLERS,
