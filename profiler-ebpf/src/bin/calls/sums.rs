@@ -5,6 +5,10 @@
 //! So there is no stack to keep, and none for an exception to spoil.
 //!
 //! The frames here are as small as those in `functions.rs`, so new entries are filled in place.
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a value would be copied to the stack"
+)]
 
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
@@ -209,8 +213,8 @@ fn settle(place: &Place, call: &mut Call) {
         return;
     };
     call.is_settled = 1;
-    for index in 0..AMOUNTS {
-        let within = finished[index].wrapping_sub(call.finished_before[index]);
+    for (index, finished) in finished.iter_mut().enumerate() {
+        let within = finished.wrapping_sub(call.finished_before[index]);
         let own = call.ended[index]
             .wrapping_sub(call.began[index])
             .wrapping_sub(within);
@@ -218,7 +222,7 @@ fn settle(place: &Place, call: &mut Call) {
         // verifier's work.
         let own = own & opaque(own >> 63).wrapping_sub(1);
         call.own[index] = own;
-        finished[index] = finished[index].wrapping_add(own);
+        *finished = finished.wrapping_add(own);
     }
 }
 
