@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result};
 
-use super::{Bench, numbers};
+use super::{ALONE, Bench, numbers};
 use crate::{apt, cargo};
 
 const OURS: &str = "profiler -q --summary summary.json -o flame.svg";
 const PERF: &str = "perf record -q -e cpu-clock -F 999 -g -o perf.data";
-const ALONE: &str = "unshare -pf --mount-proc --kill-child";
 
 pub fn chromium(bench: &Bench) -> Result<()> {
     apt::install(&[("chromium", "chromium")])?;

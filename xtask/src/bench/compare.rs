@@ -5,23 +5,29 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 
 use super::{Bench, Python, numbers, table::ratio};
+use crate::runtimes::conda;
 
 const SECONDS: f64 = 5.0;
+const SAMPLY: &str = "0.13.1";
 
 enum Tool {
-    Ours,
+    /// With these flags.
+    Ours(&'static str),
     /// With these flags for stacks.
     Perf(&'static str),
     Bpftrace,
+    Samply,
 }
 
 /// The first peer is what cargo-flamegraph runs.
-const TOOLS: [(&str, Tool); 5] = [
-    ("profiler", Tool::Ours),
+const TOOLS: [(&str, Tool); 7] = [
+    ("profiler", Tool::Ours("")),
     ("perf, 64 KB copies", Tool::Perf("--call-graph dwarf,64000")),
     ("perf, 8 KB copies", Tool::Perf("--call-graph dwarf")),
     ("perf -g", Tool::Perf("-g")),
+    ("profiler --no-scripts", Tool::Ours("--no-scripts")),
     ("bpftrace", Tool::Bpftrace),
+    ("samply", Tool::Samply),
 ];
 
 const OURS: &str = "profiler -q --summary summary.json -o flame.svg";
@@ -67,7 +73,9 @@ fn whole(folded: &str) -> f64 {
 impl Bench {
     fn whole(&self, tool: &Tool) -> Result<f64> {
         Ok(match tool {
-            Tool::Ours => self.summary()?.whole,
+            Tool::Ours(_) => self.summary()?.whole,
+            // It draws nothing, and leaves naming to its viewer.
+            Tool::Samply => f64::NAN,
             _ => whole(&self.read("peer.folded")?),
         })
     }
@@ -80,11 +88,17 @@ pub fn python(bench: &Bench) -> Result<()> {
         ("Peak memory (MiB)", 0),
         ("Whole stacks (%)", 1),
     ];
+    let samply = conda(&format!("samply-{SAMPLY}"), &[&format!("samply={SAMPLY}")])?;
     let medians = bench.table("Attached to `python3`", columns, &TOOLS, |tool| {
         let python = Python::start()?;
         let pid = python.pid();
         let cost = bench.cost(&match tool {
-            Tool::Ours => format!("{OURS} -p {pid} -d {SECONDS}"),
+            Tool::Ours(flags) => format!("{OURS} {flags} -p {pid} -d {SECONDS}"),
+            // It has no working limit on time, and saves on SIGINT.
+            Tool::Samply => format!(
+                "timeout --preserve-status -s INT {SECONDS} {}/bin/samply record --save-only -r 999 -p {pid}",
+                samply.display()
+            ),
             Tool::Perf(flags) => perf(flags, &format!("-p {pid} -- sleep {SECONDS}")),
             // Each stack is printed a frame to a line, leaf first, and ends in `]: COUNT`.
             Tool::Bpftrace => format!(
@@ -104,12 +118,12 @@ pub fn python(bench: &Bench) -> Result<()> {
         };
         Ok([cost.seconds - SECONDS, cost.cpu_seconds, cost.peak_mib, bench.whole(tool)?])
     })?;
-    ratio(
-        "Time beyond the sampling, to perf's",
-        medians[0][0],
-        medians[1][0],
-    );
-    ratio("CPU time, to perf's", medians[0][1], medians[1][1]);
+    for row in [0, 4] {
+        let (ours, perf) = (medians[row], medians[1]);
+        let name = TOOLS[row].0;
+        ratio(&format!("{name}: wait, to perf's"), ours[0], perf[0]);
+        ratio(&format!("{name}: CPU time, to perf's"), ours[1], perf[1]);
+    }
 
     // The command is the profiler's child, so it can see the maps while they exist.
     let maps = "awk '/^memlock/ { size = $2 } /^map_id/ { sizes[$2] = size } \
@@ -137,7 +151,7 @@ fn launched(bench: &Bench, title: &str, work: &str) -> Result<()> {
         })?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64();
         let ([ended], whole) = (numbers(&bench.read("ended")?)?, bench.whole(tool)?);
-        let own = matches!(tool, Tool::Ours)
+        let own = matches!(tool, Tool::Ours(_))
             .then(|| bench.summary())
             .transpose()?;
         let [a, b, c, d] = own.map_or([f64::NAN; 4], |summary| {

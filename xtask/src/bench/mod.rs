@@ -13,6 +13,7 @@ mod page;
 mod perf_data;
 mod scale;
 mod scripts;
+mod system;
 mod table;
 
 use std::{
@@ -40,6 +41,7 @@ const JOBS: &[Job] = &[
     ("gcc", compare::gcc),
     ("java", java::java),
     ("node", node::node),
+    ("system", system::mixed_load),
     ("interruption", overhead::interruption),
     ("program", overhead::program),
     ("python-program", scripts::program),
@@ -62,6 +64,8 @@ const JOBS: &[Job] = &[
 ];
 
 const INFERNO: &str = "0.12.8";
+/// Runs a command in a PID namespace of its own, so that the whole system is only its processes.
+const ALONE: &str = "unshare -pf --mount-proc --kill-child";
 
 pub fn run(mut flags: Flags) -> Result<()> {
     let runs = flags

@@ -34,15 +34,20 @@ pub fn interruption(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// Microseconds for each sample. Under `-v` the eBPF program times itself.
+/// From the log of `-v`, under which the eBPF program times itself.
+pub fn seconds_in_program(log: &str) -> Result<f64> {
+    let mut lines = log.lines();
+    let line = lines.find(|line| line.contains("ns in the sampling program"));
+    let [nanoseconds] = numbers(line.context("-v gave no time")?)?;
+    Ok(nanoseconds / 1e9)
+}
+
+/// Microseconds for each sample.
 pub fn time_in_program(bench: &Bench, arguments: &str) -> Result<f64> {
     let log = bench.shell(&format!(
         "{OURS} -v --summary summary.json {arguments} 2>&1"
     ))?;
-    let mut lines = log.lines();
-    let line = lines.find(|line| line.contains("ns in the sampling program"));
-    let [nanoseconds] = numbers(line.context("-v gave no time")?)?;
-    Ok(nanoseconds / 1000.0 / bench.summary()?.samples)
+    Ok(seconds_in_program(&log)? * 1e6 / bench.summary()?.samples)
 }
 
 pub fn program(bench: &Bench) -> Result<()> {
