@@ -13,7 +13,7 @@ use profiler_common::rule::{Kind, Rule};
 
 use super::{
     effect::{ENTRY, Effect},
-    steps::{Flow, Step, decode, falls_to, position},
+    steps::{Flow, Jumps, Step, decode, falls_to, position, returns},
     trace::trace,
 };
 
@@ -80,32 +80,19 @@ pub fn infer(
 }
 
 fn spread_backward(steps: &mut [Step]) {
-    let jumps = steps
-        .iter()
-        .enumerate()
-        .filter_map(|(from, step)| Some((step.target?, from)));
-    let mut jumps: Vec<(usize, usize)> = jumps.collect();
-    jumps.sort_unstable();
-    let returns = steps
-        .iter()
-        .enumerate()
-        .filter(|(_, step)| step.flow == Flow::Return);
-    let mut work: Vec<(usize, Rule)> = returns.map(|(index, _)| (index, ENTRY)).collect();
+    let jumps = Jumps::of(steps);
+    let mut work: Vec<(usize, Rule)> = returns(steps).map(|index| (index, ENTRY)).collect();
     while let Some((index, rule)) = work.pop() {
         if steps[index].rule.is_some() {
             continue;
         }
         steps[index].rule = Some(rule);
-        let jumpers = jumps[jumps.partition_point(|&(target, _)| target < index)..].iter();
-        let jumpers = jumpers
-            .take_while(|&&(target, _)| target == index)
-            .map(|&(_, from)| from);
         // An empty frame after a call is more likely the next function than this one.
         let previous = index.checked_sub(1).filter(|&previous| {
             falls_to(steps, previous).is_some()
                 && (steps[previous].flow != Flow::Call || rule != ENTRY)
         });
-        for from in jumpers.chain(previous) {
+        for from in jumps.to(index).chain(previous) {
             work.extend(steps[from].effect.backward(rule).map(|rule| (from, rule)));
         }
     }

@@ -131,6 +131,35 @@ pub fn falls_to(steps: &[Step], index: usize) -> Option<usize> {
     falls.then_some(index + 1)
 }
 
+/// The steps that are a `ret`.
+pub fn returns(steps: &[Step]) -> impl Iterator<Item = usize> {
+    (0..steps.len()).filter(|&index| steps[index].flow == Flow::Return)
+}
+
+/// For each step, those that jump to it, as a list that is linked through the steps.
+pub struct Jumps {
+    first: Vec<Option<u32>>,
+    next: Vec<Option<u32>>,
+}
+
+impl Jumps {
+    pub fn of(steps: &[Step]) -> Self {
+        let (mut first, mut next) = (vec![None; steps.len()], vec![None; steps.len()]);
+        for (from, step) in steps.iter().enumerate().rev() {
+            if let Some(target) = step.target {
+                next[from] = first[target].replace(from as u32);
+            }
+        }
+        Self { first, next }
+    }
+
+    /// In order.
+    pub fn to(&self, index: usize) -> impl Iterator<Item = usize> {
+        let sources = std::iter::successors(self.first[index], |&from| self.next[from as usize]);
+        sources.map(|from| from as usize)
+    }
+}
+
 /// Where each instruction of `code`, which is at `start`, leads.
 pub fn outline(code: &[u8], start: u64) -> Vec<Outline> {
     let steps = decode(code, start);

@@ -6,12 +6,11 @@
 
 use iced_x86::{Decoder, DecoderOptions, InstructionInfoFactory};
 use profiler_common::rule::{Kind, Rule};
-use rustc_hash::FxHashMap;
 
 use super::{
     effect::ENTRY,
     frame::Frame,
-    steps::{Flow, Step, falls_to},
+    steps::{Flow, Jumps, Step, falls_to, returns},
 };
 
 /// Traces may run this many times as many instructions as there are.
@@ -24,6 +23,10 @@ struct Tracer<'a> {
     info: InstructionInfoFactory,
     start: u64,
     effort_left: usize,
+    /// What the last trace found at each step that it reached.
+    reached: Vec<(usize, Frame)>,
+    /// For each step, its place in `reached`, if that place names it.
+    places: Vec<u32>,
 }
 
 /// Gives rules to steps that have none. `code`, which is at `start`, is what they were made from.
@@ -33,7 +36,10 @@ pub fn trace(steps: &mut [Step], code: &[u8], start: u64) {
         info: InstructionInfoFactory::new(),
         start,
         effort_left: EFFORT * steps.len(),
+        reached: Vec::new(),
+        places: vec![0; steps.len()],
     };
+    let leads_to_return = leads_to_return(steps);
     let mut is_after_break = true;
     for index in 0..steps.len() {
         let step = &steps[index];
@@ -41,12 +47,13 @@ pub fn trace(steps: &mut [Step], code: &[u8], start: u64) {
             continue;
         }
         let may_start = (is_after_break || step.is_entry)
+            && leads_to_return[index]
             && step.base.is_none()
             && step.rule.unwrap_or(ENTRY) == ENTRY;
         is_after_break = !matches!(step.flow, Flow::Next | Flow::Call);
-        if may_start && let Some(frames) = tracer.run(steps, index) {
-            for (index, frame) in frames {
-                let step = &mut steps[index];
+        if may_start && tracer.run(steps, index).is_some() {
+            for (index, frame) in &tracer.reached {
+                let step = &mut steps[*index];
                 step.rule
                     .get_or_insert(frame.rule().unwrap_or(Rule::MISSING));
                 step.base.get_or_insert(frame.base());
@@ -55,20 +62,39 @@ pub fn trace(steps: &mut [Step], code: &[u8], start: u64) {
     }
 }
 
+/// For each step, whether any path from it returns. None of an interpreter's handlers does.
+fn leads_to_return(steps: &[Step]) -> Vec<bool> {
+    let (jumps, mut leads) = (Jumps::of(steps), vec![false; steps.len()]);
+    let mut work: Vec<usize> = returns(steps).collect();
+    while let Some(index) = work.pop() {
+        if !std::mem::replace(&mut leads[index], true) {
+            let previous = (index.checked_sub(1)).filter(|&from| falls_to(steps, from).is_some());
+            work.extend(jumps.to(index).chain(previous));
+        }
+    }
+    leads
+}
+
 impl Tracer<'_> {
-    /// The frame at each step of the function that starts at `from`, if one does.
-    fn run(&mut self, steps: &[Step], from: usize) -> Option<FxHashMap<usize, Frame>> {
-        let mut frames: FxHashMap<usize, Frame> = FxHashMap::default();
+    /// Fills `reached` for the function that starts at `from`, if one does.
+    fn run(&mut self, steps: &[Step], from: usize) -> Option<()> {
+        self.reached.clear();
         let (mut work, mut returns) = (vec![(from, Frame::ENTRY)], false);
         while let Some((index, mut frame)) = work.pop() {
             self.effort_left = self.effort_left.checked_sub(1)?;
-            if let Some(known) = frames.get(&index) {
-                frame = frame.shared_with(known)?;
-                if frame == *known {
-                    continue;
+            match self.reached.get_mut(self.places[index] as usize) {
+                Some((at, known)) if *at == index => {
+                    frame = frame.shared_with(known)?;
+                    if frame == *known {
+                        continue;
+                    }
+                    *known = frame;
+                }
+                _ => {
+                    self.places[index] = self.reached.len() as u32;
+                    self.reached.push((index, frame));
                 }
             }
-            frames.insert(index, frame);
             let step = &steps[index];
             match step.flow {
                 Flow::Return if frame.is_empty() => {
@@ -99,12 +125,12 @@ impl Tracer<'_> {
                     .map(|next| (next, after)),
             );
         }
-        let contradicts = |(&index, frame): (&usize, &Frame)| {
-            let both = steps[index].rule.zip(frame.rule());
+        let contradicts = |(index, frame): &(usize, Frame)| {
+            let both = steps[*index].rule.zip(frame.rule());
             both.is_some_and(|(known, traced)| {
                 known.kind == Kind::SP && traced.kind == Kind::SP && known.cfa != traced.cfa
             })
         };
-        (returns && !frames.iter().any(contradicts)).then_some(frames)
+        (returns && !self.reached.iter().any(contradicts)).then_some(())
     }
 }
