@@ -17,8 +17,8 @@ const WITH_NO_USER_STACK: [&str; 7] = [
     "do_group_exit_[k]",
     "__arm64_sys_exit_[k]",
     "[kernel]_[k]",
-    // The kernel's walk also stops in its own branch thunks.
-    "__x86_*thunk*_[k]",
+    // The kernel's walk also stops in its own branch thunks, some of which have a `__pi_` alias.
+    "*__x86_*thunk*_[k]",
 ];
 
 /// Each bound on a share allows this many samples more, so that it holds for short recordings too.

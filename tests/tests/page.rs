@@ -36,7 +36,7 @@ fn the_page_works_in_a_browser_and_agrees_with_report() {
         &source("hot_line.py"),
     );
     let mut heap = profiler();
-    heap.args("--alloc -c 1 -o heap.html -o heap.pb.gz --".split(' '));
+    heap.args("--alloc -c 1 -o alloc.html -o alloc.pb.gz --".split(' '));
     run(heap.arg(&build("heap.c", &[]).path).arg("peak"), folder);
     let go = build("self_profiling.go", &[]);
     run(Command::new(&go.path).args(["go.cpu", "go.heap"]), folder);

@@ -75,9 +75,9 @@ check("a waiting thread's lane is blocked, and the wait shows its stack", async 
 });
 
 check("a heap has a track of live bytes, and its table is report's", async () => {
-  await open("heap.html", "tab=functions");
+  await open("alloc.html", "tab=functions");
   assert.equal(await text("#live-most"), "up to 3,000,000");
-  assert.deepEqual(await table(), printed("report heap.pb.gz"));
+  assert.deepEqual(await table(), printed("report alloc.pb.gz"));
   await open("cpu.html");
   assert.ok(await page.isHidden("#live"));
 });
