@@ -23,6 +23,11 @@ pub fn recorder() -> Recorder {
     Recorder::new().args(RATE)
 }
 
+pub fn at_own_rate(flags: &[&str]) -> Recorder {
+    require_guest();
+    Recorder::new().args(flags)
+}
+
 /// Records one of the shapes in `workloads/shapes.c`.
 #[track_caller]
 pub fn record(shape: &str) -> Recording {

@@ -3,7 +3,8 @@
 use profiler_tests::{Truth, known};
 
 use crate::machine::{
-    busy_in, busy_thread, emulated, in_kernel, reading, record, recorder, recursion, shape,
+    at_own_rate, busy_in, busy_thread, emulated, in_kernel, reading, record, recorder, recursion,
+    shape,
 };
 
 #[test]
@@ -68,10 +69,16 @@ fn the_vdso_is_walked_and_named() {
 
 #[test]
 fn a_plt_stub_has_its_caller() {
-    let stacks = recorder().launch("shapes", &["plt", "3000"]).folded;
-    stacks.assert_true_stacks(&busy_in("plt", "*pthread_testcancel*?"));
-    let stubs = stacks.count(|stack| stack.has("pthread_testcancel@plt"));
-    assert!(stubs > 0, "{}", stacks.heaviest());
+    let recorder = at_own_rate(&["-e", "page-faults", "-c", "1"]);
+    let stacks = recorder.launch("shapes", &["plt", "100"]).folded;
+    let truth = Truth::c()
+        .work("main;plt;pthread_testcancel@plt")
+        .aside("main;plt;...");
+    // Starting takes about as many faults.
+    let truth = emulated(truth).work_at_least(20.0);
+    stacks.assert_true_stacks(&truth);
+    let in_stub = stacks.count(|stack| truth.is_work(stack));
+    assert_eq!(in_stub, 100, "{}", stacks.heaviest());
 }
 
 #[test]

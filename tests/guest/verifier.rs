@@ -4,7 +4,7 @@ use std::process::Command;
 
 use profiler_tests::{Recorder, Recording, Running, Stack, Truth};
 
-use crate::machine::{emulated, outcome, recorder, recursion, require_guest, shape};
+use crate::machine::{at_own_rate, emulated, outcome, recorder, recursion, require_guest, shape};
 
 /// The verifier gives up at a million instructions, and each one adds to our start-up time. A
 /// change that multiplies its work should fail here, and not on a user's kernel.
@@ -40,11 +40,6 @@ pub fn assert_within_budget(stderr: &str, program: &str) {
 
 fn verbose(flags: &[&str]) -> Recorder {
     recorder().args(["-v"]).args(flags)
-}
-
-fn at_own_rate(flags: &[&str]) -> Recorder {
-    require_guest();
-    Recorder::new().args(flags)
 }
 
 /// With `bpf_loop` and without, and the name of the program in each.

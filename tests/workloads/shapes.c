@@ -76,8 +76,11 @@ FRAME void vdso(void) {
     }
 }
 
-FRAME void plt(void) {
-    WORK for (int round = 0; round < 20000; round++) {
+/* An emulator may never interrupt a stub. So the stubs' page is dropped, and each call faults there. */
+FRAME __attribute__((aligned(4096))) void plt(void) {
+    extern char __executable_start[];
+    for (int round = 0; round < ms; round++) {
+        madvise(__executable_start, (char *)plt - __executable_start, MADV_DONTNEED);
         pthread_testcancel();
     }
 }
