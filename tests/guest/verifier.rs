@@ -4,7 +4,7 @@ use std::process::Command;
 
 use profiler_tests::{Recorder, Recording, Running, Stack, Truth};
 
-use crate::machine::{at_own_rate, emulated, outcome, recorder, recursion, require_guest, shape};
+use crate::machine::{at_own_rate, emulated, outcome, recorder, recursion, shape};
 
 /// The verifier gives up at a million instructions, and each one adds to our start-up time. A
 /// change that multiplies its work should fail here, and not on a user's kernel.

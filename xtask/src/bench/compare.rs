@@ -5,10 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 
 use super::{Bench, Python, numbers, table::ratio};
-use crate::runtimes::conda;
 
 const SECONDS: f64 = 5.0;
-const SAMPLY: &str = "0.13.1";
 
 enum Tool {
     /// With these flags.
@@ -16,18 +14,16 @@ enum Tool {
     /// With these flags for stacks.
     Perf(&'static str),
     Bpftrace,
-    Samply,
 }
 
 /// The first peer is what cargo-flamegraph runs.
-const TOOLS: [(&str, Tool); 7] = [
+const TOOLS: [(&str, Tool); 6] = [
     ("profiler", Tool::Ours("")),
     ("perf, 64 KB copies", Tool::Perf("--call-graph dwarf,64000")),
     ("perf, 8 KB copies", Tool::Perf("--call-graph dwarf")),
     ("perf -g", Tool::Perf("-g")),
     ("profiler --no-scripts", Tool::Ours("--no-scripts")),
     ("bpftrace", Tool::Bpftrace),
-    ("samply", Tool::Samply),
 ];
 
 const OURS: &str = "profiler -q --summary summary.json -o flame.svg";
@@ -74,8 +70,6 @@ impl Bench {
     fn whole(&self, tool: &Tool) -> Result<f64> {
         Ok(match tool {
             Tool::Ours(_) => self.summary()?.whole,
-            // It draws nothing, and leaves naming to its viewer.
-            Tool::Samply => f64::NAN,
             _ => whole(&self.read("peer.folded")?),
         })
     }
@@ -88,17 +82,11 @@ pub fn python(bench: &Bench) -> Result<()> {
         ("Peak memory (MiB)", 0),
         ("Whole stacks (%)", 1),
     ];
-    let samply = conda(&format!("samply-{SAMPLY}"), &[&format!("samply={SAMPLY}")])?;
     let medians = bench.table("Attached to `python3`", columns, &TOOLS, |tool| {
         let python = Python::start()?;
         let pid = python.pid();
         let cost = bench.cost(&match tool {
             Tool::Ours(flags) => format!("{OURS} {flags} -p {pid} -d {SECONDS}"),
-            // It has no working limit on time, and saves on SIGINT.
-            Tool::Samply => format!(
-                "timeout --preserve-status -s INT {SECONDS} {}/bin/samply record --save-only -r 999 -p {pid}",
-                samply.display()
-            ),
             Tool::Perf(flags) => perf(flags, &format!("-p {pid} -- sleep {SECONDS}")),
             // Each stack is printed a frame to a line, leaf first, and ends in `]: COUNT`.
             Tool::Bpftrace => format!(
