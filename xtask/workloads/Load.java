@@ -5,7 +5,7 @@ import java.sql.ResultSet;
 import java.sql.SQLException;
 import javax.tools.ToolProvider;
 
-/** Usage: Load javac|h2 SOURCE. Warms up, and prints the microseconds that as much work again takes. */
+/** Usage: Load javac|h2 SOURCE [forever]. Warms up, and prints the microseconds that as much work again takes. */
 public class Load {
     static void compile(String source) {
         for (int i = 0; i < 30; i++) {
@@ -37,7 +37,7 @@ public class Load {
 
     public static void main(String[] args) throws SQLException {
         long began = 0;
-        for (int round = 0; round < 2; round++) {
+        for (int round = 0; round < 2 || args.length > 2; round++) {
             began = System.nanoTime();
             if (args[0].equals("javac")) compile(args[1]);
             else query();

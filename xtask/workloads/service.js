@@ -1,4 +1,5 @@
 // An HTTP service and its clients, on loopback. Prints the microseconds that its requests took once warm.
+// Usage: service.js [forever]
 const http = require("node:http");
 
 const CLIENTS = 8;
@@ -30,7 +31,7 @@ server.listen(0, "127.0.0.1", async () => {
   const { port } = server.address();
   await load(port, 400);
   const start = process.hrtime.bigint();
-  await load(port, 1000);
+  await load(port, process.argv[2] ? Infinity : 1000);
   console.log(`${(process.hrtime.bigint() - start) / 1000n}`);
   agent.destroy();
   server.close();
