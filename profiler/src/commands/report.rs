@@ -129,6 +129,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
     outputs.write(&profile, &options)?;
+    // Freeing a large profile, piece by piece, would only delay the exit.
+    std::mem::forget(profile);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -19,7 +19,9 @@ struct Run {
 
 #[derive(Default)]
 pub struct Locator {
-    /// The location of each run that has been seen, by its text.
+    /// The location of each run that is a bare name, by that name's id in the profile.
+    named: Vec<Option<LocationId>>,
+    /// That of each other run that has been seen, by its text.
     known: FxHashMap<Box<str>, LocationId>,
     /// The last stack. In a sorted file, most of the next one is the same.
     previous: String,
@@ -40,20 +42,40 @@ impl Locator {
         self.locations.truncate(kept);
         self.split(text)?;
 
-        for run in &self.runs[kept..] {
-            let run = &text[run.text.clone()];
-            self.locations.push(match self.known.get(run) {
-                Some(&known) => known,
-                None => {
-                    budget.entry(run.len())?;
-                    let new = location(run, profile);
-                    self.known.insert(run.into(), new);
-                    new
-                }
-            });
+        for index in kept..self.runs.len() {
+            let run = &text[self.runs[index].text.clone()];
+            let location = self.location_of(run, profile, budget)?;
+            self.locations.push(location);
         }
         text.clone_into(&mut self.previous);
         Ok((&self.locations, self.runs.last().map_or(0, |run| run.depth)))
+    }
+
+    fn location_of(
+        &mut self,
+        run: &str,
+        profile: &mut Profile,
+        budget: &mut Budget,
+    ) -> Result<LocationId> {
+        // Every suffix ends so.
+        let name = (!run.ends_with(']')).then(|| profile.text(run).index());
+        let known = match name {
+            Some(name) => self.named.get(name).copied().flatten(),
+            None => self.known.get(run).copied(),
+        };
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        budget.entry(run.len())?;
+        let new = location(run, profile);
+        match name {
+            Some(name) => {
+                self.named.resize(self.named.len().max(name + 1), None);
+                self.named[name] = Some(new);
+            }
+            None => _ = self.known.insert(run.into(), new),
+        }
+        Ok(new)
     }
 
     /// How many of the last stack's runs this one surely starts with.

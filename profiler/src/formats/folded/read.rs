@@ -63,8 +63,8 @@ struct Reader {
     counts: Vec<Count>,
     total: Count,
     lines: u64,
-    /// How many lines have a number before their count.
-    doubled: u64,
+    /// Whether some line has no number before its count.
+    has_single_count: bool,
     has_callers: bool,
     possible_title: Option<PossibleTitle>,
     skipped: Skipped,
@@ -116,7 +116,7 @@ impl Reader {
             });
         }
         self.lines += 1;
-        self.doubled += u64::from(!frames.ends_with(';') && is_stack(frames));
+        self.has_single_count = self.has_single_count || frames.ends_with(';') || !is_stack(frames);
         self.has_callers = self.has_callers || frames.trim_end_matches(';').contains(';');
         self.total = self.total.checked_add(value).context(TOO_HEAVY)?;
 
@@ -196,7 +196,7 @@ impl Reader {
             bail!(self.skipped.refusal(self.lines, WANTED));
         }
         let mut remarks = self.skipped.verdict(self.lines, WANTED)?;
-        if self.doubled == self.lines {
+        if !self.has_single_count {
             let remedy = "To compare profiles, give the two files to `profiler diff`";
             ensure!(
                 self.lines == 1,
