@@ -69,8 +69,9 @@ pub struct Client {
 }
 
 struct Child {
-    channel: Channel,
+    /// It is dropped first. Once the channel closes the child exits, and its own peak cannot be read.
     process: Helper,
+    channel: Channel,
 }
 
 impl Client {
