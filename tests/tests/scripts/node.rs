@@ -146,14 +146,16 @@ fn assert_some(work: &Folded, what: &str, test: impl Fn(&Stack) -> bool) {
     assert!(work.count(test) >= 5, "no {what} in:\n{}", work.heaviest());
 }
 
+/// Not for a test that bounds the truncated share: at this rate, a slow machine's ring can fill
+/// while the rules of V8's built-ins are worked out.
 fn often() -> Recorder {
     Recorder::new().args(["-F", "1999"])
 }
 
 #[track_caller]
 fn in_tier(flags: &[&str]) -> Folded {
-    let node = Node::start(flags, 150, &SCENES);
-    let recording = node.record(often());
+    let node = Node::start(flags, 300, &SCENES);
+    let recording = node.record(Recorder::new());
     let work = node.true_stacks(&recording);
     recording.folded.assert_percent(95.0, |stack| {
         let calls = stack.frames.iter().filter_map(|frame| Call::parse(frame));
@@ -202,8 +204,8 @@ fn with_no_flags() {
 /// So many samples fall in a prologue or an epilogue, where a caller is easily skipped.
 #[test]
 fn short_calls_keep_their_callers() {
-    let node = Node::start(&["--no-turbo-inlining"], 400, &["calls"]);
-    let work = node.true_stacks(&node.record(often()));
+    let node = Node::start(&["--no-turbo-inlining"], 800, &["calls"]);
+    let work = node.true_stacks(&node.record(Recorder::new()));
     work.assert_percent(95.0, |stack| !stack.is_truncated() && !stack.has(UNKNOWN));
     assert_some(&work, "leaf", |stack| {
         stack.has_run(&["inner_[j]", "leaf_[j]"])
