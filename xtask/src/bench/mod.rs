@@ -6,8 +6,7 @@ mod calls;
 mod cliffs;
 mod compare;
 mod heap;
-mod java;
-mod node;
+mod jits;
 mod overhead;
 mod page;
 mod perf_data;
@@ -39,8 +38,8 @@ const JOBS: &[Job] = &[
     ("rustc", compare::rustc),
     ("perf-data", perf_data::to_svg),
     ("gcc", compare::gcc),
-    ("java", java::java),
-    ("node", node::node),
+    ("java", jits::java),
+    ("node", jits::node),
     ("system", system::mixed_load),
     ("interruption", overhead::interruption),
     ("program", overhead::program),

@@ -40,8 +40,9 @@ pub fn infer(
             settle(&mut steps, index, &[], Rule::ROOT);
         }
     }
-    spread_backward(&mut steps);
-    trace(&mut steps, code, start);
+    let jumps = Jumps::of(&steps);
+    spread_backward(&mut steps, &jumps);
+    trace(&mut steps, &jumps, code, start);
     for index in 0..steps.len() {
         if let Some(rule) = steps[index].rule.or(steps[index].is_entry.then_some(ENTRY)) {
             settle(&mut steps, index, &[], rule);
@@ -79,8 +80,7 @@ pub fn infer(
     }
 }
 
-fn spread_backward(steps: &mut [Step]) {
-    let jumps = Jumps::of(steps);
+fn spread_backward(steps: &mut [Step], jumps: &Jumps) {
     let mut work: Vec<(usize, Rule)> = returns(steps).map(|index| (index, ENTRY)).collect();
     while let Some((index, rule)) = work.pop() {
         if steps[index].rule.is_some() {

@@ -30,7 +30,7 @@ struct Tracer<'a> {
 }
 
 /// Gives rules to steps that have none. `code`, which is at `start`, is what they were made from.
-pub fn trace(steps: &mut [Step], code: &[u8], start: u64) {
+pub fn trace(steps: &mut [Step], jumps: &Jumps, code: &[u8], start: u64) {
     let mut tracer = Tracer {
         decoder: Decoder::new(64, code, DecoderOptions::NONE),
         info: InstructionInfoFactory::new(),
@@ -39,7 +39,7 @@ pub fn trace(steps: &mut [Step], code: &[u8], start: u64) {
         reached: Vec::new(),
         places: vec![0; steps.len()],
     };
-    let leads_to_return = leads_to_return(steps);
+    let leads_to_return = leads_to_return(steps, jumps);
     let mut is_after_break = true;
     for index in 0..steps.len() {
         let step = &steps[index];
@@ -63,8 +63,8 @@ pub fn trace(steps: &mut [Step], code: &[u8], start: u64) {
 }
 
 /// For each step, whether any path from it returns. None of an interpreter's handlers does.
-fn leads_to_return(steps: &[Step]) -> Vec<bool> {
-    let (jumps, mut leads) = (Jumps::of(steps), vec![false; steps.len()]);
+fn leads_to_return(steps: &[Step], jumps: &Jumps) -> Vec<bool> {
+    let mut leads = vec![false; steps.len()];
     let mut work: Vec<usize> = returns(steps).collect();
     while let Some(index) = work.pop() {
         if !std::mem::replace(&mut leads[index], true) {
