@@ -182,11 +182,14 @@ fn the_vdso() {
 fn plt_stubs_from_every_linker() {
     let truth = busy_in("plt", "sched_getcpu@plt|sched_getcpu?");
     for linker in LINKERS {
-        for folded in check(&build("stacks.c", &[linker]), "plt", &truth) {
-            assert!(
-                folded.count(|stack| stack.has("sched_getcpu@plt")) > 0,
-                "{linker}"
-            );
+        check(&build("stacks.c", &[linker]), "plt", &truth);
+        let program = build("stub_faults.c", &[linker, "-fno-toplevel-reorder"]);
+        for recorder in Recorder::both_walkers() {
+            let recorder = recorder.args(["-e", "page-faults", "-c", "1"]);
+            let folded = recorder.launch(&program.path, &[]).folded;
+            let in_stub = folded.only(|stack| stack.has("sched_getcpu@plt"));
+            assert_eq!(in_stub.total(), 100, "{linker}: {}", folded.heaviest());
+            in_stub.assert_all(|stack| truth.is_work(stack));
         }
     }
 }
