@@ -49,7 +49,16 @@ impl Attachments {
     /// Stacks stay right if this fails: they are marked as lacking their script frames.
     pub(super) fn publish(&mut self, programs: &mut Programs, publication: &Publication) {
         let Publication { key, attachment } = *publication;
-        let program = attachment.program as usize;
+        if self.prepare(programs, attachment.program as u32)
+            && let Err(error) = self.attachments.insert(Plain(key), Plain(attachment), 0)
+        {
+            log::debug!("cannot publish the runtime of {}: {error}", key.pid);
+        }
+    }
+
+    /// Loads a runtime's programs, if that has not been tried. Returns whether they are loaded.
+    pub(super) fn prepare(&mut self, programs: &mut Programs, program: u32) -> bool {
+        let program = program as usize;
         let is_loaded = self.loaded[program].unwrap_or_else(|| {
             let failure = self.load(programs, program).err();
             if let Some(error) = &failure {
@@ -57,10 +66,7 @@ impl Attachments {
             }
             failure.is_none()
         });
-        self.loaded[program] = Some(is_loaded);
-        if is_loaded && let Err(error) = self.attachments.insert(Plain(key), Plain(attachment), 0) {
-            log::debug!("cannot publish the runtime of {}: {error}", key.pid);
-        }
+        *self.loaded[program].insert(is_loaded)
     }
 
     fn load(&mut self, programs: &mut Programs, program: usize) -> Result<()> {

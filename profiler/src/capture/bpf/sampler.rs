@@ -22,7 +22,10 @@ use super::{
 use crate::{
     capture::targets::Selector,
     profile::Losses,
-    stacks::pipeline::{HeapMode, Inquiry, Publication, SampleBatch, ScriptMode},
+    stacks::{
+        pipeline::{HeapMode, Inquiry, Publication, SampleBatch, ScriptMode},
+        runtime::Known,
+    },
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -197,6 +200,12 @@ impl Sampler {
         for publication in publications {
             self.attachments.publish(&mut self.programs, &publication);
         }
+    }
+
+    /// Has a runtime's programs verified now, and not while its first process runs.
+    pub fn prepare(&mut self, runtime: &Known) {
+        self.attachments
+            .prepare(&mut self.programs, runtime.program);
     }
 
     pub fn programs(&mut self) -> &mut Programs {

@@ -9,10 +9,12 @@ use super::{
     files::Files,
     functions::Function,
     kernel::Kernel,
-    libraries::is_native,
     symbols::{Symbol, Symbols},
 };
-use crate::stacks::{binary::Binary, symbols::DebugFiles};
+use crate::{
+    capture::targets::libraries::is_native,
+    stacks::{binary::Binary, symbols::DebugFiles},
+};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Caller {

@@ -10,9 +10,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::libraries;
 use crate::{
-    capture::targets::{Selector, Target},
+    capture::targets::{Selector, Target, libraries},
     stacks::binary::{Binaries, Binary},
     sys::{failure::Failure, files::descriptor_path, procfs},
 };

@@ -8,12 +8,14 @@ use profiler_common::calls::cookie;
 use super::{
     code::{Plan, plan},
     files::Files,
-    libraries::is_native,
     symbols::{Kind, Symbol, Symbols, file_offset},
     uprobes::Probe,
 };
 use crate::{
-    capture::counters::{Wildcard, nearest},
+    capture::{
+        counters::{Wildcard, nearest},
+        targets::libraries::is_native,
+    },
     formats::printable,
     profile::grouped,
     stacks::{

@@ -11,7 +11,6 @@ mod frames;
 mod functions;
 pub mod heap;
 mod kernel;
-mod libraries;
 mod lines;
 mod maps;
 mod placing;

@@ -16,12 +16,13 @@ use super::{OnFailure, Settings};
 use crate::{
     capture::{
         bpf::{Plan, Rate, Sampler},
-        targets::{LeftOutProcesses, Target, cgroup_members},
+        targets::{LeftOutProcesses, Selector, Target, cgroup_members, libraries},
     },
     profile::{Losses, Measure, Meta, Summary},
     stacks::{
-        pipeline::{Heap, HeapMode, Inquiry, Interval, Pipeline, SampleBatch},
+        pipeline::{Heap, HeapMode, Inquiry, Interval, Pipeline, SampleBatch, ScriptMode},
         process::SidebandEvent,
+        runtime::{KNOWN, Known, detect},
     },
     sys::clock,
 };
@@ -77,6 +78,11 @@ impl Reader {
 
         let left_out = LeftOutProcesses::of(&target.selector);
         let mut sampler = Sampler::load(&target.selector, &settings.plan)?;
+        if sampler.script_mode == ScriptMode::Wanted
+            && let Some(runtime) = runtime_to_launch(target)
+        {
+            sampler.prepare(runtime);
+        }
         let measure =
             (settings.plan.heap).map_or_else(|| measure(&settings.plan), HeapMode::measure);
         let mut symbols = settings.symbols.clone();
@@ -313,6 +319,15 @@ impl Reader {
             on_tracepoint: self.on_tracepoint,
         })
     }
+}
+
+/// The runtime that the command will have, where its files show that. Verifying a runtime's programs
+/// takes about as long as an interpreter takes to start.
+fn runtime_to_launch(target: &Target) -> Option<&'static Known> {
+    let is_target = matches!(target.selector, Selector::Launched);
+    let command = target.command.as_ref().filter(|_| is_target)?;
+    let mut files = libraries::run_by(command.program()).into_iter();
+    files.find_map(|file| Some(&KNOWN[detect(&file.into())?.0]))
 }
 
 fn measure(plan: &Plan) -> Measure {

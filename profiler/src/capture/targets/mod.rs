@@ -1,6 +1,7 @@
 //! What to profile, launching a command, and waiting for the end.
 
 mod launch;
+pub mod libraries;
 mod orphans;
 mod selector;
 mod tree;

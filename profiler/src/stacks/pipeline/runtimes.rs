@@ -21,7 +21,7 @@ use crate::{
     stacks::{
         binary::{Binary, BinaryId},
         process::{AddressSpace, Backing, Processes},
-        runtime::{Attached, Descriptions, KNOWN, Process, Refusal, Runtime},
+        runtime::{Attached, Descriptions, KNOWN, Process, Refusal, Runtime, detect},
     },
     sys::{clock, memory::start_of_stack},
 };
@@ -116,10 +116,7 @@ impl Runtimes {
     fn detect(&mut self, binary: &Arc<Binary>) -> Option<&Detected> {
         let file = self.files.entry(binary.id()).or_insert_with(|| File {
             binary: Arc::downgrade(binary),
-            runtime: KNOWN.iter().enumerate().find_map(|(rank, known)| {
-                let runtime = binary.is_64_bit().then(|| (known.detect)(binary))??;
-                Some(Detected { rank, runtime })
-            }),
+            runtime: detect(binary).map(|(rank, runtime)| Detected { rank, runtime }),
         });
         file.runtime.as_ref()
     }

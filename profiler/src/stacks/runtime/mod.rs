@@ -45,6 +45,8 @@ use crate::{
 /// A runtime whose frames we can show.
 pub struct Known {
     pub language: Language,
+    /// See `Attachment::program`.
+    pub program: u32,
     /// Its name and the versions that we know, for people.
     pub versions: fn() -> String,
     /// It is asked of every file that any target maps, so it must say no quickly.
@@ -59,6 +61,12 @@ pub const KNOWN: &[Known] = &[
     hotspot::KNOWN,
     v8::KNOWN,
 ];
+
+/// The runtime that a file has, and its place in `KNOWN`.
+pub fn detect(binary: &Arc<Binary>) -> Option<(usize, Box<dyn Runtime>)> {
+    let mut known = KNOWN.iter().enumerate().filter(|_| binary.is_64_bit());
+    known.find_map(|(rank, known)| Some((rank, (known.detect)(binary)?)))
+}
 
 /// A runtime as one file has it. It must not keep the file open.
 pub trait Runtime: Send {

@@ -12,11 +12,10 @@ use crate::{
         probes::{
             code::{plan, tail_calls},
             files::{File, Files},
-            libraries::is_native,
             symbols::{Symbols, file_offset},
             uprobes::Probe,
         },
-        targets::Target,
+        targets::{Target, libraries::is_native},
     },
     formats::printable,
     profile::{Gap, added_up},

@@ -25,6 +25,7 @@ use crate::{profile::Language, stacks::binary::Binary, sys::memory::RemoteMemory
 
 pub const KNOWN: Known = Known {
     language: Language::Java,
+    program: PROGRAM,
     versions: || "HotSpot 11, 17, 21 and 25, on x86-64".into(),
     detect,
 };

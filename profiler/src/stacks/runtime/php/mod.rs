@@ -35,6 +35,7 @@ use crate::{
 
 pub const KNOWN: Known = Known {
     language: Language::Php,
+    program: Php::PROGRAM,
     versions,
     detect,
 };

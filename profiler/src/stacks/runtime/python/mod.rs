@@ -31,6 +31,7 @@ use crate::{
 
 pub const KNOWN: Known = Known {
     language: Language::Python,
+    program: Python::PROGRAM,
     versions: version::known,
     detect,
 };

@@ -33,6 +33,7 @@ use crate::{
 
 pub const KNOWN: Known = Known {
     language: Language::Ruby,
+    program: Ruby::PROGRAM,
     versions,
     detect,
 };

@@ -23,6 +23,7 @@ use crate::{profile::Language, stacks::binary::Binary, sys::memory::RemoteMemory
 
 pub const KNOWN: Known = Known {
     language: Language::JavaScript,
+    program: PROGRAM,
     versions: || "Node 20, 22 and 24, on x86-64".into(),
     detect,
 };

@@ -4,7 +4,8 @@
 use std::{
     env,
     ffi::OsStr,
-    fs,
+    fs::{self, File},
+    io::{BufRead, BufReader, Read},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -14,6 +15,8 @@ use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use crate::stacks::binary::Binary;
 
 const MAX_LIBRARIES: usize = 1024;
+/// As much of a `#!` line as the kernel reads.
+const LONGEST_SHEBANG: u64 = 256;
 const USUAL_FOLDERS: [&str; 5] = ["/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib"];
 
 pub fn on_path(program: &OsStr) -> Option<PathBuf> {
@@ -27,6 +30,26 @@ pub fn on_path(program: &OsStr) -> Option<PathBuf> {
             .map(|folder| folder.join(program))
             .find(can_run),
     }
+}
+
+/// The files that a command is likely to run: its program or those on its `#!` line, and their
+/// libraries.
+pub fn run_by(command: &OsStr) -> Vec<Binary> {
+    let open = |name: &OsStr| on_path(name).filter(|path| path.is_file());
+    let mut start = Vec::new();
+    if let Some(file) = open(command).and_then(|path| File::open(path).ok()) {
+        let _ = BufReader::new(file.take(LONGEST_SHEBANG)).read_until(b'\n', &mut start);
+    }
+    let names = match start.strip_prefix(b"#!") {
+        Some(line) => line.split(u8::is_ascii_whitespace).collect(),
+        None => vec![command.as_bytes()],
+    };
+    let programs = names.into_iter().map(OsStr::from_bytes).filter_map(open);
+    let with_libraries = |program: Binary| {
+        let needed = needed_by(&program);
+        [program].into_iter().chain(needed)
+    };
+    (programs.map(Binary::from_path).flat_map(with_libraries)).collect()
 }
 
 /// Whether it is a program or library of our own architecture.
@@ -107,4 +130,28 @@ fn folders(binary: &Binary, tag: impl Into<i64>) -> Vec<PathBuf> {
                 .into()
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_runs_the_programs_on_its_first_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = |text: &str| {
+            let script = folder.path().join("script");
+            fs::write(&script, text).unwrap();
+            let files = run_by(script.as_os_str());
+            let names = files.iter().map(|file| file.name().to_owned());
+            let names = names.filter(|name| !name.contains(".so") || name == "libc.so.6");
+            names.collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(names("#!/bin/sh\ncat\n"), "sh libc.so.6");
+        assert_eq!(
+            names("#! /usr/bin/env -S cat -u\r\n"),
+            "env libc.so.6 cat libc.so.6"
+        );
+        assert_eq!(names("#!/no/such/program /dev/zero /\n"), "");
+    }
 }
