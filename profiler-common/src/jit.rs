@@ -6,7 +6,11 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{rule::Rule, walk::WalkEnd};
+use crate::{
+    arch::{aarch64, x86_64},
+    rule::Rule,
+    walk::{Cursor, WalkEnd},
+};
 
 /// The top two bits of an identity's word. No address on either processor has them.
 const MARK: u64 = 0b10 << IDENTITY_BITS;
@@ -51,6 +55,58 @@ impl JitFrame {
             address: *words.first()?,
             identity: [identity(1)?, identity(2).unwrap_or(0)],
         })
+    }
+}
+
+/// The registers of a sample's first frame, on one processor.
+pub trait Leaf {
+    fn word(&self, index: u8) -> u64;
+
+    fn start(&self) -> Cursor;
+
+    /// A return address, less anything that the processor adds to it.
+    fn code_address(word: u64) -> u64;
+
+    /// Whether this is the first frame. Only that knows its registers: one that a signal
+    /// interrupted does not.
+    #[inline(always)]
+    fn is_at(&self, cursor: &Cursor) -> bool {
+        let leaf = self.start();
+        (cursor.pc ^ leaf.pc) | (cursor.sp ^ leaf.sp) | cursor.returning == 0
+    }
+}
+
+impl Leaf for x86_64::Registers {
+    #[inline(always)]
+    fn word(&self, index: u8) -> u64 {
+        self.0[usize::from(index) % 16]
+    }
+
+    #[inline(always)]
+    fn start(&self) -> Cursor {
+        self.cursor()
+    }
+
+    #[inline(always)]
+    fn code_address(word: u64) -> u64 {
+        word
+    }
+}
+
+impl Leaf for aarch64::Registers {
+    #[inline(always)]
+    fn word(&self, index: u8) -> u64 {
+        self.0[usize::from(index) % 32]
+    }
+
+    #[inline(always)]
+    fn start(&self) -> Cursor {
+        self.cursor()
+    }
+
+    #[inline(always)]
+    fn code_address(word: u64) -> u64 {
+        aarch64::code_address(word)
     }
 }
 

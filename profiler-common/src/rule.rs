@@ -38,7 +38,8 @@ impl Kind {
     pub const REGISTER: Self = Self(12);
     /// As `AT_SP`, but that word points to the parked one: the first frame of an OCaml fiber.
     pub const THROUGH_SP: Self = Self(13);
-    /// The return address has been popped into word `operand` of the registers.
+    /// The return address has been popped into word `operand` of the registers. On arm64 that is the
+    /// link register, and nothing is known of the stack pointer.
     pub const POPPED: Self = Self(14);
     /// The goroutine's saved stack pointer, plus `cfa`. `operand` is where a thread has its goroutine.
     pub const GO_SYSTEM_STACK: Self = Self(15);

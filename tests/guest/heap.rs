@@ -43,10 +43,7 @@ fn the_verifier_takes_the_program_with_no_bpf_loop() {
 
 #[test]
 fn the_verifier_takes_the_programs_of_each_runtime() {
-    let jits = ["java", "node"]
-        .into_iter()
-        .filter(|_| cfg!(target_arch = "x86_64"));
-    for runtime in ["python", "ruby", "php"].into_iter().chain(jits) {
+    for runtime in ["python", "ruby", "php", "java", "node"] {
         let mut recorder = leaks(false);
         recorder.command.env("PROFILER_LOAD_RUNTIME", runtime);
         let recording = recorder.launch("heap", &["unthreaded"]);

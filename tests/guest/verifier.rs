@@ -95,9 +95,8 @@ fn a_tracepoint() {
     }
 }
 
-/// A guest has no JVM and no Node, so these are only verified. Neither is read on arm64.
+/// This guest has no JVM and no Node, so these are only verified.
 #[test]
-#[cfg(target_arch = "x86_64")]
 fn the_programs_for_java_and_node() {
     for runtime in ["java", "node"] {
         for (flags, program) in [

@@ -30,8 +30,13 @@ pub fn compile_into(folder: &Path, compiler: &mut Command) {
         run(chown.arg(&cache).arg(&entry));
     }
     lock.unlock().expect("a lock");
-    // Not `fs::copy`: a child of another test could inherit the descriptor, and keep the file busy.
-    let files = fs::read_dir(&entry).expect("an entry").flatten();
+    copy_into(folder, &entry);
+}
+
+/// Not by `fs::copy`: a child of another test could inherit the descriptor, and keep the file busy.
+#[track_caller]
+pub fn copy_into(folder: &Path, entry: &Path) {
+    let files = fs::read_dir(entry).expect("an entry").flatten();
     let files = files.map(|file| file.path());
     run(Command::new("cp").arg("-R").args(files).arg(folder));
 }

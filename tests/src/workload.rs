@@ -1,7 +1,7 @@
 //! Compiling and running the programs in `workloads/`.
 
 use std::{
-    fs,
+    env, fs,
     io::{BufRead, BufReader},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -10,7 +10,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::cache::compile_into;
+use crate::cache::{compile_into, copy_into};
 
 /// A folder that anyone may read, deleted with the value.
 pub fn scratch() -> TempDir {
@@ -73,7 +73,11 @@ impl Build {
                 .arg(&source)
                 .args(flags),
         };
-        compile_into(folder.path(), &mut command);
+        match env::var_os("PROFILER_BUILT") {
+            // A guest has no compilers, and is given a folder for each source.
+            Some(built) => copy_into(folder.path(), &Path::new(&built).join(name)),
+            None => compile_into(folder.path(), &mut command),
+        }
         let path = folder.path().join(program);
         Self { path, folder }
     }

@@ -23,7 +23,7 @@ const QUICK: &str = "quick";
 /// The suite that swamps the machine, and so never runs beside another.
 const FLOODS: &str = "floods";
 /// The suite with a module for each language whose frames we show.
-const SCRIPTS: &str = "scripts";
+pub const SCRIPTS: &str = "scripts";
 
 pub struct Options {
     /// The arguments for each test program.

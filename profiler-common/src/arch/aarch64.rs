@@ -3,6 +3,9 @@
 //! A call leaves its return address in the link register. A function that makes calls of its own
 //! saves that on the stack, perhaps signed, and beside the frame pointer if it keeps one.
 
+#[path = "aarch64_instruction.rs"]
+pub mod instruction;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::Layout;
@@ -88,6 +91,19 @@ const LARGEST_GUESSED_FRAME: u64 = 1 << 20;
 /// tell where the frame ends.
 const SP_IS_A_GUESS: u64 = 1;
 
+#[inline(always)]
+pub fn is_sp_known(cursor: &Cursor) -> bool {
+    cursor.is_interrupted() || cursor.lr != SP_IS_A_GUESS
+}
+
+/// Moves to a caller whose stack pointer may be above `sp`.
+#[inline(always)]
+pub fn return_roughly(pc: u64, sp: u64, fp: u64, cursor: &mut Cursor) -> Result<(), WalkEnd> {
+    cursor.return_to(code_address(pc), sp, fp, Rule::BASE_LOST)?;
+    cursor.lr = SP_IS_A_GUESS;
+    Ok(())
+}
+
 /// A return address less the signature that pointer authentication puts above a user address.
 #[inline(always)]
 pub fn code_address(word: u64) -> u64 {
@@ -98,8 +114,8 @@ pub fn code_address(word: u64) -> u64 {
 #[inline(always)]
 pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
-    let Cursor { sp, fp, lr, .. } = *cursor;
-    let sp_is_known = cursor.is_interrupted() || lr != SP_IS_A_GUESS;
+    let Cursor { sp, fp, .. } = *cursor;
+    let sp_is_known = is_sp_known(cursor);
 
     let cfa = match rule.kind {
         Kind::SP if sp_is_known => plus(sp, rule.cfa),
@@ -109,6 +125,9 @@ pub fn step(rule: &Rule, cursor: &mut Cursor, memory: &mut impl Memory) -> Resul
         }
         Kind::FP => plus(fp, rule.cfa),
         Kind::FRAME_POINTER | Kind::STACK_SWITCH => return step_blind(rule.kind, cursor, memory),
+        Kind::POPPED if cursor.is_interrupted() => {
+            return return_roughly(cursor.lr, sp, fp, cursor);
+        }
         Kind::SIGNAL if sp_is_known => return step_out_of_handler(cursor, memory),
         Kind::COMPLEX if sp_is_known => return Err(WalkEnd::COMPLEX_RULE),
         // All of Go's frames save the pair.
@@ -196,14 +215,13 @@ fn is_frame(fp: u64, sp: u64) -> bool {
 fn step_blind(kind: Kind, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<(), WalkEnd> {
     let Cursor { pc, sp, fp, lr, .. } = *cursor;
     if kind == Kind::FRAME_POINTER && cursor.is_interrupted() && is_unframed(memory.code(pc)) {
-        cursor.return_to(code_address(lr), sp, fp, Rule::BASE_LOST)?;
-    } else {
-        if kind == Kind::FRAME_POINTER && !is_frame(fp, sp) {
-            return Err(WalkEnd::NO_FRAME_POINTER);
-        }
-        let (caller_fp, caller) = (memory.word(fp)?, memory.word(fp.wrapping_add(8))?);
-        cursor.switch_to(code_address(caller), fp.wrapping_add(16), caller_fp)?;
+        return return_roughly(lr, sp, fp, cursor);
     }
+    if kind == Kind::FRAME_POINTER && !is_frame(fp, sp) {
+        return Err(WalkEnd::NO_FRAME_POINTER);
+    }
+    let (caller_fp, caller) = (memory.word(fp)?, memory.word(fp.wrapping_add(8))?);
+    cursor.switch_to(code_address(caller), fp.wrapping_add(16), caller_fp)?;
     cursor.lr = SP_IS_A_GUESS;
     Ok(())
 }
@@ -228,7 +246,7 @@ fn is_unframed(code: u64) -> bool {
         // stp x29, x30, [sp, ...]; add x29, sp, #N; ret; paciasp, pacibsp, autiasp and autibsp.
         instruction & 0xfe40_7fff == 0xa800_7bfd
             || instruction & 0xffc0_03ff == 0x9100_03fd
-            || instruction == 0xd65f_03c0
+            || instruction == instruction::RETURN
             || instruction & 0xffff_ff3f == 0xd503_233f
     };
     // The stack pointer moves, or a `bti` lands, just before one of those.

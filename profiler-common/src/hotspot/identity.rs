@@ -27,13 +27,21 @@ pub enum Identity {
 pub struct Step {
     pub was_interrupted: bool,
     pub by_frame_pointer: bool,
-    /// From its stack pointer to its caller's. Zero if there is nothing to check.
+    /// The return address was in the link register.
+    pub by_link: bool,
+    /// From its stack pointer to its caller's.
     pub words: u16,
 }
 
+impl Step {
+    /// If not, there is nothing to check.
+    pub fn has_shape(self) -> bool {
+        self.words != 0 || self.by_link
+    }
+}
+
 const KIND_SHIFT: u32 = IDENTITY_BITS - 2;
-/// A `Method` is aligned, and lies below 2⁴⁷.
-const METHOD_BITS: u32 = 44;
+pub const COOKIE_BITS: u32 = IDENTITY_BITS - u16::BITS;
 
 impl Identity {
     /// No method has this many bytecodes.
@@ -49,28 +57,28 @@ impl Identity {
                 method,
                 bytecode_index,
                 cookie,
-            } => {
-                let method = (method >> 3) % (1 << METHOD_BITS);
-                let index = u64::from(bytecode_index) << METHOD_BITS;
-                [1 << KIND_SHIFT | index | method, cookie]
-            }
+            } => [
+                1 << KIND_SHIFT | (method % (1 << KIND_SHIFT)),
+                cookie << u16::BITS | u64::from(bytecode_index),
+            ],
             Self::Blob { compile_id, step } => {
                 let step = u64::from(step.words)
                     | u64::from(step.was_interrupted) << 16
-                    | u64::from(step.by_frame_pointer) << 17;
+                    | u64::from(step.by_frame_pointer) << 17
+                    | u64::from(step.by_link) << 18;
                 [2 << KIND_SHIFT | step << 32 | u64::from(compile_id), 0]
             }
         }
     }
 
-    pub fn unpack([word, cookie]: [u64; 2]) -> Self {
+    pub fn unpack([word, second]: [u64; 2]) -> Self {
         match (word >> KIND_SHIFT, word) {
             (0, 1) => Self::Glue,
             (0, 2) => Self::Frozen,
             (1, _) => Self::Interpreted {
-                method: (word % (1 << METHOD_BITS)) << 3,
-                bytecode_index: (word >> METHOD_BITS) as u16,
-                cookie,
+                method: word % (1 << KIND_SHIFT),
+                bytecode_index: second as u16,
+                cookie: second >> u16::BITS,
             },
             (2, _) => Self::Blob {
                 compile_id: word as u32,
@@ -78,6 +86,7 @@ impl Identity {
                     words: (word >> 32) as u16,
                     was_interrupted: word >> 48 & 1 != 0,
                     by_frame_pointer: word >> 49 & 1 != 0,
+                    by_link: word >> 50 & 1 != 0,
                 },
             },
             _ => Self::Unknown,

@@ -1,20 +1,11 @@
 //! Frames of the interpreter, which keeps a frame pointer except on its way into or out of a method.
 
-use super::{
-    Identity, Layout, Walker, Zone,
-    register::{R13, RBX},
-};
-use crate::{
-    jit::{IDENTITY_BITS, JitMemory},
-    script::mix,
-    walk::WalkEnd,
-};
+use super::{Identity, Layout, Processor, Walker, Zone, identity::COOKIE_BITS};
+use crate::{jit::JitMemory, script::mix, walk::WalkEnd};
 
 /// How far below the frame pointer these are. The JVM's tables do not say, and no version differs.
-const CALLER_SP: u64 = 8;
+pub const CALLER_SP: u64 = 8;
 const METHOD: u64 = 24;
-const BYTECODE_POINTER: u64 = 64;
-const FIXED_FRAME: u64 = 72;
 
 /// The largest frame has 65,535 operands, and some monitors.
 const LARGEST_FRAME: u64 = 1 << 20;
@@ -44,7 +35,7 @@ pub fn read_method(
     let name = memory.peek(class.wrapping_add(layout.class_name))?;
     let letters = memory.peek(name)? & layout.symbol_mask;
     let own = layout.name_index.get(memory) << 16 | layout.code_length.get(memory);
-    let cookie = mix(mix(mix(0, name), letters), own) >> (64 - IDENTITY_BITS);
+    let cookie = mix(mix(mix(0, name), letters), own) >> (64 - COOKIE_BITS);
     Ok(Method {
         cookie,
         const_method,
@@ -53,7 +44,7 @@ pub fn read_method(
     })
 }
 
-impl<M: JitMemory> Walker<'_, M> {
+impl<P: Processor, M: JitMemory> Walker<'_, P, M> {
     #[inline(always)]
     pub(super) fn step_interpreter(&mut self) -> Result<(), WalkEnd> {
         let zone = self.layout.zone(self.cursor.instruction());
@@ -61,8 +52,10 @@ impl<M: JitMemory> Walker<'_, M> {
         self.frame.address = self.layout.interpreter_start;
         let (sp, fp) = (self.cursor.sp, self.cursor.fp);
         let is_framed = zone.kind() == Zone::FRAMED;
-        let is_built = is_framed && fp.wrapping_sub(sp) >= FIXED_FRAME;
-        if zone.kind() == Zone::UNKNOWN || !(is_built || self.is_leaf()) {
+        let is_built = is_framed && fp.wrapping_sub(sp) > P::BYTECODE_SLOT;
+        // With a link register a frame is made all at once, so a smaller one is a barrier's.
+        let may_be_building = self.is_leaf() && !(is_framed && P::HAS_LINK);
+        if zone.kind() == Zone::UNKNOWN || !(is_built || may_be_building) {
             return Err(WalkEnd::NO_RULE);
         }
         if is_framed && fp.wrapping_sub(sp) > LARGEST_FRAME {
@@ -74,21 +67,7 @@ impl<M: JitMemory> Walker<'_, M> {
         } else {
             self.identify_method(is_built)?;
         }
-
-        if is_framed {
-            let caller_sp = match fp == sp {
-                true => self.register(R13),
-                false => self.memory.stack(fp.wrapping_sub(CALLER_SP))?,
-            };
-            let caller_fp = self.memory.stack(fp)?;
-            let caller = self.memory.stack(fp.wrapping_add(8))?;
-            return self.return_to_java(caller, caller_sp, caller_fp);
-        }
-        let caller = match zone.return_address() {
-            Zone::ON_STACK => self.memory.stack(sp)?,
-            index => self.register(index),
-        };
-        self.return_to_java(caller, self.register(zone.caller_sp()), fp)
+        P::leave_interpreter(self, zone)
     }
 
     /// Until its frame is built, the method is in a register and at its first bytecode.
@@ -97,7 +76,7 @@ impl<M: JitMemory> Walker<'_, M> {
         let fp = self.cursor.fp;
         let method = match is_built {
             true => self.memory.stack(fp.wrapping_sub(METHOD))?,
-            false => self.register(RBX),
+            false => self.leaf.word(P::METHOD),
         };
         let found = read_method(self.layout, method, self.memory)?;
         let bytecodes = found.const_method.wrapping_add(self.layout.bytecodes);
@@ -106,14 +85,14 @@ impl<M: JitMemory> Walker<'_, M> {
         if length == 0 {
             index = Identity::NO_BYTECODE.into();
         } else if is_built {
-            let saved = self.memory.stack(fp.wrapping_sub(BYTECODE_POINTER))?;
+            let saved = self.memory.stack(fp.wrapping_sub(P::BYTECODE_SLOT))?;
             index = saved.wrapping_sub(bytecodes);
             // A frame that points into another method's bytecodes is not this method's.
             if index >= length {
                 return Err(WalkEnd::BAD_FRAME);
             }
             // The slot is only written before a call.
-            let live = self.register(R13).wrapping_sub(bytecodes);
+            let live = self.leaf.word(P::BYTECODE_POINTER).wrapping_sub(bytecodes);
             if live < length && self.is_leaf() {
                 index = live;
             }

@@ -57,21 +57,21 @@ impl Zone {
     pub const UNKNOWN: u8 = 0;
     /// The frame pointer is the method's own.
     pub const FRAMED: u8 = 1;
-    /// The method in `rbx` has no frame yet.
+    /// The method is in a register, and has no frame yet.
     pub const ENTERING: u8 = 2;
     /// The frame is gone, or the method is an intrinsic that needs none.
     pub const FRAMELESS: u8 = 3;
 
-    pub const ON_STACK: u8 = 16;
+    pub const ON_STACK: u8 = 31;
     pub const MAX_START: u64 = (1 << 20) - 1;
     pub const UNUSED: Self = Self(u32::MAX);
 
     /// `start` is from the interpreter's. The last two matter where there is no frame: they are the
     /// words of `Registers` that hold the return address, unless that is `ON_STACK`, and the caller's
-    /// stack pointer.
+    /// stack pointer. On arm64, `ON_STACK` is in the pair at the frame pointer.
     pub fn new(start: u32, kind: u8, return_address: u8, caller_sp: u8) -> Self {
         let [kind, return_address, caller_sp] = [kind, return_address, caller_sp].map(u32::from);
-        Self(start << 12 | kind << 9 | return_address << 4 | caller_sp)
+        Self(start << 12 | kind << 10 | return_address << 5 | caller_sp)
     }
 
     #[inline(always)]
@@ -81,17 +81,17 @@ impl Zone {
 
     #[inline(always)]
     pub fn kind(self) -> u8 {
-        (self.0 >> 9 & 7) as u8
+        (self.0 >> 10 & 3) as u8
     }
 
     #[inline(always)]
     pub fn return_address(self) -> u8 {
-        (self.0 >> 4 & 31) as u8
+        (self.0 >> 5 & 31) as u8
     }
 
     #[inline(always)]
     pub fn caller_sp(self) -> u8 {
-        (self.0 & 15) as u8
+        (self.0 & 31) as u8
     }
 }
 
@@ -134,6 +134,8 @@ pub struct Layout {
 
     pub interpreter_start: u64,
     pub interpreter_size: u64,
+    /// The register in which a method's entry is given its caller's stack pointer.
+    pub caller_sp: u64,
     /// In order, from zero, and then `Zone::UNUSED`.
     pub zones: [Zone; MAX_ZONES],
 }
@@ -147,6 +149,12 @@ impl Layout {
     #[inline(always)]
     pub fn is_interpreter(&self, address: u64) -> bool {
         address.wrapping_sub(self.interpreter_start) < self.interpreter_size
+    }
+
+    /// Whether a caller here finds its frame by its frame pointer, and not by its stack pointer.
+    #[inline(always)]
+    pub fn keeps_frame_pointer(&self, caller: u64) -> bool {
+        self.is_interpreter(caller) || caller == self.call_stub_return
     }
 
     /// The last that starts by `address`. Each branch here would double the verifier's work.

@@ -1,20 +1,23 @@
-//! The step out of a frame in HotSpot's code cache, on x86-64.
+//! The step out of a frame in HotSpot's code cache.
 
+pub mod aarch64;
 mod blob;
 mod identity;
 mod interpreter;
 mod layout;
+mod processor;
 #[cfg(test)]
 mod tests;
+pub mod x86_64;
 
 pub use self::{
     blob::{BlobKind, find_blob},
     identity::{Identity, Step},
     interpreter::{Method, read_method},
     layout::{Field, Heap, Layout, MAX_HEAPS, MAX_ZONES, Zone},
+    processor::Processor,
 };
 use crate::{
-    arch::native::Registers,
     jit::{JitFrame, JitMemory},
     rule::Rule,
     walk::{Cursor, WalkEnd},
@@ -23,19 +26,12 @@ use crate::{
 /// Its place in `script::PROGRAMS`.
 pub const PROGRAM: u32 = 4;
 
-/// Which words of `Registers` these are.
-pub mod register {
-    pub const R13: u8 = 2;
-    pub const RBX: u8 = 5;
-    pub const RAX: u8 = 10;
-}
-
 /// Describes the frame at `cursor`, which `layout` covers, and moves to its caller's. After an error
 /// the cursor is as it was, and `frame` says as much as is known.
 #[inline(always)]
 pub fn step(
     layout: &Layout,
-    leaf: &Registers,
+    leaf: &impl Processor,
     cursor: &mut Cursor,
     memory: &mut impl JitMemory,
     frame: &mut JitFrame,
@@ -58,26 +54,26 @@ pub fn step(
     }
 }
 
-struct Walker<'a, M> {
+pub struct Walker<'a, P, M> {
     layout: &'a Layout,
     /// The registers of the sample's first frame.
-    leaf: &'a Registers,
+    leaf: &'a P,
     cursor: &'a mut Cursor,
     memory: &'a mut M,
     frame: &'a mut JitFrame,
 }
 
-impl<M: JitMemory> Walker<'_, M> {
-    /// Only the first frame knows its registers. One that a signal interrupted does not.
+impl<P: Processor, M: JitMemory> Walker<'_, P, M> {
     #[inline(always)]
     fn is_leaf(&self) -> bool {
-        let leaf = self.leaf.cursor();
-        (self.cursor.pc ^ leaf.pc) | (self.cursor.sp ^ leaf.sp) | self.cursor.returning == 0
+        self.leaf.is_at(self.cursor)
     }
 
+    /// The eight bytes before the cursor, and the eight at it.
     #[inline(always)]
-    fn register(&self, index: u8) -> u64 {
-        self.leaf.0[usize::from(index) % 16]
+    fn code_around(&mut self) -> Result<(u64, u64), WalkEnd> {
+        let pc = self.cursor.pc;
+        Ok((self.memory.peek(pc.wrapping_sub(8))?, self.memory.peek(pc)?))
     }
 
     #[inline(always)]

@@ -6,7 +6,10 @@ use bytemuck::Zeroable;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::jit::is_identity;
+use crate::{
+    arch::{aarch64, x86_64},
+    jit::is_identity,
+};
 
 const SEGMENT_MAP: u64 = 0x100;
 const NAME: u64 = 0x200;
@@ -105,7 +108,8 @@ fn jvm() -> (Layout, Image) {
         segment_map: SEGMENT_MAP,
     });
     for kind in 0..4 {
-        layout.zones[usize::from(kind)] = Zone::new(0x200 * u32::from(kind), kind, 16, 2);
+        layout.zones[usize::from(kind)] =
+            Zone::new(0x200 * u32::from(kind), kind, Zone::ON_STACK, 2);
     }
     image.put_word(SP - 8, CALLER);
     (layout, image)
@@ -121,9 +125,25 @@ fn at(pc: u64, sp: u64, fp: u64) -> Cursor {
 }
 
 fn take(layout: &Layout, image: &mut Image, cursor: &mut Cursor) -> (JitFrame, bool) {
+    take_on(&x86_64::Registers::zeroed(), layout, image, cursor)
+}
+
+fn take_on(
+    leaf: &impl Processor,
+    layout: &Layout,
+    image: &mut Image,
+    cursor: &mut Cursor,
+) -> (JitFrame, bool) {
     let mut frame = JitFrame::default();
-    let stepped = step(layout, &Registers::zeroed(), cursor, image, &mut frame);
+    let stepped = step(layout, leaf, cursor, image, &mut frame);
     (frame, stepped.is_ok())
+}
+
+/// Any other slot looks like a return address too, as those that earlier calls left do.
+fn litter(image: &mut Image) {
+    for slot in (SP - 96..SP + 96).step_by(8).filter(|slot| *slot != SP - 8) {
+        image.put_word(slot, CALLER + 1);
+    }
 }
 
 #[test]
@@ -166,10 +186,7 @@ fn every_instruction_of_a_method_leads_to_its_caller() {
         let (layout, mut image) = jvm();
         let bytes: Vec<u8> = code.iter().flat_map(|(bytes, ..)| bytes.to_vec()).collect();
         image.put(ENTRY, &bytes);
-        // Any other slot looks like a return address too, as those that earlier calls left do.
-        for slot in (SP - 96..SP + 96).step_by(8).filter(|slot| *slot != SP - 8) {
-            image.put_word(slot, CALLER + 1);
-        }
+        litter(&mut image);
         let mut pc = ENTRY;
         for (bytes, stacked, is_saved) in code {
             image.put_word(SP - 16, if is_saved { FP } else { 1 });
@@ -178,6 +195,62 @@ fn every_instruction_of_a_method_leads_to_its_caller() {
             let caller = (cursor.pc, cursor.sp, cursor.fp);
             assert_eq!(caller, (CALLER, SP, FP), "{bytes:x?}");
             pc += bytes.len() as u64;
+        }
+    }
+}
+
+#[test]
+fn every_instruction_of_a_method_leads_to_its_caller_on_arm64() {
+    // Each instruction, the bytes on the stack before it, and whether the pair is saved there.
+    let compiled = [
+        (0xd503_201f, 0, false),  // nop
+        (0xd140_53e9, 0, false),  // sub x9, sp, #0x14, lsl #12
+        (0xf900_013f, 0, false),  // str xzr, [x9]
+        (0xd100_c3ff, 0, false),  // sub sp, sp, #48
+        (0xa902_7bfd, 48, false), // stp x29, x30, [sp, #32]
+        (0xf900_013f, 48, true),  // str xzr, [x9]
+        (0xa9bf_33e8, 48, true),  // stp x8, x12, [sp, #-16]!
+        (0xa8c1_33e8, 64, true),  // ldp x8, x12, [sp], #16
+        (0xa942_7bfd, 48, true),  // ldp x29, x30, [sp, #32]
+        (0x9100_c3ff, 48, false), // add sp, sp, #48
+        (0xf940_1788, 0, false),  // ldr x8, [x28, #40]
+        (0xeb28_63ff, 0, false),  // cmp sp, x8
+        (0x5400_0048, 0, false),  // b.hi .+8
+        (0xd65f_03c0, 0, false),  // ret
+    ];
+    let wrapper = [
+        (0xd503_201f, 0, false), // nop
+        (0xa9bf_7bfd, 0, false), // stp x29, x30, [sp, #-16]!
+        (0x9100_03fd, 16, true), // mov x29, sp
+        (0xd100_83ff, 16, true), // sub sp, sp, #32
+        (0x9100_03bf, 48, true), // mov sp, x29
+        (0xa8c1_7bfd, 16, true), // ldp x29, x30, [sp], #16
+        (0xf940_0788, 0, false), // ldr x8, [x28, #8]
+        (0xb500_0048, 0, false), // cbnz x8, .+8
+        (0xd65f_03c0, 0, false), // ret
+    ];
+    for code in [&compiled[..], &wrapper] {
+        let (layout, mut image) = jvm();
+        litter(&mut image);
+        let places = (ENTRY..).step_by(4).zip(code);
+        (places.clone()).for_each(|(pc, (word, ..))| image.put(pc, &u32::to_le_bytes(*word)));
+        for (pc, &(word, stacked, is_saved)) in places {
+            let mut pairs = [[FP, CALLER], [2, CALLER + 1]];
+            pairs.rotate_left(is_saved.into());
+            let [[fp, lr], saved] = pairs;
+            image.put(SP - 16, bytemuck::bytes_of(&saved));
+            let mut cursor = Cursor::at_leaf(pc, SP - stacked, fp, lr);
+            take_on(
+                &aarch64::Registers::zeroed(),
+                &layout,
+                &mut image,
+                &mut cursor,
+            );
+            assert_eq!(
+                (cursor.pc, cursor.sp, cursor.fp),
+                (CALLER, SP, FP),
+                "{word:x}"
+            );
         }
     }
 }
@@ -216,24 +289,30 @@ proptest! {
         sp in prop_oneof![Just(SP - 48), SP - 128..SP, any::<u64>()],
         fp in prop_oneof![Just(SP - 16), any::<u64>()],
         returning in 0..2u64,
+        link in prop::option::of(prop_oneof![Just(CALLER), CODE..CODE + 0x1000, any::<u64>()]),
     ) {
         let (layout, mut image) = jvm();
         image.put(NAME, name);
         damage.into_iter().for_each(|(address, word)| image.put_word(address, word));
-        let before = Cursor { returning, ..at(pc, sp, fp) };
+        let before = Cursor { returning, lr: link.unwrap_or(0), ..at(pc, sp, fp) };
         let mut cursor = before;
-        let (frame, moved) = take(&layout, &mut image, &mut cursor);
-        prop_assert_eq!(moved, (cursor.pc, cursor.sp) != (before.pc, before.sp));
+        let mut arm = aarch64::Registers::zeroed();
+        arm.0[29..33].copy_from_slice(&[fp, before.lr, sp, pc]);
+        let (frame, moved) = match link {
+            Some(_) => take_on(&arm, &layout, &mut image, &mut cursor),
+            None => take(&layout, &mut image, &mut cursor),
+        };
+        prop_assert_eq!(moved, cursor != before);
         prop_assert!(layout.covers(frame.address.wrapping_add(returning)));
     }
 
     #[test]
     fn an_identity_survives_a_sample(
-        method in 0..1u64 << 44,
-        cookie in 0..1u64 << 62,
-        (number, compile_id, was_interrupted, by_frame_pointer) in any::<(u16, u32, bool, bool)>(),
+        method in 0..1u64 << 45,
+        cookie in 0..1u64 << identity::COOKIE_BITS,
+        (number, compile_id, was_interrupted, by_frame_pointer, by_link) in any::<(u16, u32, bool, bool, bool)>(),
     ) {
-        let step = Step { was_interrupted, by_frame_pointer, words: number };
+        let step = Step { was_interrupted, by_frame_pointer, by_link, words: number };
         for identity in [
             Identity::Unknown,
             Identity::Glue,

@@ -28,9 +28,9 @@ pub enum Frame {
     },
 }
 
-/// An object is aligned, and lies below 2⁴⁷.
-const SHARED_BITS: u32 = 44;
-const CODE_BITS: u32 = 15;
+/// An object is aligned, and lies below 2⁴⁸.
+const SHARED_BITS: u32 = 45;
+const CODE_BITS: u32 = 14;
 const COOKIE_BITS: u32 = 30;
 const BYTECODE_BITS: u32 = 10;
 const POSITION_BITS: u32 = 22;

@@ -1,19 +1,18 @@
-//! The step out of a frame of V8's, on x86-64.
+//! The step out of a frame of V8's.
 //!
 //! Its frames chain by frame pointer, whether their code is generated or a built-in's. So the step
 //! has two jobs: to see when an interrupted function has no frame yet or any more, and to identify
 //! the JavaScript function in every frame that it passes, so that none is ever skipped.
 
-mod edge;
+mod aarch64;
 mod identity;
+mod x86_64;
 
 use bytemuck::{Pod, Zeroable};
 
-use self::edge::Return;
 pub use self::identity::{Frame, Identity, bytecode_check, code_check, cookie};
 use crate::{
-    arch::native::Registers,
-    jit::{JitFrame, JitMemory},
+    jit::{JitFrame, JitMemory, Leaf},
     rule::{Kind, Rule},
     walk::{Cursor, WalkEnd},
 };
@@ -57,13 +56,30 @@ pub mod slot {
     pub const BYTECODE_OFFSET: u64 = 40;
 }
 
-/// Which words of `Registers` these are.
-pub mod register {
-    /// The interpreter's bytecode array.
-    pub const R12: u8 = 3;
-    pub const R10: u8 = 7;
-    /// The interpreter's offset in that array.
-    pub const R9: u8 = 8;
+/// Where a function has its return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return {
+    InFrame,
+    /// The same, but the frame's other words are still stale.
+    InEmptyFrame,
+    /// This many bytes above the stack pointer.
+    Above(u64),
+    InRegister(u8),
+}
+
+/// What the step needs to know of the code that V8 makes for one processor.
+pub trait Processor: Leaf {
+    /// Of every function's first instruction.
+    const ALIGNMENT: u64;
+    /// The registers in which the interpreter has its bytecode array, and its offset in that.
+    const BYTECODE: u8;
+    const BYTECODE_OFFSET: u8;
+
+    /// `code` is the eight bytes at the cursor. The kernel cannot decode, so this knows a function's
+    /// ends by their bytes. User space checks each distinct frame.
+    fn find_return(&self, cursor: &Cursor, code: u64, memory: &mut impl JitMemory) -> Return;
+
+    fn return_to(pc: u64, sp: u64, fp: u64, cursor: &mut Cursor) -> Result<(), WalkEnd>;
 }
 
 /// A frame pointer further than this above the stack pointer is some other value.
@@ -91,9 +107,9 @@ pub fn takes(rule: &Rule) -> bool {
 /// Describes the frame at `cursor`, and moves to its caller's. After an error the cursor is as it
 /// was, and `frame` says as much as is known.
 #[inline(always)]
-pub fn step(
+pub fn step<P: Processor>(
     layout: &Layout,
-    leaf: &Registers,
+    leaf: &P,
     cursor: &mut Cursor,
     memory: &mut impl JitMemory,
     frame: &mut JitFrame,
@@ -109,16 +125,16 @@ pub fn step(
         address: cursor.instruction(),
         identity: identity.pack(),
     };
-    let (return_at, caller_fp) = match edge::find_return(leaf, cursor, code, memory) {
+    let (return_at, caller_fp) = match leaf.find_return(cursor, code, memory) {
         Return::Above(bytes) => (sp.wrapping_add(bytes), fp),
-        Return::InRegister(register) if is_leaf(leaf, cursor) => {
-            let caller = leaf.0[usize::from(register) % 16];
-            return cursor.return_to(caller, sp, fp, Rule::BASE_LOST);
+        Return::InRegister(register) if leaf.is_at(cursor) => {
+            return P::return_to(leaf.word(register), sp, fp, cursor);
         }
         Return::InRegister(_) => return Err(WalkEnd::JIT_FRAME),
-        Return::InFrame if fp.wrapping_sub(sp) > LARGEST_FRAME || fp & 7 != 0 => {
+        _ if fp.wrapping_sub(sp) > LARGEST_FRAME || fp & 7 != 0 => {
             return Err(WalkEnd::NO_FRAME_POINTER);
         }
+        Return::InEmptyFrame => (fp.wrapping_add(8), memory.stack(fp)?),
         Return::InFrame => {
             identity.frame = identify(layout, leaf, cursor, memory)?;
             frame.identity = identity.pack();
@@ -126,27 +142,20 @@ pub fn step(
         }
     };
     let (caller, caller_sp) = (memory.stack(return_at)?, return_at.wrapping_add(8));
-    cursor.return_to(caller, caller_sp, caller_fp, Rule::BASE_LOST)
-}
-
-/// Only the first frame knows its registers. One that a signal interrupted does not.
-#[inline(always)]
-fn is_leaf(leaf: &Registers, cursor: &Cursor) -> bool {
-    let leaf = leaf.cursor();
-    (cursor.pc ^ leaf.pc) | (cursor.sp ^ leaf.sp) == 0
+    P::return_to(caller, caller_sp, caller_fp, cursor)
 }
 
 /// Whether the frame is the leaf's, or that of a caller whose callee has pushed nothing.
 #[inline(always)]
-fn is_next_to_leaf(leaf: &Registers, cursor: &Cursor) -> bool {
-    cursor.sp.wrapping_sub(leaf.cursor().sp) <= 8
+fn is_next_to_leaf(leaf: &impl Leaf, cursor: &Cursor) -> bool {
+    cursor.sp.wrapping_sub(leaf.start().sp) <= 8
 }
 
 /// What the frame at the cursor's frame pointer holds.
 #[inline(always)]
 fn identify(
     layout: &Layout,
-    leaf: &Registers,
+    leaf: &impl Processor,
     cursor: &Cursor,
     memory: &mut impl JitMemory,
 ) -> Result<Frame, WalkEnd> {
@@ -198,9 +207,9 @@ fn shared_of(layout: &Layout, function: u64, memory: &mut impl JitMemory) -> Opt
 
 /// The bytecode array of an interpreted frame, and the offset in it plus two.
 #[inline(always)]
-fn interpreted(
+fn interpreted<P: Processor>(
     layout: &Layout,
-    leaf: &Registers,
+    leaf: &P,
     cursor: &Cursor,
     memory: &mut impl JitMemory,
 ) -> Option<(u64, u64)> {
@@ -217,8 +226,8 @@ fn interpreted(
     let start = layout.bytecodes.wrapping_sub(1);
     let mut at = (saved >> 32).wrapping_sub(start);
     // The frame's copy is brought up to date only for a call.
-    if is_next_to_leaf(leaf, cursor) && leaf.0[usize::from(register::R12)] == bytecode {
-        let live = leaf.0[usize::from(register::R9)].wrapping_sub(start);
+    if is_next_to_leaf(leaf, cursor) && leaf.word(P::BYTECODE) == bytecode {
+        let live = leaf.word(P::BYTECODE_OFFSET).wrapping_sub(start);
         if live < memory.peek(field(bytecode, offset::LENGTH)).ok()? >> 32 {
             at = live;
         }

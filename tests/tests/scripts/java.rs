@@ -4,6 +4,8 @@ use std::{fs, path::PathBuf, process::Command};
 
 use profiler_tests::{Build, Folded, Recorder, Recording, Running, Stack, Truth, build};
 
+use crate::{at_rate, slowdown};
+
 /// How a thread gets from its start to its first Java frame.
 const THREAD_START: [&str; 2] = ["JavaCalls::call_virtual", "JavaCalls::call_helper"];
 const SCENES: [&str; 5] = ["calls", "exceptions", "copies", "zlib", "deoptimised"];
@@ -29,7 +31,8 @@ impl Jvm {
             .args(["-c", "echo; exec \"$@\"", "sh"])
             .arg(java())
             .arg("-Xmx64m");
-        command.args(flags).args(["-cp", ".", "Tiers", "200"]);
+        command.args(flags).args(["-cp", ".", "Tiers"]);
+        command.arg((200 * slowdown()).to_string());
         let mut running = Running::start(command.args(scenes).current_dir(&classes.folder));
         let mut line = || Some(running.read_line().trim_end().to_owned());
         let version = line().and_then(|line| line.parse().ok());
@@ -45,14 +48,13 @@ impl Jvm {
     }
 
     /// The command starts once sampling has, and the JVM outlives it.
-    fn record(&self, flags: &[&str]) -> Recording {
+    fn record(&self, recorder: Recorder) -> Recording {
         let (pid, folder) = (self.running.pid(), self.classes.folder.path().display());
         let script = format!(
             "echo > /proc/{pid}/fd/0; \
             until [ -e {folder}/done ] || grep -q State:.Z /proc/{pid}/status; do sleep 0.1; done"
         );
-        let recorder = Recorder::new().args(["--lines", "--split", "thread", "-p"]);
-        let recorder = recorder.args([pid.to_string()]).args(flags);
+        let recorder = recorder.args(["--lines", "--split", "thread", "-p", &pid.to_string()]);
         recorder.launch("sh", &["-c", &script])
     }
 
@@ -147,7 +149,7 @@ fn assert_some(work: &Folded, what: &str, test: impl Fn(&Stack) -> bool) {
 #[track_caller]
 fn in_tier(flags: &[&str]) -> Folded {
     let jvm = Jvm::start(flags, &SCENES);
-    let recording = jvm.record(&["-F", "2999"]);
+    let recording = jvm.record(at_rate(2999));
     let work = jvm.true_stacks(&recording);
     work.assert_percent(99.0, |stack| !stack.has("[unknown]"));
     assert_some(&work, "recursion", |stack| stack.has_like("Tiers.recurse*"));
@@ -212,13 +214,13 @@ fn between_compiled_and_interpreted_methods() {
         "-XX:CompileCommand=exclude,Tiers$Circle::area",
     ];
     let jvm = Jvm::start(&flags, &["calls", "calls"]);
-    jvm.true_stacks(&jvm.record(&["-F", "2999"]));
+    jvm.true_stacks(&jvm.record(at_rate(2999)));
 }
 
 #[test]
 fn unloaded_classes_never_lend_their_names() {
     let jvm = Jvm::start(&["-XX:+UseG1GC"], &["unloading", "unloading"]);
-    let recording = jvm.record(&["-F", "2999"]);
+    let recording = jvm.record(at_rate(2999));
     let work = recording
         .folded
         .only(|stack| stack.frames[1].contains("work"));
@@ -237,7 +239,7 @@ fn unloaded_classes_never_lend_their_names() {
 #[test]
 fn a_wait_has_its_java_frames() {
     let jvm = Jvm::start(&[], &["copies"]);
-    let folded = jvm.record(&["--off-cpu"]).folded;
+    let folded = jvm.record(Recorder::new().args(["--off-cpu"])).folded;
     let folded = folded.edited(|frames| frames.iter_mut().for_each(|f| *f = function(f)));
     // The first wait began before the recording did.
     for callee in ["java.io.BufferedInputStream.read", "java.lang.Thread.sleep"] {
@@ -257,10 +259,10 @@ fn a_wait_has_its_java_frames() {
 fn a_virtual_thread_shows_its_thawed_frames_a_gap_and_its_carrier() {
     let plain = Jvm::start(&[], &["copies"]);
     if plain.version < 21 {
-        let work = plain.true_stacks(&plain.record(&[]));
+        let work = plain.true_stacks(&plain.record(at_rate(999)));
         return work.assert_none(|stack| stack.has("[frozen frames]"));
     }
-    let folded = Jvm::start(&[], &["virtual"]).record(&[]).folded;
+    let folded = Jvm::start(&[], &["virtual"]).record(at_rate(999)).folded;
     let folded = folded.edited(|frames| frames.iter_mut().for_each(|f| *f = function(f)));
     let thawed = folded.only(|stack| stack.leaf() == "Tiers.thawed_[j]");
     thawed.assert_all(|stack| {
@@ -277,8 +279,9 @@ fn a_virtual_thread_shows_its_thawed_frames_a_gap_and_its_carrier() {
 fn a_launched_jvm() {
     let classes = build("Named.java", &["--release", "11"]);
     let path = classes.folder.path().to_str().unwrap();
-    let args = ["-XX:-Inline", "-cp", path, "Named", "500", "1000000"];
-    let folded = Recorder::new().launch(java(), &args).folded;
+    let rounds = (500 * slowdown()).to_string();
+    let args = ["-XX:-Inline", "-cp", path, "Named", &rounds, "1000000"];
+    let folded = at_rate(999).launch(java(), &args).folded;
     let run = [
         "JavaCalls::call_helper",
         "Named.main_[j]",

@@ -5,6 +5,8 @@ use std::{fs, path::PathBuf, process::Command};
 use profiler_tests::{Folded, Recorder, Recording, Running, Stack, build, scratch, source};
 use tempfile::TempDir;
 
+use crate::{at_rate, slowdown};
+
 const SCENES: [&str; 4] = ["calls", "builtIns", "exceptions", "deflates"];
 const UNKNOWN: &str = "[unknown]";
 
@@ -68,7 +70,9 @@ impl Node {
     fn start(flags: &[&str], milliseconds: u32, scenes: &[&str]) -> Self {
         let (folder, mut command) = (scratch(), Command::new(node()));
         command.args(flags).arg(source("tiers.js"));
-        command.arg(milliseconds.to_string()).args(scenes);
+        command
+            .arg((milliseconds * slowdown()).to_string())
+            .args(scenes);
         let mut running = Running::start(command.current_dir(&folder));
         let mut line = || Some(running.read_line().trim_end().to_owned());
         let version = line().and_then(|line| line.split('.').next()?.parse().ok());
@@ -149,13 +153,13 @@ fn assert_some(work: &Folded, what: &str, test: impl Fn(&Stack) -> bool) {
 /// Not for a test that bounds the truncated share: at this rate, a slow machine's ring can fill
 /// while the rules of V8's built-ins are worked out.
 fn often() -> Recorder {
-    Recorder::new().args(["-F", "1999"])
+    at_rate(1999)
 }
 
 #[track_caller]
 fn in_tier(flags: &[&str]) -> Folded {
     let node = Node::start(flags, 300, &SCENES);
-    let recording = node.record(Recorder::new());
+    let recording = node.record(at_rate(999));
     let work = node.true_stacks(&recording);
     recording.folded.assert_percent(95.0, |stack| {
         let calls = stack.frames.iter().filter_map(|frame| Call::parse(frame));
@@ -171,7 +175,8 @@ fn in_tier(flags: &[&str]) -> Folded {
         stack.has_like("fail_*") && stack.has_like("v8::internal::ErrorUtils::Construct*")
     });
     assert_some(&work, "binding", |stack| {
-        stack.has_like("processChunkSync_*") && stack.has_like("node::*ZlibContext*")
+        let is_in_zlib = stack.has_like("node::*ZlibContext*") || stack.has("deflate");
+        stack.has_like("processChunkSync_*") && is_in_zlib
     });
     work
 }
@@ -180,12 +185,16 @@ fn in_tier(flags: &[&str]) -> Folded {
 fn interpreted() {
     let work = in_tier(&["--max-opt=0"]);
     work.assert_none(|stack| stack.has("leaf_[i]"));
-    assert_some(&work, "call back", |stack| {
-        stack.has_run(&[
-            "Builtins_JSEntry",
-            "Builtins_JSEntryTrampoline",
-            "revive_[j]",
-        ])
+    // Debian's Node is stripped of the names of the built-ins.
+    let is_named = work.count(|stack| stack.has_like("Builtins_*")) > 0;
+    let run = [
+        "Builtins_JSEntry",
+        "Builtins_JSEntryTrampoline",
+        "revive_[j]",
+    ];
+    assert_some(&work, "call back", |stack| match is_named {
+        true => stack.has_run(&run),
+        false => stack.has_like("v8::internal::Builtin_JsonParse*") && stack.has(run[2]),
     });
 }
 
@@ -205,7 +214,7 @@ fn with_no_flags() {
 #[test]
 fn short_calls_keep_their_callers() {
     let node = Node::start(&["--no-turbo-inlining"], 800, &["calls"]);
-    let work = node.true_stacks(&node.record(Recorder::new()));
+    let work = node.true_stacks(&node.record(at_rate(999)));
     work.assert_percent(95.0, |stack| !stack.is_truncated() && !stack.has(UNKNOWN));
     assert_some(&work, "leaf", |stack| {
         stack.has_run(&["inner_[j]", "leaf_[j]"])
@@ -268,10 +277,11 @@ fn a_launched_node_with_a_worker_in_a_module() {
     let path = folder.path().join("my work.mjs");
     let text = "import { Worker, isMainThread } from 'node:worker_threads';\r\n\
         function spin(end) { while (process.cpuUsage().user < end) for (let i = 0; i < 1e6; i++); }\r\n\
-        function inWorker() { spin(8e5); }\r\n\
-        if (isMainThread) new Worker(new URL(import.meta.url)); else inWorker();";
+        function inWorker() { spin(8e5 * process.argv[2]); }\r\n\
+        if (isMainThread) new Worker(new URL(import.meta.url), { argv: [process.argv[2]] }); else inWorker();";
     fs::write(&path, text).unwrap();
-    let recording = (Recorder::new().args(["--lines"])).launch(node(), &[path.to_str().unwrap()]);
+    let recording = (at_rate(999).args(["--lines"]))
+        .launch(node(), &[path.to_str().unwrap(), &slowdown().to_string()]);
     let spinning = (recording.folded).only(|stack| stack.has_like("spin (*"));
     spinning.assert_all(|stack| {
         let callers = [

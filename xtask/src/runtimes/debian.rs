@@ -19,9 +19,13 @@ pub const OURS: &str = "bookworm";
 
 /// A folder with these packages, which spaces separate, and none of their dependencies.
 pub fn unpacked(release: &str, name: &str, packages: &str) -> Result<PathBuf> {
+    unpacked_for(Arch::host()?, release, name, packages)
+}
+
+pub fn unpacked_for(arch: Arch, release: &str, name: &str, packages: &str) -> Result<PathBuf> {
     cached(&format!("{release}-{name}"), |folder| {
         step(format!("Unpacking {name} from Debian {release}"));
-        let mut archive = Archive::open(folder, Arch::host()?)?;
+        let mut archive = Archive::open(folder, arch)?;
         if release != OURS {
             archive.switch_to(release)?;
         }

@@ -1,7 +1,7 @@
 //! Other versions of the language runtimes: installing them, testing on them, and the `offsets`
 //! chore, which makes the committed tables from their own definitions.
 
-mod debian;
+pub mod debian;
 mod java;
 mod node;
 mod php;

@@ -1,4 +1,4 @@
-//! A guest's file system: busybox, the C library, Python, the profiler, the tests and their workloads.
+//! A guest's file system: busybox, the C library, a runtime, the profiler, the tests and their workloads.
 
 use std::{
     fs::{self, Permissions},
@@ -12,6 +12,7 @@ use super::{Guest, kernel::Kernel};
 use crate::{
     arch::Arch,
     cargo,
+    e2e::SCRIPTS,
     shell::{Run, command, copy, step, work_dir, write},
 };
 
@@ -21,12 +22,12 @@ struct Programs {
 }
 
 impl Programs {
-    fn build(arch: Arch) -> Result<Self> {
+    fn build(arch: Arch, suite: &str) -> Result<Self> {
         if arch == Arch::host()? {
             let mut tests = cargo::incremental("test");
             tests
                 .args(cargo::HOST_PACKAGES)
-                .args(["--no-run", "--test=guest"]);
+                .args(["--no-run", "--test", suite]);
             return Ok(Self {
                 profiler: cargo::profiler_under_test(cargo::release("build"))?,
                 tests: cargo::executable(&mut tests)?,
@@ -35,11 +36,11 @@ impl Programs {
         // One command builds both, so that they share their dependencies and the CPUs.
         let mut both = cargo::cross_build(arch)?;
         both.args(cargo::HOST_PACKAGES)
-            .args(["--bin=profiler", "--test=guest"]);
+            .args(["--bin=profiler", "--test", suite]);
         let built = cargo::executables(&mut both)?;
         Ok(Self {
             profiler: cargo::named(&built, "profiler")?,
-            tests: cargo::named(&built, "guest")?,
+            tests: cargo::named(&built, suite)?,
         })
     }
 }
@@ -48,17 +49,22 @@ impl Programs {
 pub fn build(guest: Guest, kernel: &Kernel, script: &str) -> Result<PathBuf> {
     let arch = guest.arch;
     step(format!("Building for guest {}", guest.name));
-    let Programs { profiler, tests } = Programs::build(arch)?;
+    let suite = guest.jit.map_or("guest", |_| SCRIPTS);
+    let Programs { profiler, tests } = Programs::build(arch, suite)?;
 
     let folder = work_dir(&format!("vm/{}", guest.name))?;
     let root = folder.join("root");
     copy(&profiler, &root.join("bin/profiler"))?;
     copy(&tests, &root.join("bin/guest-tests"))?;
     copy(&kernel.busybox, &root.join("bin/busybox"))?;
-    copy(&kernel.module, &root.join("lib/brd.ko"))?;
-    add_libraries(arch, &root)?;
-    add_workloads(arch, &root)?;
-    super::python::add(arch, &root)?;
+    if let Some(jit) = guest.jit {
+        jit.add(&root)?;
+    } else {
+        copy(&kernel.module, &root.join("lib/brd.ko"))?;
+        add_libraries(arch, &root)?;
+        add_workloads(arch, &root)?;
+        super::python::add(arch, &root)?;
+    }
     write(&root.join("script"), script)?;
     write(&root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;

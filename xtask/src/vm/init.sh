@@ -9,7 +9,7 @@ export PATH=/bin PROFILER_BIN=/bin/profiler
 if [ ! -e /moved ]; then
     mkdir /new
     mount -t tmpfs -o mode=755 root /new
-    cp -a /bin /lib* /init /script /new
+    find / -mindepth 1 -maxdepth 1 ! -name new ! -name dev -exec cp -a {} /new \;
     touch /new/moved
     exec switch_root /new /init
 fi

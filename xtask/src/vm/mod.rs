@@ -1,6 +1,7 @@
 //! `vm`: runs the tests of `tests/guest` on Debian's kernels, under QEMU.
 
 mod image;
+mod jit;
 mod kernel;
 mod python;
 mod qemu;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use self::{
+    jit::Jit,
     kernel::{Kernel, Source},
     qemu::Qemu,
 };
@@ -29,56 +31,76 @@ struct Guest {
     icount: bool,
     /// Filters for the tests that it runs when none are asked for. With none, it runs them all.
     usual_tests: &'static [&'static str],
+    /// With one, it runs that runtime's tests in place of the guests' own.
+    jit: Option<Jit>,
 }
 
-const GUESTS: [Guest; 5] = [
-    Guest {
-        name: "6.1",
-        arch: Arch::X86_64,
-        series: "6.1",
-        source: Source::Machine,
-        options: "",
-        icount: false,
-        usual_tests: &[],
-    },
-    Guest {
-        name: "6.12",
-        arch: Arch::X86_64,
-        series: "6.12",
-        source: Source::Machine,
-        options: "",
-        icount: false,
-        usual_tests: &[],
-    },
+impl Guest {
+    const fn new(name: &'static str, arch: Arch, series: &'static str) -> Self {
+        Self {
+            name,
+            arch,
+            series,
+            source: Source::Machine,
+            options: "",
+            icount: false,
+            usual_tests: &[],
+            jit: None,
+        }
+    }
+
+    const fn with(name: &'static str, jit: Jit, usual_tests: &'static [&'static str]) -> Self {
+        Self {
+            usual_tests,
+            jit: Some(jit),
+            ..Self::new(name, Arch::Aarch64, "6.1")
+        }
+    }
+}
+
+const GUESTS: [Guest; 8] = [
+    Guest::new("6.1", Arch::X86_64, "6.1"),
+    Guest::new("6.12", Arch::X86_64, "6.12"),
     // The other tests show nothing that depends on preemption or on a new verifier.
     Guest {
-        name: "7",
-        arch: Arch::X86_64,
-        series: "7",
         source: Source::Backports,
         options: "preempt=full",
-        icount: false,
         usual_tests: &["counting::", "of_ftrace", "preemption::", "verifier::"],
+        ..Guest::new("7", Arch::X86_64, "7")
     },
-    Guest {
-        name: "arm64",
-        arch: Arch::Aarch64,
-        series: "6.1",
-        source: Source::Machine,
-        options: "",
-        icount: false,
-        usual_tests: &[],
-    },
+    Guest::new("arm64", Arch::Aarch64, "6.1"),
     // QEMU has one count for all its CPUs.
     Guest {
-        name: "arm64-icount",
-        arch: Arch::Aarch64,
-        series: "6.1",
-        source: Source::Machine,
         options: "maxcpus=1",
         icount: true,
-        usual_tests: &[],
+        ..Guest::new("arm64-icount", Arch::Aarch64, "6.1")
     },
+    Guest::with(
+        "arm64-java-17",
+        Jit::Java(17, "bookworm"),
+        &[
+            "java::interpreted",
+            "optimising",
+            "between_compiled",
+            "launched_jvm",
+        ],
+    ),
+    Guest::with(
+        "arm64-java-25",
+        Jit::Java(25, "trixie"),
+        &["java::with_no_flags", "first_compiler", "virtual_thread"],
+    ),
+    Guest::with(
+        "arm64-node-20",
+        Jit::Node,
+        &["node::interpreted", "baseline", "node::with_no_flags"],
+    ),
+];
+
+/// These run only when they are named.
+const OTHER_GUESTS: [Guest; 2] = [
+    Guest::with("arm64-java-11", Jit::Java(11, "bullseye"), &["java::"]),
+    Guest::with("arm64-java-21", Jit::Java(21, "trixie"), &["java::"]),
 ];
 
 pub fn run(mut flags: Flags) -> Result<()> {
@@ -112,6 +134,7 @@ pub fn test_all(filters: &[String]) -> Result<()> {
 pub fn install() -> Result<()> {
     for guest in GUESTS {
         prepare(guest)?;
+        guest.jit.map(Jit::fetch).transpose()?;
     }
     systemd::fetch(GUESTS[0].arch).map(drop)
 }
@@ -126,8 +149,9 @@ fn prepare(guest: Guest) -> Result<(Qemu, Kernel)> {
 }
 
 fn named(name: &str) -> Result<Guest> {
-    let known = || GUESTS.map(|guest| guest.name).join(", ");
-    let guest = GUESTS.into_iter().find(|guest| guest.name == name);
+    let all = || GUESTS.into_iter().chain(OTHER_GUESTS);
+    let known = || Vec::from_iter(all().map(|guest| guest.name)).join(", ");
+    let guest = all().find(|guest| guest.name == name);
     guest.with_context(|| format!("there is no guest `{name}`; the guests are {}", known()))
 }
 
@@ -139,6 +163,9 @@ fn tests(guest: Guest, filters: &[String]) -> String {
         [] => guest.usual_tests.iter().copied().map(quote).collect(),
         _ => filters.iter().map(|word| quote(word)).collect(),
     };
+    if let Some(jit) = guest.jit {
+        return jit.tests(&filters);
+    }
     let ignored = if guest.icount { " --ignored" } else { "" };
     format!("guest-tests --test-threads=1 --nocapture --color=never{ignored}{filters}")
 }

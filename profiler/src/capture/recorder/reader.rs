@@ -22,7 +22,7 @@ use crate::{
     stacks::{
         pipeline::{Heap, HeapMode, Inquiry, Interval, Pipeline, SampleBatch, ScriptMode},
         process::SidebandEvent,
-        runtime::{KNOWN, Known, detect},
+        runtime::{Known, foresee},
     },
     sys::clock,
 };
@@ -327,7 +327,7 @@ fn runtime_to_launch(target: &Target) -> Option<&'static Known> {
     let is_target = matches!(target.selector, Selector::Launched);
     let command = target.command.as_ref().filter(|_| is_target)?;
     let mut files = libraries::run_by(command.program()).into_iter();
-    files.find_map(|file| Some(&KNOWN[detect(&file.into())?.0]))
+    files.find_map(|file| foresee(&file.into()))
 }
 
 fn measure(plan: &Plan) -> Measure {

@@ -272,10 +272,24 @@ impl Binary {
 
     /// The addresses of the section of code that holds this one.
     pub fn code_section_at(&self, address: ElfAddress) -> Option<Range<u64>> {
-        let sections = elf::outlines(self.data()?, self.is_64_bit());
+        self.code_sections()
+            .find(|section| section.contains(&address.0))
+    }
+
+    /// An executable segment, less the data that linkers put on either side of its code.
+    pub fn code_of(&self, segment: &Segment) -> Range<u64> {
+        let all = segment.address.0..segment.address.0.saturating_add(segment.file_size);
+        let inside = self
+            .code_sections()
+            .filter(|code| all.contains(&code.start));
+        let code = inside.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        code.map_or(all.clone(), |code| code.start..code.end.min(all.end))
+    }
+
+    fn code_sections(&self) -> impl Iterator<Item = Range<u64>> {
+        let sections = elf::outlines(self.data().unwrap_or_default(), self.is_64_bit());
         let code = sections.into_iter().filter(|section| section.is_code);
         code.map(|section| section.addresses)
-            .find(|addresses| addresses.contains(&address.0))
     }
 
     /// Found through the program headers, which every running file has.

@@ -143,6 +143,7 @@ impl<S: Source> JitMemory for LiveMemory<'_, S> {
                 kind: Kind::SP,
                 cfa,
                 fp: -16,
+                ra: -8,
                 ..Rule::MISSING
             })
         };

@@ -68,6 +68,14 @@ pub fn detect(binary: &Arc<Binary>) -> Option<(usize, Box<dyn Runtime>)> {
     known.find_map(|(rank, known)| Some((rank, (known.detect)(binary)?)))
 }
 
+/// The runtime that a file has, or will load.
+pub fn foresee(binary: &Arc<Binary>) -> Option<&'static Known> {
+    match hotspot::is_launcher(binary) {
+        true => Some(&hotspot::KNOWN),
+        false => Some(&KNOWN[detect(binary)?.0]),
+    }
+}
+
 /// A runtime as one file has it. It must not keep the file open.
 pub trait Runtime: Send {
     /// After a refusal it is asked again: whenever the process maps a file, and now and then.

@@ -146,7 +146,7 @@ pub fn build(binary: &Binary, cfi: &mut Cfi, number: u64, rules: &mut Rules) -> 
         .filter(|segment| usable && segment.executable)
         .take(16)
     {
-        let code = segment.address.0..segment.address.0.saturating_add(segment.file_size);
+        let code = binary.code_of(segment);
         if code.start < chunk.end && chunk.start < code.end {
             paint_segment(&mut canvas, binary, cfi, &code, &chunk);
         }

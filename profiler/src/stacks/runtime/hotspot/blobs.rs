@@ -74,7 +74,8 @@ impl<S: Source> Jvm<S> {
                 is_call_site = !step.was_interrupted && desc.is_some_and(|desc| desc.is_exact);
                 // In a prologue or an epilogue, the next description is of unrelated code.
                 let is_in_body = (compiled.body_start..=compiled.body_end).contains(&pc)
-                    && (step.words == 0 || 8 * u64::from(step.words) >= blob.frame_bytes);
+                    && (!step.has_shape() || 8 * u64::from(step.words) >= blob.frame_bytes)
+                    && !step.by_link;
                 let scope = desc.filter(|_| is_in_body).map_or(0, |desc| desc.scope);
                 let mut lines = self.scopes(&compiled, scope)?;
                 if pc < compiled.body_start {
@@ -197,14 +198,18 @@ impl<S: Source> Jvm<S> {
 
     fn is_step_right(&self, blob: &Blob, pc: u64, step: Step) -> bool {
         let (bytes, is_method) = (8 * u64::from(step.words), blob.compiled.is_some());
-        if bytes == 0 {
+        if !step.has_shape() {
             return true;
         }
         let memory = LiveMemory::new(&self.memory, None);
         let ahead = memory.look_ahead(pc, blob.address..blob.end, is_method);
         let has_usual_size = bytes == blob.frame_bytes;
         match (ahead.rule, ahead.pushed) {
+            (Some(rule), _) if step.by_link != (rule.ra == 0) => false,
             (Some(rule), _) if rule.kind == Kind::SP => bytes == rule.cfa as u64,
+            (Some(_), Some(pushed @ 1..)) if is_method => {
+                step.by_frame_pointer || bytes == blob.frame_bytes.wrapping_add(pushed)
+            }
             (Some(_), _) => step.by_frame_pointer || has_usual_size || bytes <= 16,
             (None, Some(0)) if is_method => bytes <= blob.frame_bytes.max(8),
             (None, Some(pushed)) if is_method => bytes == blob.frame_bytes.wrapping_add(pushed),

@@ -161,6 +161,7 @@ pub fn layout(memory: &impl Source, tables: &Tables) -> Result<Layout, Unusable>
 
         interpreter_start: interpreter.start,
         interpreter_size: interpreter.size,
+        caller_sp: interpreter.caller_sp.into(),
         zones: interpreter.zones,
     })
 }
@@ -192,6 +193,7 @@ fn heaps(memory: &impl Source, tables: &Tables) -> Result<([Heap; MAX_HEAPS], u6
 struct Interpreter {
     start: u64,
     size: u64,
+    caller_sp: u8,
     zones: [Zone; MAX_ZONES],
 }
 
@@ -219,8 +221,13 @@ fn interpreter(memory: &impl Source, tables: &Tables) -> Result<Interpreter, Unu
         zones.add(offset, &description, code);
         offset += length;
         if description == LAST_CODELET {
-            let zones = zones.finish().ok_or(Missing::from("a usual interpreter"))?;
-            return Ok(Interpreter { start, size, zones });
+            let (zones, caller_sp) = zones.finish().ok_or(Missing::from("a usual interpreter"))?;
+            return Ok(Interpreter {
+                start,
+                size,
+                caller_sp,
+                zones,
+            });
         }
     }
     Err(Unusable::Starting)

@@ -26,16 +26,18 @@ use crate::{profile::Language, stacks::binary::Binary, sys::memory::RemoteMemory
 pub const KNOWN: Known = Known {
     language: Language::Java,
     program: PROGRAM,
-    versions: || "HotSpot 11, 17, 21 and 25, on x86-64".into(),
+    versions: || "HotSpot 11, 17, 21 and 25".into(),
     detect,
 };
 
 fn detect(binary: &Arc<Binary>) -> Option<Box<dyn Runtime>> {
     binary.exported("gHotSpotVMStructs")?;
-    Some(match cfg!(target_arch = "x86_64") {
-        true => Box::new(HotSpot::default()),
-        false => Box::new(refusal("unknown_processor", "does not run on x86-64")),
-    })
+    Some(Box::new(HotSpot::default()))
+}
+
+/// `java` and the JDK's tools load the JVM from this library, once they have read their arguments.
+pub fn is_launcher(binary: &Binary) -> bool {
+    binary.exported("JLI_Launch").is_some()
 }
 
 fn refusal(reason: &'static str, fault: &str) -> Refusal {

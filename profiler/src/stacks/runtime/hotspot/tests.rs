@@ -205,11 +205,11 @@ fn the_interpreter_has_no_frame_on_its_way_in_and_out() {
     let mut zones = Zones::default();
     // nop; pop rax; lea r14, [rsp+rcx*8-8]; push rax; push rbp; mov rbp, rsp; push r13
     let entry = b"\x90\x58\x4c\x8d\x74\xcc\xf8\x50\x55\x48\x8b\xec\x41\x55";
-    zones.add(0, "method entry point (kind = zerolocals)", entry);
+    zones.add_x86_64(0, true, entry);
     // xor ecx, ecx; leave; pop r13; mov rsp, rbx; jmp r13; nop
     let exit = b"\x31\xc9\xc9\x41\x5d\x48\x8b\xe3\x41\xff\xe5\x90";
-    zones.add(20, "ireturn", exit);
-    let zones = zones.finish().unwrap();
+    zones.add_x86_64(20, false, exit);
+    let (zones, _) = zones.finish().unwrap();
     let (r13, rbx, rax) = (2, 5, 10);
     let expected = [
         Zone::new(0, Zone::ENTERING, Zone::ON_STACK, r13),
@@ -221,6 +221,40 @@ fn the_interpreter_has_no_frame_on_its_way_in_and_out() {
         Zone::UNUSED,
     ];
     assert_eq!(zones[..7], expected);
+}
+
+#[test]
+fn nor_has_it_on_arm64_where_a_barrier_makes_a_frame_of_its_own() {
+    let entry: [u32; _] = [
+        0xa905_7bfd, // stp x29, x30, [sp, #80]
+        0x9101_43fd, // add x29, sp, #80
+        0xa904_4fff, // stp xzr, x19, [sp, #64]
+        0x9100_03fd, // mov x29, sp
+        0x9100_03bf, // mov sp, x29
+        0xa8c1_7bfd, // ldp x29, x30, [sp], #16
+        0xd61f_0120, // br x9
+    ];
+    let exit: [u32; _] = [
+        0x9100_03bf, // mov sp, x29
+        0xa8c1_7bfd, // ldp x29, x30, [sp], #16
+        0xaa09_03f4, // mov x20, x9
+        0x927c_ee9f, // and sp, x20, #-16
+        0xd65f_03c0, // ret
+    ];
+    let mut zones = Zones::default();
+    zones.add_aarch64(0, true, bytemuck::cast_slice(&entry));
+    zones.add_aarch64(100, false, bytemuck::cast_slice(&exit));
+    let expected = [
+        Zone::new(0, Zone::ENTERING, 30, 19),
+        Zone::new(8, Zone::ENTERING, Zone::ON_STACK, 19),
+        Zone::new(12, Zone::FRAMED, 0, 0),
+        Zone::new(104, Zone::FRAMELESS, Zone::ON_STACK, 9),
+        Zone::new(108, Zone::FRAMELESS, 30, 9),
+        Zone::new(120, Zone::FRAMED, 0, 0),
+        Zone::UNUSED,
+    ];
+    let (zones, caller_sp) = zones.finish().unwrap();
+    assert_eq!((&zones[..7], caller_sp), (&expected[..], 19));
 }
 
 fn encoded(mut number: u32, excluded: u8) -> Vec<u8> {
@@ -262,9 +296,23 @@ proptest! {
         let table = LineTable::read(Numbers { bytes: &bytes, excluded: 1 });
         prop_assert!(table.is_none_or(|table| table.0.len() < bytes.len()));
         let mut zones = Zones::default();
-        zones.add(0, "method entry point", b"\x58\x4c\x8d\x74\x50\x55\x48\x8b\xec");
-        zones.add(10, "return", &[&bytes[..], b"\xc9\x5f\x48\x8b\xe3\xff\xe7"].concat());
-        prop_assert!(zones.finish().is_none_or(|zones| zones.is_sorted_by_key(|zone| zone.start())));
+        zones.add_x86_64(0, true, b"\x58\x4c\x8d\x74\x50\x55\x48\x8b\xec");
+        zones.add_x86_64(10, false, &[&bytes[..], b"\xc9\x5f\x48\x8b\xe3\xff\xe7"].concat());
+        prop_assert!(zones.finish().is_none_or(|(zones, _)| zones.is_sorted_by_key(|zone| zone.start())));
+    }
+
+    #[test]
+    fn any_instructions_of_arm64_give_ordered_zones(
+        words in prop::collection::vec(
+            prop::sample::select(&[0x9101_43fdu32, 0xa904_4fff, 0x9100_03bf, 0xa8c1_7bfd, 0x9100_029f, 0xd65f_03c0][..]),
+            0..2000,
+        ),
+    ) {
+        let mut zones = Zones::default();
+        for (index, codelet) in words.chunks(100).enumerate() {
+            zones.add_aarch64(400 * index, index % 2 == 0, bytemuck::cast_slice(codelet));
+        }
+        prop_assert!(zones.finish().is_none_or(|(zones, _)| zones.is_sorted_by_key(|zone| zone.start())));
     }
 
     #[test]

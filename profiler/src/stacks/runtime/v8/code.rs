@@ -5,7 +5,10 @@
 
 use std::ops::Range;
 
-use profiler_common::v8::{is_object, offset};
+use profiler_common::{
+    arch::native::Registers,
+    v8::{Processor, is_object, offset},
+};
 
 use super::{
     heap::Heap,
@@ -15,8 +18,7 @@ use super::{
 use crate::stacks::runtime::jit::Source;
 
 const PAGE: u64 = 4096;
-/// Of every function's first instruction.
-const ALIGNMENT: u64 = 64;
+const ALIGNMENT: u64 = Registers::ALIGNMENT;
 /// In a `Code`.
 const INSTRUCTION_START: u64 = 40;
 const REGULAR_EXPRESSION: u32 = 3;
@@ -66,7 +68,7 @@ impl<S: Source> Heap<S> {
             let &[map, object] = page[(at % PAGE / 8) as usize..].first_chunk()?;
             if [map, object]
                 .iter()
-                .all(|&word| is_object(word) && word >> 47 == 0)
+                .all(|&word| is_object(word) && word >> 48 == 0)
                 && let Some(code) = self.code(object)
                 && code.instructions.start == at + header
             {

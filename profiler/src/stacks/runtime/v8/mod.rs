@@ -24,16 +24,12 @@ use crate::{profile::Language, stacks::binary::Binary, sys::memory::RemoteMemory
 pub const KNOWN: Known = Known {
     language: Language::JavaScript,
     program: PROGRAM,
-    versions: || "Node 20, 22 and 24, on x86-64".into(),
+    versions: || "Node 20, 22 and 24".into(),
     detect,
 };
 
 fn detect(binary: &Arc<Binary>) -> Option<Box<dyn Runtime>> {
     binary.exported("v8dbg_SmiTag")?;
-    if !cfg!(target_arch = "x86_64") {
-        let fault = "does not run on x86-64";
-        return Some(Box::new(refusal("unknown_processor", fault)));
-    }
     Some(match Offsets::of(binary) {
         Ok(offsets) => Box::new(V8(Arc::new(offsets))),
         Err(refusal) => Box::new(refusal),

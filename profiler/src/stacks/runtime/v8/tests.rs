@@ -360,9 +360,9 @@ proptest! {
 
     #[test]
     fn an_identity_survives_packing(
-        shared in 0..1u64 << 44,
+        shared in 0..1u64 << 45,
         (cookie, bytecode_check, position) in (0..1u32 << 30, 0..1u16 << 10, 0..1u32 << 22),
-        (was_interrupted, code_check) in (any::<bool>(), 0..1u16 << 15),
+        (was_interrupted, code_check) in (any::<bool>(), 0..1u16 << 14),
     ) {
         let shared = shared << 3 | u64::from(shared != 0);
         let function = Frame::Function { shared, cookie, bytecode_check, position };

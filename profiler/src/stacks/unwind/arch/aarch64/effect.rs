@@ -2,11 +2,11 @@
 
 use profiler_common::rule::{Kind, Rule};
 
-use super::transfer::Transfer;
+use super::{operation::Operation, transfer::Transfer};
 
-const FP: u32 = 29;
-const LINK: u32 = 30;
-const SP: u32 = 31;
+pub const FP: u32 = 29;
+pub const LINK: u32 = 30;
+pub const SP: u32 = 31;
 
 /// Where an instruction goes next. Distances are in instructions.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,7 +116,10 @@ impl Frame {
     pub fn rule(self) -> Option<Rule> {
         let by_sp = self.sp.map(|cfa| (Kind::SP, cfa));
         let by_fp = self.fp.map(|cfa| (Kind::FP, cfa));
-        let (kind, cfa) = by_sp
+        // V8's frames have the pair on top. Its callees move the stack pointer.
+        let on_top = by_fp.filter(|&(_, cfa)| cfa == 16);
+        let (kind, cfa) = on_top
+            .or(by_sp)
             .or(by_fp)
             .or(self.parked.map(|parked| (Kind::REGISTER, parked.depth)))?;
         let slot = |kept: Kept| (kept.in_register || kept.slot != 0).then_some(kept.slot);
@@ -184,8 +187,7 @@ impl Frame {
                 self.overwrite(LINK);
                 self.parked.take_if(|parked| !parked.is_preserved());
             }
-            // A store or a load.
-            Flow::Next if word & 0x0a00_0000 == 0x0800_0000 => self.transfer(word)?,
+            Flow::Next if Transfer::is(word) => self.transfer(word)?,
             Flow::Next => self.compute(word),
             _ => {}
         }
@@ -248,41 +250,25 @@ impl Frame {
     }
 
     fn compute(&mut self, word: u32) {
-        let (to, from) = (bits(word, 0, 5), bits(word, 5, 5));
-        match word >> 24 {
-            // add and sub, of a constant.
-            top @ (0x91 | 0xd1) if bits(word, 23, 1) == 0 => {
-                let amount = (bits(word, 10, 12) << (12 * bits(word, 22, 1))) as i32;
-                self.add(to, from, if top == 0x91 { amount } else { -amount });
-            }
-            // movz, of a 64-bit register, with no shift.
-            0xd2 if bits(word, 21, 3) == 0b100 => {
+        match Operation::of(word) {
+            Operation::Add { to, from, amount } => self.add(to, from, amount),
+            Operation::Constant { to, value } => {
                 self.overwrite(to);
                 // Compilers keep x12 and its neighbours for this.
                 if (9..18).contains(&to) {
                     self.constant = Some(Constant {
                         register: to,
-                        value: bits(word, 5, 16) as i32,
+                        value,
                     });
                 }
             }
-            // add and sub, of a whole register, to the stack pointer.
-            top @ (0x8b | 0xcb) if word & 0x00e0_ffff == 0x0020_63ff => {
-                let known = self
-                    .constant
-                    .filter(|constant| constant.register == bits(word, 16, 5));
-                let amount =
-                    known.map(|Constant { value, .. }| if top == 0x8b { value } else { -value });
-                self.sp = self.sp.zip(amount).map(|(sp, amount)| sp - amount);
+            Operation::MoveSp { by, sign } => {
+                let known = self.constant.filter(|constant| constant.register == by);
+                self.sp = (self.sp.zip(known)).map(|(sp, known)| sp - sign * known.value);
             }
-            // Only these can write to the stack pointer too: `and` with a constant, and `add` and
-            // `sub` of a register. For the rest, register 31 is zero.
-            0x92 if to == SP => self.sp = None,
-            0x8b | 0xcb if to == SP && bits(word, 21, 1) == 1 => self.sp = None,
-            // SVE's addvl and addpl.
-            0x04 if to == SP && word & 0x00a0_f800 == 0x0020_5000 => self.sp = None,
-            _ if bits(word, 26, 3) == 0b100 || bits(word, 25, 3) == 0b101 => self.overwrite(to),
-            _ => {}
+            Operation::LoseSp => self.sp = None,
+            Operation::Overwrite(register) => self.overwrite(register),
+            Operation::Other => {}
         }
     }
 

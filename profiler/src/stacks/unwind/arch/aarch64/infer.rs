@@ -5,7 +5,7 @@
 //!
 //! Each place that may start a function is tried as one, by running forwards from it. A trial is
 //! dropped if it loses the return address, returns with a frame left, or meets known code with
-//! another frame. What no trial explains is left to the frame pointer.
+//! another frame. What no trial explains is left to the link register, or else to the frame pointer.
 
 use std::ops::Range;
 
@@ -16,6 +16,7 @@ use super::{
     NOP,
     effect::{Flow, Frame},
     instructions,
+    link::{IN_LINK, find_links},
 };
 use crate::stacks::unwind::starts::{Course, Outline};
 
@@ -50,6 +51,7 @@ pub fn infer(
     let mut code = Code::new(code.get(skipped as usize..).unwrap_or_default());
     code.find_roots();
     code.find_frames();
+    let links = find_links(&code.words, true);
 
     let address = |index: usize| start + skipped + 4 * index as u64;
     for (index, &word) in code.words.iter().enumerate() {
@@ -57,6 +59,7 @@ pub fn infer(
             _ if code.is_root[index] => Rule::ROOT,
             Some(rule) => rule,
             None if word == 0 => Rule::MISSING,
+            None if links[index] => IN_LINK,
             None => Rule::FRAME_POINTER,
         };
         emit(address(index)..address(index + 1), rule);

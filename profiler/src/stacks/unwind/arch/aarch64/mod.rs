@@ -1,8 +1,13 @@
 //! arm64: rules from unwind data, from Go's frame sizes, and from the code itself.
 
+mod ahead;
 mod effect;
+#[cfg(test)]
+mod generated_tests;
 mod go;
 mod infer;
+mod link;
+mod operation;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -15,8 +20,10 @@ use profiler_common::{
 };
 
 pub use self::{
+    ahead::look_ahead,
     go::*,
     infer::{has_return, infer, outline},
+    link::rule_without_frame,
 };
 use crate::stacks::unwind::{
     cfi::{CfiRow, Fde, Frames},
@@ -30,21 +37,6 @@ pub const FP: Register = AArch64::X29;
 pub const BASE: Register = AArch64::X19;
 /// The register that holds the return address on entry.
 pub const LINK: Option<Register> = Some(AArch64::X30);
-
-/// No runtime's step runs here yet, so nothing is learnt.
-pub fn look_ahead(
-    _pc: u64,
-    _code: std::ops::Range<u64>,
-    _is_method: bool,
-    _read: impl Fn(u64, &mut [u8]) -> bool,
-) -> crate::stacks::unwind::Ahead {
-    Default::default()
-}
-
-/// A leaf that has set up no frame is not told apart here.
-pub fn rule_without_frame(_: &profiler_common::records::LeafCode) -> Option<Rule> {
-    None
-}
 
 const NOP: u32 = 0xd503_201f;
 

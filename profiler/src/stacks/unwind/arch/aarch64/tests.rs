@@ -80,10 +80,10 @@ fn a_stack_of_unknown_size_is_left_by_the_frame_pointer() {
         (0xd503_233f, IN_LINK_REGISTER), // paciasp
         (0xa9bf_7bfd, IN_LINK_REGISTER), // stp x29, x30, [sp, #-16]!
         (0x9100_03fd, framed),           // mov x29, sp
-        (0xcb20_63ff, framed),           // sub sp, sp, x0
+        (0xcb20_63ff, sized),            // sub sp, sp, x0
         (0x9400_1000, sized),            // bl
         (0x9100_03bf, sized),            // mov sp, x29
-        (0xa8c1_7bfd, framed),           // ldp x29, x30, [sp], #16
+        (0xa8c1_7bfd, sized),            // ldp x29, x30, [sp], #16
         (0xd65f_0bff, IN_LINK_REGISTER), // retaa
     ]);
 }
@@ -105,16 +105,29 @@ fn threads_and_handlers_start_where_the_kernel_puts_them() {
     ]);
 }
 
-/// The C library's unwind data is the truth, and inference sees only its code.
-#[test]
-fn inference_agrees_with_the_compiler_on_a_whole_library() {
+fn libc() -> Binary {
     let gcc = Command::new("aarch64-linux-gnu-gcc")
         .arg("-print-file-name=libc.so.6")
         .output();
     let path = gcc
         .expect("CANNOT RUN: no compiler for arm64. Use `cargo xtask test`.")
         .stdout;
-    let libc = Binary::from_path(String::from_utf8_lossy(&path).trim());
+    Binary::from_path(String::from_utf8_lossy(&path).trim())
+}
+
+#[test]
+fn the_data_in_an_executable_segment_is_not_taken_for_code() {
+    let libc = libc();
+    let code = libc.code_of(&libc.segments()[0]);
+    let holds = |name| code.contains(&libc.section(name).unwrap().address.0);
+    let sections = [".dynsym", ".plt", ".text", ".rodata"];
+    assert_eq!(sections.map(holds), [false, true, true, false]);
+}
+
+/// The C library's unwind data is the truth, and inference sees only its code.
+#[test]
+fn inference_agrees_with_the_compiler_on_a_whole_library() {
+    let libc = libc();
     let text = libc.section(".text").expect("code");
     let code = text.address.0..text.address.0 + text.data.len() as u64;
     let ours = inferred(&text.data);

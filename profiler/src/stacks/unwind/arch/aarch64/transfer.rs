@@ -17,6 +17,11 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// Whether it is a load or a store of any kind, though `of` may not know that kind.
+    pub fn is(word: u32) -> bool {
+        word & 0x0a00_0000 == 0x0800_0000
+    }
+
     pub fn of(word: u32) -> Option<Self> {
         const AFTER: u32 = 1;
         const BEFORE: u32 = 3;

@@ -1,14 +1,16 @@
-//! Finding the stretches of the interpreter in which the frame pointer is not the running method's.
+//! The entries and exits of the interpreter on x86-64.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use memchr::memmem;
 use profiler_common::{
     arch::x86_64::Registers,
     hotspot::{
-        MAX_ZONES, Zone,
-        register::{R13, RAX},
+        Zone,
+        x86_64::{R13, RAX},
     },
 };
+
+use super::Zones;
 
 /// `pop rax; lea r14, [rsp + ...]`: the return address makes way for the locals.
 const TAKES_RETURN_ADDRESS: &[u8] = b"\x58\x4c\x8d\x74";
@@ -18,27 +20,14 @@ const LEAVE: u8 = 0xc9;
 /// The most instructions from a `leave` to the jump that follows it.
 const LONGEST_EXIT: usize = 48;
 
-#[derive(Default)]
-pub struct Zones {
-    all: Vec<Zone>,
-    /// Without one of each, this is not an interpreter that we understand.
-    has_entry: bool,
-    has_return: bool,
-}
-
 impl Zones {
-    /// Codelets come in address order. `code` is at `offset`, and starts with the codelet's header.
-    pub fn add(&mut self, offset: usize, description: &str, code: &[u8]) {
-        // These serve debuggers only, and have too many exits to list.
-        if description.starts_with("earlyret") {
-            return self.plain(offset, Zone::UNKNOWN);
-        }
-        if !description.contains("method entry point") {
+    pub fn add_x86_64(&mut self, offset: usize, is_entry: bool, code: &[u8]) {
+        if !is_entry {
             self.plain(offset, Zone::FRAMED);
         } else if let Some(builds) = memmem::find(code, BUILDS_FRAME) {
             match memmem::rfind(&code[..builds], TAKES_RETURN_ADDRESS) {
                 Some(takes) => {
-                    self.has_entry = true;
+                    self.caller_sp = Some(R13);
                     self.begin(offset, Zone::ENTERING, Zone::ON_STACK, R13);
                     self.begin(offset + takes + 1, Zone::ENTERING, RAX, R13);
                 }
@@ -89,25 +78,6 @@ impl Zones {
         }
         self.plain(jump?.next_ip() as usize, Zone::FRAMED);
         Some(())
-    }
-
-    fn plain(&mut self, start: usize, kind: u8) {
-        self.begin(start, kind, 0, 0);
-    }
-
-    fn begin(&mut self, start: usize, kind: u8, return_address: u8, caller_sp: u8) {
-        let at = |start: u64| Zone::new(start as u32, kind, return_address, caller_sp);
-        let start = start as u64;
-        while self.all.pop_if(|last| last.start() >= start).is_some() {}
-        if self.all.last().is_none_or(|last| *last != at(last.start())) {
-            self.all.push(at(start));
-        }
-    }
-
-    pub fn finish(self) -> Option<[Zone; MAX_ZONES]> {
-        let mut zones = [Zone::UNUSED; MAX_ZONES];
-        zones.get_mut(..self.all.len())?.copy_from_slice(&self.all);
-        (self.has_entry && self.has_return).then_some(zones)
     }
 }
 

@@ -1,55 +1,58 @@
-//! The instructions at a function's two ends, where the frame pointer is its caller's. The kernel
-//! cannot decode, so it knows them by their bytes. User space checks each distinct frame.
+//! The instructions at a function's two ends on x86-64, where the frame pointer is its caller's.
 
-use super::{is_next_to_leaf, register, slot};
-use crate::{arch::native::Registers, jit::JitMemory, walk::Cursor};
+use super::{Processor, Return, is_next_to_leaf, slot};
+use crate::{
+    arch::x86_64::Registers,
+    jit::{JitMemory, Leaf},
+    rule::Rule,
+    walk::{Cursor, WalkEnd},
+};
 
-/// Where a function has its return address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Return {
-    InFrame,
-    /// This many bytes above the stack pointer.
-    Above(u64),
-    InRegister(u8),
-}
+/// Which words of `Registers` these are.
+const R12: u8 = 3;
+const R10: u8 = 7;
+const R9: u8 = 8;
 
-/// Every function's first instruction is aligned to this.
-const ALIGNMENT: u64 = 64;
 /// The call that builds a baseline function's frame ends within this many bytes.
 const LONGEST_PROLOGUE: u64 = 22;
 /// What that call pushes.
 const BASELINE_FRAME: u64 = 48;
 
-/// `code` is the eight bytes at the cursor.
-#[inline(always)]
-pub fn find_return(
-    leaf: &Registers,
-    cursor: &Cursor,
-    code: u64,
-    memory: &mut impl JitMemory,
-) -> Return {
-    let place = match cursor.is_interrupted() {
-        true => by_instruction(code),
-        false => Return::InFrame,
-    };
-    let offset = cursor.pc % ALIGNMENT;
-    let may_be_starting = cursor.is_interrupted() || is_next_to_leaf(leaf, cursor);
-    if place != Return::InFrame || offset > LONGEST_PROLOGUE || !may_be_starting {
-        return place;
+impl Processor for Registers {
+    const ALIGNMENT: u64 = 64;
+    const BYTECODE: u8 = R12;
+    const BYTECODE_OFFSET: u8 = R9;
+
+    #[inline(always)]
+    fn return_to(pc: u64, sp: u64, fp: u64, cursor: &mut Cursor) -> Result<(), WalkEnd> {
+        cursor.return_to(pc, sp, fp, Rule::BASE_LOST)
     }
-    let start = memory.peek(cursor.pc - offset).unwrap_or(0);
-    let is_starting = if is_baseline_start(start) {
-        match cursor.is_interrupted() {
-            true => offset <= if start as u8 == 0xbb { 15 } else { 12 },
-            false => !has_baseline_frame(leaf, cursor, memory),
+
+    #[inline(always)]
+    fn find_return(&self, cursor: &Cursor, code: u64, memory: &mut impl JitMemory) -> Return {
+        let place = match cursor.is_interrupted() {
+            true => by_instruction(code),
+            false => Return::InFrame,
+        };
+        let offset = cursor.pc % Self::ALIGNMENT;
+        let may_be_starting = cursor.is_interrupted() || is_next_to_leaf(self, cursor);
+        if place != Return::InFrame || offset > LONGEST_PROLOGUE || !may_be_starting {
+            return place;
         }
-    } else {
-        // The jump that ends the check is six bytes long.
-        cursor.is_interrupted() && is_deoptimisation_check(start) && offset < 14
-    };
-    match is_starting {
-        true => Return::Above(0),
-        false => Return::InFrame,
+        let start = memory.peek(cursor.pc - offset).unwrap_or(0);
+        let is_starting = if is_baseline_start(start) {
+            match cursor.is_interrupted() {
+                true => offset <= if start as u8 == 0xbb { 15 } else { 12 },
+                false => !has_baseline_frame(self, cursor, memory),
+            }
+        } else {
+            // The jump that ends the check is six bytes long.
+            cursor.is_interrupted() && is_deoptimisation_check(start) && offset < 14
+        };
+        match is_starting {
+            true => Return::Above(0),
+            false => Return::InFrame,
+        }
     }
 }
 
@@ -75,10 +78,10 @@ fn by_instruction(code: u64) -> Return {
         Return::Above(0)
     // lea rsp, [rsp + 8 * rcx]; push r10
     } else if is(0xffff_ffff_ffff, 0x5241_cc24_8d48) || is(0xff_ffff, 0xc3_5241) {
-        Return::InRegister(register::R10)
+        Return::InRegister(R10)
     // lea rsp, [rsp + 8 * r8]; push r9
     } else if is(0xffff_ffff_ffff, 0x5141_c424_8d4a) || is(0xff_ffff, 0xc3_5141) {
-        Return::InRegister(register::R9)
+        Return::InRegister(R9)
     } else {
         Return::InFrame
     }
@@ -101,6 +104,5 @@ fn is_baseline_start(start: u64) -> bool {
 #[inline(always)]
 fn has_baseline_frame(leaf: &Registers, cursor: &Cursor, memory: &mut impl JitMemory) -> bool {
     let bytecode = memory.stack(cursor.fp.wrapping_sub(slot::BYTECODE));
-    cursor.fp.wrapping_sub(cursor.sp) <= BASELINE_FRAME
-        && bytecode == Ok(leaf.0[usize::from(register::R12)])
+    cursor.fp.wrapping_sub(cursor.sp) <= BASELINE_FRAME && bytecode == Ok(leaf.word(R12))
 }
