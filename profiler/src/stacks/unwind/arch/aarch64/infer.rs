@@ -50,8 +50,8 @@ pub fn infer(
     let skipped = start.wrapping_neg() % 4;
     let mut code = Code::new(code.get(skipped as usize..).unwrap_or_default());
     code.find_roots();
-    code.find_frames();
     let links = find_links(&code.words, true);
+    code.find_frames(&links);
 
     let address = |index: usize| start + skipped + 4 * index as u64;
     for (index, &word) in code.words.iter().enumerate() {
@@ -162,7 +162,7 @@ impl Code {
         }
     }
 
-    fn find_frames(&mut self) {
+    fn find_frames(&mut self, links: &[bool]) {
         for index in 0..self.words.len() {
             if self.is_called[index] {
                 self.follow(index, Frame::ENTRY, Start::Called);
@@ -170,8 +170,8 @@ impl Code {
         }
         let mut at_last_switch = None;
         let mut start = Start::AfterBreak;
-        for index in 0..self.words.len() {
-            if self.frames[index].is_none() {
+        for (index, &has_link) in links.iter().enumerate() {
+            if self.frames[index].is_none() && (has_link || start != Start::Anywhere) {
                 let as_case = if start == Start::AfterBreak {
                     at_last_switch
                 } else {

@@ -42,8 +42,8 @@ fn verdict(word: u32) -> Option<bool> {
     }
     let transfer = Transfer::of(word)?;
     match transfer.registers {
-        [Some(FP), Some(LINK)] => Some(!transfer.is_load),
-        [Some(FP | LINK), _] | [_, Some(FP | LINK)] => transfer.is_load.then_some(false),
+        [Some(LINK), _] | [_, Some(LINK)] => Some(!transfer.is_load),
+        [Some(FP), _] | [_, Some(FP)] => transfer.is_load.then_some(false),
         _ => None,
     }
 }
