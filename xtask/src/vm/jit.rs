@@ -15,7 +15,7 @@ use crate::{
 
 /// The tests run each scene this many times longer than on a real processor, and sample as much
 /// less often.
-const SLOWDOWN: u32 = 6;
+const SLOWDOWN: u32 = 2;
 
 /// What Debian 13's Node needs in order to start.
 const NODE_PACKAGES: &str = "nodejs libnode115 node-acorn node-cjs-module-lexer node-minimatch \
@@ -29,20 +29,23 @@ pub enum Jit {
 }
 
 impl Jit {
-    pub fn fetch(self) -> Result<PathBuf> {
-        let (release, name, packages) = match self {
-            Self::Java(version, release) => (
-                release,
-                &*format!("java-{version}-arm64"),
-                &*format!("openjdk-{version}-jre-headless"),
-            ),
-            Self::Node => ("trixie", "node-20-arm64", NODE_PACKAGES),
+    /// The folders of its files, and of libraries that are new enough for any release.
+    pub fn fetch(self) -> Result<[PathBuf; 2]> {
+        let unpacked = |release, name: &str, packages: &str| {
+            debian::unpacked_for(Arch::Aarch64, release, &format!("{name}-arm64"), packages)
         };
-        let packages = format!("{packages} libc6 libgcc-s1 libstdc++6 zlib1g");
-        debian::unpacked_for(Arch::Aarch64, release, name, &packages)
+        let own = match self {
+            Self::Java(version, release) => {
+                let jre = format!("openjdk-{version}-jre-headless");
+                unpacked(release, &jre, &jre)?
+            }
+            Self::Node => unpacked("trixie", "nodejs", NODE_PACKAGES)?,
+        };
+        let libraries = "libc6 libgcc-s1 libstdc++6 zlib1g";
+        Ok([own, unpacked("trixie", "libraries", libraries)?])
     }
 
-    /// The command for these tests of `tests/tests/scripts`, less those that need a C compiler.
+    /// The command for its tests in `tests/tests/scripts`, less those that need a C compiler.
     pub fn tests(self, filters: &str) -> String {
         let (module, program) = match self {
             Self::Java(version, _) => (
@@ -52,21 +55,19 @@ impl Jit {
             Self::Node => ("node", "/usr/bin/node".into()),
         };
         let variable = format!("PROFILER_{}={program}", module.to_uppercase());
+        let all = format!(" {module}::");
         format!(
             "{variable} PROFILER_SLOWDOWN={SLOWDOWN} PROFILER_BUILT=/built guest-tests \
-            --test-threads=1 --color=never --skip an_unknown_layout{filters}"
+            --test-threads=1 --color=never --skip an_unknown_layout{}",
+            if filters.is_empty() { &all } else { filters }
         )
     }
 
     pub fn add(self, root: &Path) -> Result<()> {
-        command("cp")
-            .arg("-aT")
-            .arg(self.fetch()?)
-            .arg(root)
-            .run()?;
-        if !root.join("lib").exists() {
-            symlink("usr/lib", root.join("lib"))?;
+        for folder in self.fetch()? {
+            command("cp").arg("-aT").arg(folder).arg(root).run()?;
         }
+        symlink("usr/lib", root.join("lib"))?;
         let script = workspace().join("tests/workloads/tiers.js");
         copy(&script, &root.join(script.strip_prefix("/")?))?;
         for source in ["Tiers.java", "Named.java"] {

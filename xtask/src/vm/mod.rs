@@ -27,8 +27,9 @@ struct Guest {
     source: Source,
     /// More words for the kernel's command line.
     options: &'static str,
-    /// Whether QEMU counts instructions. It is then slow, so the guest runs only the ignored tests.
-    icount: bool,
+    /// QEMU's option for keeping time by counting instructions. Of the guests' own tests, such a guest
+    /// runs only the ignored ones.
+    icount: Option<&'static str>,
     /// Filters for the tests that it runs when none are asked for. With none, it runs them all.
     usual_tests: &'static [&'static str],
     /// With one, it runs that runtime's tests in place of the guests' own.
@@ -43,15 +44,17 @@ impl Guest {
             series,
             source: Source::Machine,
             options: "",
-            icount: false,
+            icount: None,
             usual_tests: &[],
             jit: None,
         }
     }
 
-    const fn with(name: &'static str, jit: Jit, usual_tests: &'static [&'static str]) -> Self {
+    /// When QEMU counts, a sample can fall on any instruction, and not only after a branch.
+    const fn with(name: &'static str, jit: Jit) -> Self {
         Self {
-            usual_tests,
+            options: "maxcpus=1",
+            icount: Some("shift=1,sleep=off"),
             jit: Some(jit),
             ..Self::new(name, Arch::Aarch64, "6.1")
         }
@@ -72,35 +75,18 @@ const GUESTS: [Guest; 8] = [
     // QEMU has one count for all its CPUs.
     Guest {
         options: "maxcpus=1",
-        icount: true,
+        icount: Some("shift=0"),
         ..Guest::new("arm64-icount", Arch::Aarch64, "6.1")
     },
-    Guest::with(
-        "arm64-java-17",
-        Jit::Java(17, "bookworm"),
-        &[
-            "java::interpreted",
-            "optimising",
-            "between_compiled",
-            "launched_jvm",
-        ],
-    ),
-    Guest::with(
-        "arm64-java-25",
-        Jit::Java(25, "trixie"),
-        &["java::with_no_flags", "first_compiler", "virtual_thread"],
-    ),
-    Guest::with(
-        "arm64-node-20",
-        Jit::Node,
-        &["node::interpreted", "baseline", "node::with_no_flags"],
-    ),
+    Guest::with("arm64-java-17", Jit::Java(17, "bookworm")),
+    Guest::with("arm64-java-25", Jit::Java(25, "trixie")),
+    Guest::with("arm64-node-20", Jit::Node),
 ];
 
 /// These run only when they are named.
 const OTHER_GUESTS: [Guest; 2] = [
-    Guest::with("arm64-java-11", Jit::Java(11, "bullseye"), &["java::"]),
-    Guest::with("arm64-java-21", Jit::Java(21, "trixie"), &["java::"]),
+    Guest::with("arm64-java-11", Jit::Java(11, "bullseye")),
+    Guest::with("arm64-java-21", Jit::Java(21, "trixie")),
 ];
 
 pub fn run(mut flags: Flags) -> Result<()> {
@@ -166,7 +152,7 @@ fn tests(guest: Guest, filters: &[String]) -> String {
     if let Some(jit) = guest.jit {
         return jit.tests(&filters);
     }
-    let ignored = if guest.icount { " --ignored" } else { "" };
+    let ignored = guest.icount.map_or("", |_| " --ignored");
     format!("guest-tests --test-threads=1 --nocapture --color=never{ignored}{filters}")
 }
 

@@ -80,12 +80,7 @@ impl Qemu {
         let mut qemu = self
             .command()?
             .args(["-accel", "tcg", "-machine", machine, "-cpu", cpu])
-            .args(
-                icount
-                    .then_some(["-icount", "shift=0"])
-                    .into_iter()
-                    .flatten(),
-            )
+            .args(icount.into_iter().flat_map(|option| ["-icount", option]))
             .args(["-smp", "3", "-m", "2G", "-no-reboot", "-nodefaults"])
             .args(["-display", "none", "-serial", "stdio", "-append", &options])
             .args([

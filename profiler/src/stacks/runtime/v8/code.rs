@@ -151,7 +151,9 @@ impl<S: Source> Heap<S> {
         match is_call.then(|| self.point_at(code, offset + 1)).flatten() {
             Some(point) => self.translated(data, point),
             None => {
-                let table = self.table_of(code).unwrap_or_default();
+                // In the builds where Maglev has a table, it puts inlined calls at the wrong places.
+                let table = self.table_of(code).filter(|_| code.tier != Tier::Maglev);
+                let table = table.unwrap_or_default();
                 self.inlined(data, position_at(&table, offset as i64))
             }
         }

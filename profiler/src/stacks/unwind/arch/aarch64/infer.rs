@@ -16,7 +16,7 @@ use super::{
     NOP,
     effect::{Flow, Frame},
     instructions,
-    link::{IN_LINK, find_links},
+    link::{IN_LINK, find_links, stores_link},
 };
 use crate::stacks::unwind::starts::{Course, Outline};
 
@@ -29,6 +29,8 @@ const CLONE: [u32; 2] = [0xd280_1b88, SVC];
 const ZERO_FP: u32 = 0xd280_001d;
 const CBZ_X0: (u32, u32) = (0xff00_001f, 0xb400_0000);
 
+/// A function that saves its return address does so within this many instructions.
+const LONGEST_PROLOGUE: usize = 8;
 /// Trials may run this many times as many instructions as there are.
 const EFFORT: usize = 32;
 
@@ -171,7 +173,11 @@ impl Code {
         let mut at_last_switch = None;
         let mut start = Start::AfterBreak;
         for (index, &has_link) in links.iter().enumerate() {
-            if self.frames[index].is_none() && (has_link || start != Start::Anywhere) {
+            let may_start = || {
+                let mut prologue = self.words[index..].iter().take(LONGEST_PROLOGUE);
+                start != Start::Anywhere || has_link || prologue.any(|&word| stores_link(word))
+            };
+            if self.frames[index].is_none() && may_start() {
                 let as_case = if start == Start::AfterBreak {
                     at_last_switch
                 } else {

@@ -42,10 +42,16 @@ fn verdict(word: u32) -> Option<bool> {
     }
     let transfer = Transfer::of(word)?;
     match transfer.registers {
-        [Some(LINK), _] | [_, Some(LINK)] => Some(!transfer.is_load),
-        [Some(FP), _] | [_, Some(FP)] => transfer.is_load.then_some(false),
+        // Code that has a frame may push a stale link register, but never the pair.
+        [Some(FP), Some(LINK)] => Some(!transfer.is_load),
+        [Some(FP | LINK), _] | [_, Some(FP | LINK)] => transfer.is_load.then_some(false),
         _ => None,
     }
+}
+
+pub fn stores_link(word: u32) -> bool {
+    let transfer = Transfer::of(word).filter(|_| Transfer::is(word));
+    transfer.is_some_and(|transfer| !transfer.is_load && transfer.registers.contains(&Some(LINK)))
 }
 
 /// For each instruction, whether `IN_LINK` holds there. `is_whole` says that `words` are whole
