@@ -5,9 +5,11 @@ use anyhow::Result;
 use super::{Bench, numbers, table::ratio};
 use crate::apt;
 
-const OURS: &str = "profiler -q --summary summary.json -o flame.svg --";
+const OURS: &str = "profiler -q --summary summary.json -o flame.svg";
 const JFR: &str =
     "-XX:StartFlightRecording=settings=profile,filename=java.jfr -Xlog:jfr+startup=off";
+/// How long a running load is recorded, in seconds.
+const ATTACHED: f64 = 10.0;
 const H2: &str = "/usr/share/java/h2.jar";
 
 pub fn java(bench: &Bench) -> Result<()> {
@@ -35,7 +37,7 @@ fn beside_own_profiler(
 ) -> Result<()> {
     let tools = [
         ("Alone", format!("{runtime} {load}")),
-        ("profiler", format!("{OURS} {runtime} {load}")),
+        ("profiler", format!("{OURS} -- {runtime} {load}")),
         (peer, format!("{runtime} {peer_flags} {load}")),
     ];
     let medians = bench.table(title, [("Work (s)", 3)], &tools, |script| {
@@ -53,6 +55,19 @@ fn beside_own_profiler(
         let (cost, summary) = (bench.cost(script)?, bench.summary()?);
         let share = 100.0 * summary.cpu_seconds / cost.seconds;
         Ok([summary.whole, share, summary.peak_mib])
+    })?;
+
+    let attached = format!(
+        "{runtime} {load} forever > /dev/null & trap \"kill $!\" EXIT; sleep 10
+        /usr/bin/time -f %e -o cost {OURS} -p $! -d {ATTACHED}s"
+    );
+    let [whole, cpu, peak] = columns;
+    let columns = [whole, cpu, peak, ("Wait (s)", 2)];
+    bench.table(title, columns, &[("Attached", attached)], |script| {
+        bench.shell(script)?;
+        let ([seconds], summary) = (numbers(&bench.read("cost")?)?, bench.summary()?);
+        let share = 100.0 * summary.cpu_seconds / ATTACHED;
+        Ok([summary.whole, share, summary.peak_mib, seconds - ATTACHED])
     })?;
     Ok(())
 }
