@@ -34,8 +34,8 @@ impl Shape {
     }
 }
 
-/// Each is implemented by the processor's saved registers. A shape is a likely one, from the few
-/// instructions that the kernel can look at. Without one, user space decodes.
+/// A processor's saved registers implement this. The shapes that it gives are likely ones, from the
+/// few instructions that the kernel can look at. Without one, user space decodes.
 pub trait Processor: Leaf + Sized {
     /// Whether a call leaves its return address in a register.
     const HAS_LINK: bool;

@@ -16,10 +16,12 @@ const FILLS_FRAME: u32 = 0xa901_6fe1;
 const READS_HEADER: Pattern = Pattern::except(0xf850_0040, 0x000f_f01f);
 /// That check has five instructions.
 const CHECK: u64 = 20;
-/// `b`, and `br`.
-const JUMPS: [Pattern; 2] = [
-    Pattern::except(0x1400_0000, 0x03ff_ffff),
-    Pattern::except(0xd61f_0000, 0x3e0),
+/// What an epilogue does not have: a new frame, `b` or `bl`, `br` or `blr`, and `brk`.
+const BREAKS: [Pattern; 4] = [
+    SETS_FP,
+    Pattern::except(0x1400_0000, 0x83ff_ffff),
+    Pattern::except(0xd61f_0000, 0x0020_03e0),
+    Pattern::except(0xd420_0000, 0x001f_ffe0),
 ];
 /// Once it has dropped its frame, a function takes up to this many bytes to drop its arguments.
 const LONGEST_EPILOGUE: u64 = 32;
@@ -68,7 +70,7 @@ fn has_dropped_frame(pc: u64, memory: &mut impl JitMemory) -> bool {
     for back in 1..=LONGEST_EPILOGUE / 8 {
         let [earlier, later] = two(memory.peek(pc.wrapping_sub(8 * back)).unwrap_or(0));
         for word in [later, earlier] {
-            if word == POP_PAIR || word == RETURN || JUMPS.iter().any(|jump| jump.is(word)) {
+            if word == POP_PAIR || word == RETURN || BREAKS.iter().any(|kind| kind.is(word)) {
                 return word == POP_PAIR;
             }
         }
@@ -87,7 +89,7 @@ mod tests {
 
     const LINK: Return = Return::InRegister(30);
     /// A function of Node 20's optimising compiler.
-    const LISTING: [(u32, Return); 20] = [
+    const LISTING: [(u32, Return); 23] = [
         (0xf85f_8050, LINK),                 // ldur x16, [x2, #-8]
         (0xb843_5210, LINK),                 // ldur w16, [x16, #53]
         (0x3600_0070, LINK),                 // tbz w16, #0, .+12
@@ -108,6 +110,9 @@ mod tests {
         (0x8b30_6fff, LINK),                 // add sp, sp, x16, lsl #3
         (0xd65f_03c0, LINK),                 // ret
         (0xd100_43ff, Return::InFrame),      // sub sp, sp, #16
+        (0xa8c1_7bfd, Return::InFrame),      // ldp x29, x30, [sp], #16
+        (0x9100_43fd, LINK),                 // add x29, sp, #16
+        (0xd280_0020, Return::InFrame),      // mov x0, #1
     ];
 
     struct Listing;

@@ -76,7 +76,7 @@ pub trait Processor: Leaf {
     const BYTECODE_OFFSET: u8;
 
     /// `code` is the eight bytes at the cursor. The kernel cannot decode, so this knows a function's
-    /// ends by their bytes. User space checks each distinct frame.
+    /// ends by their bytes. User space checks each distinct frame of generated code.
     fn find_return(&self, cursor: &Cursor, code: u64, memory: &mut impl JitMemory) -> Return;
 
     fn return_to(pc: u64, sp: u64, fp: u64, cursor: &mut Cursor) -> Result<(), WalkEnd>;

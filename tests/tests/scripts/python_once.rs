@@ -1,6 +1,6 @@
 //! What does not depend on Python's version: kinds of build, damage, modes and views.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use profiler_tests::{Build, Recorder, Recording, Stack, build, profiler, scratch};
 
@@ -34,6 +34,28 @@ fn a_renamed_interpreter_that_a_shell_becomes_in_its_own_pid_namespace() {
     let script = format!("exec {} {} forks", renamed.display(), workload());
     let recording = waits().launch("unshare", &["-pf", "--mount-proc", "sh", "-c", &script]);
     assert_as_reported(&recording.folded, &recording.stdout());
+}
+
+/// Only `true` runs, so nothing but a look at the script can have had the program loaded.
+#[test]
+fn the_walker_is_verified_before_a_launch_that_will_need_it() {
+    let folder = scratch();
+    let script = folder.path().join("job");
+    for (argument, is_needed) in [("/usr/bin/python3", true), ("/bin/sh", false)] {
+        let write = format!("echo '#!/bin/true {argument}' > \"$0\"; chmod +x \"$0\"");
+        let written = Command::new("sh")
+            .args(["-c", &write])
+            .arg(&script)
+            .status();
+        assert!(written.unwrap().success());
+        let output = profiler()
+            .args(["-v", "-o", "/dev/null", "--"])
+            .arg(&script)
+            .output();
+        let said = String::from_utf8(output.unwrap().stderr).unwrap();
+        assert!(said.contains("on_event:"), "{said}");
+        assert_eq!(said.contains("on_event_python:"), is_needed, "{said}");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `vm`: runs the tests of `tests/guest` on Debian's kernels, under QEMU.
+//! `vm`: runs the tests of `tests/guest`, and those of Java and Node, on Debian's kernels under QEMU.
 
 mod image;
 mod jit;

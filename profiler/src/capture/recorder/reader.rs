@@ -326,8 +326,7 @@ impl Reader {
 fn runtime_to_launch(target: &Target) -> Option<&'static Known> {
     let is_target = matches!(target.selector, Selector::Launched);
     let command = target.command.as_ref().filter(|_| is_target)?;
-    let mut files = libraries::run_by(command.program()).into_iter();
-    files.find_map(|file| foresee(&file.into()))
+    libraries::run_by(command.program()).find_map(|file| foresee(&file.into()))
 }
 
 fn measure(plan: &Plan) -> Measure {

@@ -4,7 +4,7 @@
 use std::{
     env,
     ffi::OsStr,
-    fs::{self, File},
+    fs,
     io::{BufRead, BufReader, Read},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
@@ -12,9 +12,11 @@ use std::{
 
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
-use crate::stacks::binary::Binary;
+use crate::stacks::binary::{Binary, open_regular};
 
 const MAX_LIBRARIES: usize = 1024;
+/// In one file's search path.
+const MAX_FOLDERS: usize = 256;
 /// As much of a `#!` line as the kernel reads.
 const LONGEST_SHEBANG: u64 = 256;
 const USUAL_FOLDERS: [&str; 5] = ["/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib"];
@@ -32,24 +34,25 @@ pub fn on_path(program: &OsStr) -> Option<PathBuf> {
     }
 }
 
-/// The files that a command is likely to run: its program or those on its `#!` line, and their
-/// libraries.
-pub fn run_by(command: &OsStr) -> Vec<Binary> {
-    let open = |name: &OsStr| on_path(name).filter(|path| path.is_file());
+/// The files that a command is likely to run: its program, or the two of a line such as
+/// `#!/usr/bin/env python3`, and their libraries.
+pub fn run_by(command: &OsStr) -> impl Iterator<Item = Binary> + use<> {
+    let open = |name: &OsStr| on_path(name).map(Binary::from_path);
     let mut start = Vec::new();
-    if let Some(file) = open(command).and_then(|path| File::open(path).ok()) {
+    if let Some(file) = on_path(command).and_then(|path| open_regular(&path)) {
         let _ = BufReader::new(file.take(LONGEST_SHEBANG)).read_until(b'\n', &mut start);
     }
-    let names = match start.strip_prefix(b"#!") {
-        Some(line) => line.split(u8::is_ascii_whitespace).collect(),
-        None => vec![command.as_bytes()],
+    let programs = match start.strip_prefix(b"#!") {
+        Some(line) => {
+            let words = line.split(u8::is_ascii_whitespace).map(OsStr::from_bytes);
+            words.filter_map(open).filter(is_native).take(2).collect()
+        }
+        None => Vec::from_iter(open(command)),
     };
-    let programs = names.into_iter().map(OsStr::from_bytes).filter_map(open);
-    let with_libraries = |program: Binary| {
+    programs.into_iter().flat_map(|program| {
         let needed = needed_by(&program);
         [program].into_iter().chain(needed)
-    };
-    (programs.map(Binary::from_path).flat_map(with_libraries)).collect()
+    })
 }
 
 /// Whether it is a program or library of our own architecture.
@@ -78,6 +81,7 @@ pub fn needed_by(program: &Binary) -> Vec<Binary> {
     let from_environment: Vec<PathBuf> = from_environment.unwrap_or_default();
     let native = |path: PathBuf| Some(Binary::from_path(path)).filter(is_native);
 
+    let programs_own = folders(program, DT_RPATH);
     let (mut found, mut names) = (Vec::<Binary>::new(), Vec::new());
     for next in 0..MAX_LIBRARIES {
         let Some(file) = next
@@ -86,14 +90,14 @@ pub fn needed_by(program: &Binary) -> Vec<Binary> {
         else {
             break;
         };
-        let first = [folders(file, DT_RPATH), folders(program, DT_RPATH)].concat();
+        let first = [folders(file, DT_RPATH), programs_own.clone()].concat();
         let search = [first, from_environment.clone(), folders(file, DT_RUNPATH)].concat();
         for name in file
             .dynamic_strings(DT_NEEDED)
             .into_iter()
             .take(MAX_LIBRARIES)
         {
-            if names.contains(&name) {
+            if name.is_empty() || names.len() == MAX_LIBRARIES || names.contains(&name) {
                 continue;
             }
             let own = search.iter().find_map(|folder| native(folder.join(&name)));
@@ -123,6 +127,7 @@ fn folders(binary: &Binary, tag: impl Into<i64>) -> Vec<PathBuf> {
     let lists = binary.dynamic_strings(tag).join(":");
     let folders = lists.split(':').filter(|folder| !folder.is_empty());
     folders
+        .take(MAX_FOLDERS)
         .map(|folder| {
             folder
                 .replace("${ORIGIN}", &origin)
@@ -143,7 +148,7 @@ mod tests {
             let script = folder.path().join("script");
             fs::write(&script, text).unwrap();
             let files = run_by(script.as_os_str());
-            let names = files.iter().map(|file| file.name().to_owned());
+            let names = files.map(|file| file.name().to_owned());
             let names = names.filter(|name| !name.contains(".so") || name == "libc.so.6");
             names.collect::<Vec<_>>().join(" ")
         };

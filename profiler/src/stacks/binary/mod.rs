@@ -277,8 +277,7 @@ impl Binary {
     }
 
     /// An executable segment, less the data that linkers put on either side of its code.
-    pub fn code_of(&self, segment: &Segment) -> Range<u64> {
-        let all = segment.address.0..segment.address.0.saturating_add(segment.file_size);
+    pub fn code_in(&self, all: &Range<u64>) -> Range<u64> {
         let inside = self
             .code_sections()
             .filter(|code| all.contains(&code.start));

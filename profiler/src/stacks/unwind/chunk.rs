@@ -146,7 +146,7 @@ pub fn build(binary: &Binary, cfi: &mut Cfi, number: u64, rules: &mut Rules) -> 
         .filter(|segment| usable && segment.executable)
         .take(16)
     {
-        let code = binary.code_of(segment);
+        let code = segment.address.0..segment.address.0.saturating_add(segment.file_size);
         if code.start < chunk.end && chunk.start < code.end {
             paint_segment(&mut canvas, binary, cfi, &code, &chunk);
         }
@@ -213,6 +213,7 @@ fn paint_segment(
             .flat_map(|gap| canvas.gaps(gap))
             .collect::<Vec<_>>()
     };
+    let instructions = binary.code_in(code);
     let inside = code.start.max(chunk.start)..code.end.min(chunk.end);
     for mut gap in paint_known(canvas, cfi, &inside) {
         // A gap at the chunk's edge may go on beyond it.
@@ -238,6 +239,7 @@ fn paint_segment(
         if (gap.start == canvas.start || gap.end == canvas_end) && binary.go().is_none() {
             gap = gap::around(binary, cfi, code, chunk, gap.start.max(chunk.start));
         }
+        gap = gap.start.max(instructions.start)..gap.end.min(instructions.end);
         if let Some(bytes) = gap::bytes(binary, &gap) {
             let entry = binary.entry().map(|entry| entry.0);
             // One byte early, for a signal trampoline at the very start.

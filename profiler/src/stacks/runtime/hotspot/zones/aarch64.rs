@@ -23,6 +23,8 @@ const COPIES: Pattern = Pattern::except(0xaa00_03e0, 31 << 16 | 31);
 const JUMPS: Pattern = Pattern::except(0xd61f_0000, 31 << 5);
 /// The most instructions from dropping a frame to restoring the caller's stack pointer.
 const LONGEST_RESTORE: usize = 6;
+/// And to the jump that follows.
+const LONGEST_EXIT: usize = 128;
 
 fn register(instruction: u32, low: u32) -> u8 {
     (instruction >> low & 31) as u8
@@ -48,7 +50,8 @@ impl Zones {
         }
         for (index, pair) in code.windows(2).enumerate() {
             if pair == [RESET_SP, POP_PAIR] {
-                self.add_arm_exit(after(index), &code[index + 1..]);
+                let exit = &code[index + 1..];
+                self.add_arm_exit(after(index), &exit[..exit.len().min(LONGEST_EXIT)]);
             }
         }
     }

@@ -23,6 +23,8 @@ const BLOCK: u64 = 512;
 /// A method's own frame size takes over if its end is far off.
 const MAX_IN_METHOD: usize = 512;
 const MAX_IN_STUB: usize = 4096;
+/// A path that stores these registers in more places is given up.
+const MAX_STORED: usize = 32;
 
 /// `mov x13, sp` or `mov x19, sp`, as HotSpot's adapters note their caller's stack pointer.
 const NOTES_SP: [u32; 2] = [0x9100_03ed, 0x9100_03f3];
@@ -86,6 +88,7 @@ pub fn look_ahead(
     let mut first_pushed = None;
     while let Some(mut path) = paths.pop() {
         while seen.len() < most
+            && path.stored.len() <= MAX_STORED
             && path.place(SP, 0).or(path.place(FP, 0)).is_some()
             && seen.insert((path.at, path.place(SP, 0), path.registers[LINK as usize]))
             && let Some(word) = word_at(path.at)

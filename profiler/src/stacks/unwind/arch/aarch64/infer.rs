@@ -30,7 +30,7 @@ const ZERO_FP: u32 = 0xd280_001d;
 const CBZ_X0: (u32, u32) = (0xff00_001f, 0xb400_0000);
 
 /// A function that saves its return address does so within this many instructions.
-const LONGEST_PROLOGUE: usize = 8;
+const LONGEST_PROLOGUE: usize = 32;
 /// Trials may run this many times as many instructions as there are.
 const EFFORT: usize = 32;
 
@@ -174,7 +174,9 @@ impl Code {
         let mut start = Start::AfterBreak;
         for (index, &has_link) in links.iter().enumerate() {
             let may_start = || {
-                let mut prologue = self.words[index..].iter().take(LONGEST_PROLOGUE);
+                let ahead = self.words[index..].iter().take(LONGEST_PROLOGUE);
+                let mut prologue =
+                    ahead.take_while(|&&word| !matches!(Flow::of(word), Flow::Call(_)));
                 start != Start::Anywhere || has_link || prologue.any(|&word| stores_link(word))
             };
             if self.frames[index].is_none() && may_start() {

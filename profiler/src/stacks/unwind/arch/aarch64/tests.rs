@@ -118,7 +118,7 @@ fn libc() -> Binary {
 #[test]
 fn the_data_in_an_executable_segment_is_not_taken_for_code() {
     let libc = libc();
-    let code = libc.code_of(&libc.segments()[0]);
+    let code = libc.code_in(&(0..libc.segments()[0].file_size));
     let holds = |name| code.contains(&libc.section(name).unwrap().address.0);
     let sections = [".dynsym", ".plt", ".text", ".rodata"];
     assert_eq!(sections.map(holds), [false, true, true, false]);
