@@ -60,6 +60,12 @@ impl Effect {
         if instruction.stack_pointer_increment() != 0 && instruction.mnemonic() != Mnemonic::Enter {
             return Self::MoveSp(instruction.stack_pointer_increment());
         }
+        // Asking is slow, and few instructions write to either without naming it.
+        let names_one = (0..instruction.op_count())
+            .any(|operand| matches!(instruction.op_register(operand).full_register(), RSP | RBP));
+        if !names_one && instruction.mnemonic() != Mnemonic::Enter && !instruction.is_privileged() {
+            return Self::None;
+        }
         let used = info.info(instruction).used_registers();
         let writes = |register: Register| {
             used.iter().any(|used| {

@@ -64,7 +64,7 @@ pub struct Frame {
     caller_base: Kept,
     parked: Option<Parked>,
     /// The register that has the return address, while that is off the stack.
-    popped: Option<usize>,
+    popped: Option<u8>,
 }
 
 fn number(register: Register) -> Option<usize> {
@@ -110,7 +110,7 @@ impl Frame {
             ..framed(kind, cfa, fp)
         };
         if let Some(register) = self.popped {
-            return (fp == 0).then(|| with(Kind::POPPED, WORDS[register], 0));
+            return (fp == 0).then(|| with(Kind::POPPED, WORDS[usize::from(register)], 0));
         }
         let by = |&register: &usize| {
             Some(with(
@@ -130,23 +130,23 @@ impl Frame {
             .or_else(|| PRESERVED.iter().chain(&SCRATCH).find_map(by))
     }
 
-    /// What holds on both of two paths, if they can meet.
-    pub fn shared_with(mut self, other: &Self) -> Option<Self> {
+    /// Keeps what holds on another path too. `None` if the two cannot meet.
+    pub fn meet(&mut self, other: &Self) -> Option<()> {
         for (depth, other) in self.depths.iter_mut().zip(other.depths) {
             depth.take_if(|depth| Some(*depth) != other);
         }
         self.parked.take_if(|parked| Some(*parked) != other.parked);
         self.caller_fp = self.caller_fp.shared_with(other.caller_fp);
         self.caller_base = self.caller_base.shared_with(other.caller_base);
-        (self.popped == other.popped).then_some(self)
+        (self.popped == other.popped).then_some(())
     }
 
-    /// The frame after an instruction, or `None` if that loses the return address.
-    pub fn after(
-        mut self,
+    /// Runs an instruction. `None` if that loses the return address.
+    pub fn run(
+        &mut self,
         instruction: &Instruction,
         info: &mut InstructionInfoFactory,
-    ) -> Option<Self> {
+    ) -> Option<()> {
         let (to, from) = (
             number(instruction.op0_register()),
             number(instruction.op1_register()),
@@ -196,7 +196,7 @@ impl Frame {
         // Only a `pop` takes the return address off the stack and keeps it.
         self.depths[RSP]
             .is_none_or(|depth| depth >= 8)
-            .then_some(self)
+            .then_some(())
     }
 
     fn kept(&mut self, register: usize) -> Option<&mut Kept> {
@@ -215,7 +215,7 @@ impl Frame {
         if register == RSP {
             self.parked = None;
         }
-        (self.popped != Some(register)).then_some(())
+        (self.popped != Some(register as u8)).then_some(())
     }
 
     /// `to = from + amount`
@@ -272,7 +272,7 @@ impl Frame {
 
     fn push(&mut self, register: usize) -> Option<()> {
         // V8 moves the return address to add or drop arguments. The frame is then counted from there.
-        if self.popped == Some(register) {
+        if self.popped == Some(register as u8) {
             let moved = |kept: Kept| Kept { slot: 0, ..kept };
             (self.caller_fp, self.caller_base) = (moved(self.caller_fp), moved(self.caller_base));
             (self.depths, self.popped) = (Self::ENTRY.depths, None);
@@ -287,7 +287,7 @@ impl Frame {
         let is_return_address = self.depths[RSP] == Some(8);
         self.load(register, RSP, 0)?;
         if is_return_address {
-            (self.depths, self.popped) = ([None; 16], Some(register));
+            (self.depths, self.popped) = ([None; 16], Some(register as u8));
         } else if register != RSP {
             self.add(RSP, RSP, 8)?;
         }

@@ -76,54 +76,56 @@ fn leads_to_return(steps: &[Step], jumps: &Jumps) -> Vec<bool> {
 }
 
 impl Tracer<'_> {
+    /// Joins `frame` with what other paths have brought to a step. Returns whether that changes it.
+    fn is_news(&mut self, index: usize, frame: &mut Frame) -> Option<bool> {
+        self.effort_left = self.effort_left.checked_sub(1)?;
+        match self.reached.get_mut(self.places[index] as usize) {
+            Some((at, known)) if *at == index => {
+                frame.meet(known)?;
+                if frame == known {
+                    return Some(false);
+                }
+                *known = *frame;
+            }
+            _ => {
+                self.places[index] = self.reached.len() as u32;
+                self.reached.push((index, *frame));
+            }
+        }
+        Some(true)
+    }
+
     /// Fills `reached` for the function that starts at `from`, if one does.
     fn run(&mut self, steps: &[Step], from: usize) -> Option<()> {
         self.reached.clear();
         let (mut work, mut returns) = (vec![(from, Frame::ENTRY)], false);
         while let Some((index, mut frame)) = work.pop() {
-            self.effort_left = self.effort_left.checked_sub(1)?;
-            match self.reached.get_mut(self.places[index] as usize) {
-                Some((at, known)) if *at == index => {
-                    frame = frame.shared_with(known)?;
-                    if frame == *known {
-                        continue;
+            let mut next = Some(index);
+            while let Some(index) = next
+                && self.is_news(index, &mut frame)?
+            {
+                let step = &steps[index];
+                match step.flow {
+                    Flow::Return if frame.is_empty() => returns = true,
+                    Flow::Return => return None,
+                    // Code in the middle of a function, taken for the start of one.
+                    Flow::Call if frame.is_misaligned() => return None,
+                    Flow::Padding => {}
+                    _ => {
+                        let position = (step.address - self.start) as usize;
+                        self.decoder.set_position(position).ok()?;
+                        frame.run(&self.decoder.decode(), &mut self.info)?;
                     }
-                    *known = frame;
                 }
-                _ => {
-                    self.places[index] = self.reached.len() as u32;
-                    self.reached.push((index, frame));
+                let is_tail_call = |target: usize| {
+                    frame.is_empty()
+                        && (steps[target].is_entry || target.abs_diff(index) > LONGEST_JUMP)
+                };
+                if let Some(target) = step.target.filter(|&target| !is_tail_call(target)) {
+                    work.push((target, frame));
                 }
+                next = falls_to(steps, index);
             }
-            let step = &steps[index];
-            match step.flow {
-                Flow::Return if frame.is_empty() => {
-                    returns = true;
-                    continue;
-                }
-                Flow::Return => return None,
-                // Code in the middle of a function, taken for the start of one.
-                Flow::Call if frame.is_misaligned() => return None,
-                _ => {}
-            }
-            self.decoder
-                .set_position((step.address - self.start) as usize)
-                .ok()?;
-            let after = match step.flow {
-                Flow::Padding => frame,
-                _ => frame.after(&self.decoder.decode(), &mut self.info)?,
-            };
-            let is_tail_call = |target: usize| {
-                after.is_empty()
-                    && (steps[target].is_entry || target.abs_diff(index) > LONGEST_JUMP)
-            };
-            let target = step.target.filter(|&target| !is_tail_call(target));
-            work.extend(
-                target
-                    .into_iter()
-                    .chain(falls_to(steps, index))
-                    .map(|next| (next, after)),
-            );
         }
         let contradicts = |(index, frame): &(usize, Frame)| {
             let both = steps[*index].rule.zip(frame.rule());
