@@ -3,7 +3,7 @@
 use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
@@ -17,6 +17,8 @@ use crate::{
 
 /// After this, a guest is taken to have hung.
 const TIME_LIMIT: &str = "20m";
+/// See `ran_stale_code`.
+const MAX_BOOTS: usize = 3;
 /// What `init.sh` prints at the end.
 const VERDICT: &str = "guest's exit status: ";
 
@@ -64,6 +66,20 @@ impl Qemu {
 
     /// Shows the guest's console, and fails unless its script succeeds.
     pub(super) fn boot(&self, kernel: &Path, initramfs: &Path, guest: Guest) -> Result<()> {
+        for _ in 0..MAX_BOOTS {
+            let (console, status) = self.run(kernel, initramfs, guest)?;
+            match console.rsplit_once(VERDICT) {
+                Some((_, rest)) if rest.starts_with('0') => return Ok(()),
+                Some(_) => bail!("it ran, and failed"),
+                None if ran_stale_code(&console) => step("QEMU ran stale code. Booting again"),
+                None => bail!("it crashed, or hung for {TIME_LIMIT} (QEMU's {status})"),
+            }
+        }
+        bail!("QEMU ran stale code {MAX_BOOTS} times")
+    }
+
+    /// Returns all that the console showed.
+    fn run(&self, kernel: &Path, initramfs: &Path, guest: Guest) -> Result<(String, ExitStatus)> {
         let Guest {
             options, icount, ..
         } = guest;
@@ -93,13 +109,17 @@ impl Qemu {
             .spawn()
             .context("cannot run QEMU")?;
         let console = show(qemu.stdout.take().context("QEMU has no output")?)?;
-        let status = qemu.wait()?;
-        match console.rsplit_once(VERDICT) {
-            Some((_, rest)) if rest.starts_with('0') => Ok(()),
-            Some(_) => bail!("it ran, and failed"),
-            None => bail!("it crashed, or hung for {TIME_LIMIT} (QEMU's {status})"),
-        }
+        Ok((console, qemu.wait()?))
     }
+}
+
+/// The kernel patches itself through a breakpoint whenever a tracepoint is switched. One emulated CPU
+/// can go on running its translation of that, after another has taken it out. The kernel then dies
+/// of a breakpoint that its own dump of the code does not have.
+fn ran_stale_code(console: &str) -> bool {
+    let oops = console.split_once("int3: 0000 [#1]").map(|(_, oops)| oops);
+    let code = oops.and_then(|oops| oops.lines().find(|line| line.contains("Code: ")));
+    code.is_some_and(|code| !code.contains("cc <"))
 }
 
 fn program(arch: Arch) -> String {
@@ -118,4 +138,12 @@ fn show(mut from: impl Read) -> Result<String> {
         io::stdout().flush()?;
         all.extend(&buffer[..length]);
     }
+}
+
+#[test]
+fn only_a_breakpoint_that_is_gone_is_the_emulators_fault() {
+    let oops = |kind: &str, code: &str| format!("Oops: {kind}: 0000 [#1] SMP\nCode: {code}\n");
+    assert!(ran_stale_code(&oops("int3", "00 00 0f <1f> 44 00")));
+    assert!(!ran_stale_code(&oops("int3", "00 00 cc <1f> 44 00")));
+    assert!(!ran_stale_code(&oops("invalid opcode", "00 <0f> 0b")));
 }
