@@ -102,7 +102,7 @@ fn the_whole_system_is_its_own_pid_namespace() {
     let _outsider = outsider.start(&[]);
     let (shares, stacks) = (shares.path.display(), stacks.path.display());
     // One of them is in a namespace below ours.
-    let script = format!("{shares} 1000 & unshare -pf {stacks} deep 1000; wait");
+    let script = format!("{shares} 6000 & unshare -pf {stacks} deep 6000; wait");
     let folded = Recorder::in_pid_namespace()
         .args(["-a"])
         .launch("sh", &["-c", &script])
@@ -112,9 +112,10 @@ fn the_whole_system_is_its_own_pid_namespace() {
     for (process, truth) in [("shares", known::shares()), ("stacks", deep)] {
         let theirs = folded.of_process(process);
         theirs.assert_true_stacks(&truth);
-        // A second each, at the default of 99 Hz.
+        // Six seconds each, at the default of 99 Hz. On a shared CPU it is chance whom a tick meets,
+        // and over one second chance alone would break these bounds.
         assert!(
-            (85..115).contains(&theirs.total()),
+            (85..115).contains(&(theirs.total() / 6)),
             "{process}: {}",
             theirs.total()
         );
