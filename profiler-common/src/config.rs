@@ -22,6 +22,9 @@ pub struct Offsets {
     pub task_exec_id: u32,
     pub task_thread_pointer: u32,
     pub task_state: u32,
+    /// Its CPU time, and what that was when it last got the CPU.
+    pub task_runtime: u32,
+    pub task_earlier_runtime: u32,
     /// In bits.
     pub task_in_execve: u32,
     pub mm_start_stack: u32,

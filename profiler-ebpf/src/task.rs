@@ -169,6 +169,13 @@ impl Task {
         }
     }
 
+    /// How long it has had the CPU this time. For a real-time task the answer may be too long.
+    #[inline(always)]
+    pub fn time_on_cpu(self) -> u64 {
+        let earlier = read::<u64>(self.0 + offset!(task_earlier_runtime));
+        read::<u64>(self.0 + offset!(task_runtime)).wrapping_sub(earlier)
+    }
+
     /// Whether the saved user registers belong to the memory that the task has now.
     #[inline(always)]
     pub fn has_user_half(self) -> bool {

@@ -125,12 +125,7 @@ fn switch(context: &RawTracePointContext) -> Option<(Task, bool)> {
     if let Some(waits) = waits_of(Task(context.arg(2)))
         && waits.since != 0
     {
-        let (blocked, runnable) = waits.so_far(now());
-        waits.since = 0;
-        compiler_fence(Ordering::SeqCst);
-        let waited = &mut waits.stacks[waits.current as usize % STACKS_PER_THREAD];
-        waited.blocked += blocked;
-        waited.runnable += runnable;
+        end_wait(waits, now());
     }
     let task = Task(context.arg(1));
     let state = task.state();
@@ -143,9 +138,29 @@ fn switch(context: &RawTracePointContext) -> Option<(Task, bool)> {
     (!runnable || !wakers::only_of_futexes()).then_some((task, runnable))
 }
 
+#[inline(always)]
+fn end_wait(waits: &mut Waits, time: u64) {
+    let (blocked, runnable) = waits.so_far(time);
+    waits.since = 0;
+    compiler_fence(Ordering::SeqCst);
+    let waited = &mut waits.stacks[waits.current as usize % STACKS_PER_THREAD];
+    waited.blocked += blocked;
+    waited.runnable += runnable;
+}
+
+/// A kernel may not run our program at every switch. So a task that is leaving the CPU can have a
+/// wait that is still open, which ended when the task got the CPU.
+#[inline(never)]
+fn end_unseen_wait(task: Task, waits: &mut Waits) {
+    if waits.since != 0 {
+        end_wait(waits, now().saturating_sub(task.time_on_cpu()));
+    }
+}
+
 #[inline(never)]
 fn forget(task: Task) {
     if let Some(waits) = waits_of(task) {
+        end_unseen_wait(task, waits);
         waits.stacks.iter().for_each(report);
         // It fails only if the loader has just removed it.
         let _ = WAITS.remove(task.0);
@@ -192,7 +207,7 @@ fn take_sample<const WALK: bool, J: Jit>(
         wakers::finish(context, scratch, waits);
         return None;
     }
-    waits.since = 0;
+    end_unseen_wait(task, waits);
     waits.woken = if runnable { time } else { 0 };
 
     if setting!(SAMPLING, merge_waits) == 0 || !merge(waits, scratch) {

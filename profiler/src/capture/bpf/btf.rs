@@ -44,6 +44,8 @@ fn all_offsets(btf: &Btf) -> Result<Offsets> {
         task_exec_id: task("self_exec_id")?,
         task_thread_pointer: task(THREAD_POINTER)?,
         task_state: task("__state")?,
+        task_runtime: task("se.sum_exec_runtime")?,
+        task_earlier_runtime: task("se.prev_sum_exec_runtime")?,
         task_in_execve: btf.bit_offset("task_struct", "in_execve")?,
         padding: 0,
         mm_exec_vm: btf.byte_offset("mm_struct", "exec_vm")?,
