@@ -32,7 +32,7 @@ impl Jvm {
             .arg(java())
             .arg("-Xmx64m");
         command.args(flags).args(["-cp", ".", "Tiers"]);
-        command.arg((200 * slowdown()).to_string());
+        command.arg((400 * slowdown()).to_string());
         let mut running = Running::start(command.args(scenes).current_dir(&classes.folder));
         let mut line = || Some(running.read_line().trim_end().to_owned());
         let version = line().and_then(|line| line.parse().ok());
@@ -149,7 +149,7 @@ fn assert_some(work: &Folded, what: &str, test: impl Fn(&Stack) -> bool) {
 #[track_caller]
 fn in_tier(flags: &[&str]) -> Folded {
     let jvm = Jvm::start(flags, &SCENES);
-    let recording = jvm.record(at_rate(2999));
+    let recording = jvm.record(at_rate(1499));
     let work = jvm.true_stacks(&recording);
     work.assert_percent(99.0, |stack| !stack.has("[unknown]"));
     assert_some(&work, "recursion", |stack| stack.has_like("Tiers.recurse*"));
@@ -214,13 +214,13 @@ fn between_compiled_and_interpreted_methods() {
         "-XX:CompileCommand=exclude,Tiers$Circle::area",
     ];
     let jvm = Jvm::start(&flags, &["calls", "calls"]);
-    jvm.true_stacks(&jvm.record(at_rate(2999)));
+    jvm.true_stacks(&jvm.record(at_rate(1499)));
 }
 
 #[test]
 fn unloaded_classes_never_lend_their_names() {
     let jvm = Jvm::start(&["-XX:+UseG1GC"], &["unloading", "unloading"]);
-    let recording = jvm.record(at_rate(2999));
+    let recording = jvm.record(at_rate(1499));
     let work = recording
         .folded
         .only(|stack| stack.frames[1].contains("work"));
