@@ -133,9 +133,12 @@ impl Recorder {
         let (Ok(folded), Ok(summary)) = (folded, summary) else {
             panic!("no profile, {}:\n{stderr}", output.status);
         };
+        let summary: Value = serde_json::from_str(&summary).expect("JSON");
+        // Shown if the test fails. It has the reasons for truncated stacks.
+        println!("diagnostics: {}", summary["diagnostics"]);
         Recording {
             folded: Folded::parse(&folded),
-            summary: serde_json::from_str(&summary).expect("JSON"),
+            summary,
             stderr,
             output,
         }

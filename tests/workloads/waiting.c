@@ -60,13 +60,14 @@ FRAME void ping(int rounds) {
     char byte = 0;
     while (rounds-- && write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1) {}
 }
-/* Bursts of switches, with a rare long sleep that sampling the switches would miss. */
+/* Bursts of switches, with a rare long sleep that sampling the switches would miss. The first is
+   brief: until the kernel has its tables, a few milliseconds of them fill the ring with stacks. */
 FRAME void ping_pong(int rounds) {
     pthread_t thread;
     if (pipe(there) || pipe(back) || pthread_create(&thread, 0, echo, 0)) exit(1);
     long start = now_us(), sleeping = 0;
     for (int burst = 0; burst < 4; burst++) {
-        ping(rounds / 4);
+        ping(burst ? rounds / 3 : 4);
         sleeping -= now_us();
         sleeps();
         sleeping += now_us();
