@@ -61,7 +61,9 @@ pub fn find_blob(
     let bits = layout.segment_bits % 64;
     let mut segment = address.wrapping_sub(heap.start) >> bits;
     for _ in 0..MAX_HOPS {
-        match memory.peek(heap.segment_map.wrapping_add(segment))? & 0xff {
+        // An aligned word, since the map may end with its page.
+        let entry = heap.segment_map.wrapping_add(segment);
+        match memory.peek(entry & !7)? >> (8 * (entry % 8)) & 0xff {
             0 => {
                 let block = heap.start.wrapping_add(segment << bits);
                 let blob = block.wrapping_add(layout.block_header);

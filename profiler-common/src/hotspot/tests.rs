@@ -147,6 +147,17 @@ fn litter(image: &mut Image) {
 }
 
 #[test]
+fn the_segment_map_may_end_where_memory_does() {
+    let (mut layout, mut image) = jvm();
+    let map = image.bytes.len() as u64 - 8;
+    image.put(map, &[0, 1, 2, 3, 4, 1, 2, 3]);
+    layout.heaps[0].segment_map = map;
+    for address in (BLOB..BLOB + 0x3f0).step_by(16) {
+        assert_eq!(find_blob(&layout, address, &mut image), Ok(BLOB));
+    }
+}
+
+#[test]
 fn every_instruction_of_a_method_leads_to_its_caller() {
     const BARRIER: &[u8] = b"\x41\x81\x7f\x20\0\0\0\0";
     // Each instruction, the bytes on the stack before it, and whether rbp is saved there.

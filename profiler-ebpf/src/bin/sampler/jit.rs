@@ -194,6 +194,9 @@ fn push_frame(scratch: &mut Scratch) {
     frame.write(|word| scratch.push_frame(word, 0));
 }
 
+/// We cannot read a page that is untouched or has been reclaimed. User space can, so it gets the walk.
+const NOT_RESIDENT: WalkEnd = WalkEnd::NO_TABLE;
+
 /// The running process.
 pub struct Running<'a> {
     stack: Live<'a>,
@@ -208,7 +211,7 @@ impl JitMemory for Running<'_> {
 
     #[inline(always)]
     fn peek(&mut self, address: u64) -> Result<u64, WalkEnd> {
-        read_user(address).ok_or(WalkEnd::UNREADABLE)
+        read_user(address).ok_or(NOT_RESIDENT)
     }
 
     #[inline(always)]
@@ -217,7 +220,7 @@ impl JitMemory for Running<'_> {
         // SAFETY: the helper checks the source, and the object has room.
         match unsafe { bpf_probe_read_user(into, OBJECT_BYTES as u32, from) } {
             0 => Ok(()),
-            _ => Err(WalkEnd::UNREADABLE),
+            _ => Err(NOT_RESIDENT),
         }
     }
 
