@@ -151,16 +151,16 @@ fn end_wait(waits: &mut Waits, time: u64) {
 /// A kernel may not run our program at every switch. So a task that is leaving the CPU can have a
 /// wait that is still open, which ended when the task got the CPU.
 #[inline(never)]
-fn end_unseen_wait(task: Task, waits: &mut Waits) {
+fn end_unseen_wait(task: Task, waits: &mut Waits, leaving: u64) {
     if waits.since != 0 {
-        end_wait(waits, now().saturating_sub(task.time_on_cpu()));
+        end_wait(waits, leaving.saturating_sub(task.time_on_cpu()));
     }
 }
 
 #[inline(never)]
 fn forget(task: Task) {
     if let Some(waits) = waits_of(task) {
-        end_unseen_wait(task, waits);
+        end_unseen_wait(task, waits, now());
         waits.stacks.iter().for_each(report);
         // It fails only if the loader has just removed it.
         let _ = WAITS.remove(task.0);
@@ -207,7 +207,7 @@ fn take_sample<const WALK: bool, J: Jit>(
         wakers::finish(context, scratch, waits);
         return None;
     }
-    end_unseen_wait(task, waits);
+    end_unseen_wait(task, waits, time);
     waits.woken = if runnable { time } else { 0 };
 
     if setting!(SAMPLING, merge_waits) == 0 || !merge(waits, scratch) {
