@@ -48,7 +48,7 @@ fn each_program_is_whole_and_idle_time_is_left_out() {
 #[test]
 fn idle_time_is_kept_on_request() {
     let idle =
-        during(&["--include-idle"], "sleep 1").only(|stack| stack.process().starts_with("swapper"));
+        during(&["--include-idle"], "sleep 4").only(|stack| stack.process().starts_with("swapper"));
     idle.assert_percent(80.0, |stack| in_kernel(stack, "do_idle"));
     idle.assert_none(|stack| stack.has_user_half());
 }
@@ -72,7 +72,7 @@ fn an_interrupt_sits_on_the_stack_that_it_interrupted() {
     let stacks = during(&[], "shapes interrupts 6000");
     let interrupts =
         stacks.only(|stack| stack.process() == "shapes" && in_kernel(stack, "irq_exit"));
-    let truth = busy_in("interrupts", "leaf|open*|__open*|close|__close");
+    let truth = busy_in("interrupts", "leaf|socket|__socket|close|__close");
     stacks.of_process("shapes").assert_true_stacks(&truth);
     let over_the_loop = interrupts.count(|stack| truth.is_work(stack));
     assert!(over_the_loop > 0, "{}", stacks.heaviest());

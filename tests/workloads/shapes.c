@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 static double ms;
 
@@ -128,10 +129,10 @@ FRAME void thread_on_cue(void) {
     pthread_join(id, NULL);
 }
 
-/* The kernel frees closed files later, at the end of an interrupt. */
+/* The kernel frees closed sockets later, at the end of an interrupt. */
 FRAME void interrupts(void) {
     WORK {
-        for (int round = 0; round < 100; round++) close(open("/", O_RDONLY));
+        for (int round = 0; round < 100; round++) close(socket(AF_UNIX, SOCK_DGRAM, 0));
         leaf();
     }
 }
