@@ -14,7 +14,7 @@ mod waiting;
 mod workload;
 
 pub use folded::{Folded, Stack};
-pub use recording::{Recorder, Recording, profiler, profiler_path, require_root};
+pub use recording::{Recorder, Recording, current_cpu, profiler, profiler_path, require_root};
 pub use truth::Truth;
 pub use waiting::{
     thread_files, wait_for_cpu_time, wait_until, wait_until_asleep, wait_until_sampling,

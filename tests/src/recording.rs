@@ -43,6 +43,12 @@ pub fn require_root() {
     );
 }
 
+/// One that these tests may run on, for `taskset`.
+pub fn current_cpu() -> String {
+    let stat = fs::read_to_string("/proc/self/stat").expect("/proc");
+    stat.split(' ').nth(38).expect("a processor").to_owned()
+}
+
 /// A recording about to be made, to folded stacks and a summary. Add flags and a target.
 pub struct Recorder {
     pub command: Command,
@@ -58,6 +64,14 @@ impl Recorder {
     /// One recorder for each walker: the kernel's, then user space's.
     pub fn both_walkers() -> [Self; 2] {
         [Self::new(), Self::new().handing_over()]
+    }
+
+    /// The command shares a CPU with the reader, which outranks it. So it cannot run on while a
+    /// hypervisor holds the reader up. This is for stacks that are cut until the kernel has tables.
+    pub fn on_one_cpu() -> Self {
+        let mut command = Command::new("taskset");
+        command.args(["-c", &current_cpu()]).arg(profiler_path());
+        Self::through(command)
     }
 
     /// Runs the profiler in a PID namespace of its own, as whole-system tests must.
@@ -134,8 +148,10 @@ impl Recorder {
             panic!("no profile, {}:\n{stderr}", output.status);
         };
         let summary: Value = serde_json::from_str(&summary).expect("JSON");
-        // Shown if the test fails. It has the reasons for truncated stacks.
-        println!("diagnostics: {}", summary["diagnostics"]);
+        if summary["truncated"] != 0 {
+            // For the reader of a failure.
+            println!("truncated by {}", summary["diagnostics"]["truncated"]);
+        }
         Recording {
             folded: Folded::parse(&folded),
             summary,

@@ -3,7 +3,8 @@
 use std::fs;
 
 use profiler_tests::{
-    Folded, Recorder, Recording, Stack, Truth, build, known, scratch, wait_until_asleep,
+    Folded, Recorder, Recording, Stack, Truth, build, current_cpu, known, scratch,
+    wait_until_asleep,
 };
 
 fn figures(recording: &Recording) -> Vec<f64> {
@@ -88,8 +89,8 @@ fn off_cpu_time_is_the_sleep_and_none_of_the_work() {
         // Work can be preempted, but it never blocks.
         folded.assert_none(|stack| stack.has("works") && stack.leaf() == "[blocked]");
         folded
-            .only(under("sleeps"))
-            .assert_percent(99.0, |stack| stack.has("do_nanosleep_[k]"));
+            .only(|stack| under("sleeps")(stack) && stack.leaf() == "[blocked]")
+            .assert_all(|stack| stack.has("do_nanosleep_[k]"));
         folded.assert_none(|stack| stack.frames.iter().any(|frame| frame.contains("bpf_")));
     }
 }
@@ -99,10 +100,8 @@ fn threads_that_compete_for_a_cpu_are_runnable() {
     let program = build("threads.c", &[]);
     let running = program.start(&[]);
     let pid = running.pid().to_string();
-    let allowed = fs::read_to_string("/proc/self/stat").unwrap();
-    let cpu = allowed.split(' ').nth(38).unwrap();
     let pinned = std::process::Command::new("taskset")
-        .args(["-apc", cpu, &pid])
+        .args(["-apc", &current_cpu(), &pid])
         .output()
         .unwrap();
     assert!(pinned.status.success());

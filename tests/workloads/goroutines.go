@@ -16,7 +16,7 @@ func leaf(sum uint64) uint64 {
 //go:noinline
 func middle(done chan<- uint64) {
 	var sum uint64
-	for round := 0; round < 1500; round++ {
+	for round := 0; round < 5000; round++ {
 		sum = leaf(sum)
 		kept = make([]byte, 40<<10)
 		for reading := 0; reading < 50; reading++ {

@@ -357,7 +357,12 @@ fn the_units_capabilities_are_enough_for_another_users_process() {
         .replace("cap_", "+")
         .replace(' ', ",");
     let folder = scratch();
-    fs::copy(profiler_path(), folder.path().join("profiler")).unwrap();
+    // A descriptor of ours could leak to another test's child, and keep the copy from running.
+    let mut copy = Command::new("cp");
+    let copied = copy
+        .arg(profiler_path())
+        .arg(folder.path().join("profiler"));
+    assert!(copied.status().unwrap().success());
     let mut command = Command::new("setpriv");
     command.args([
         "--reuid=65534",

@@ -74,7 +74,7 @@ fn workers_have_true_stacks_with_the_jit() {
         fpm.args(JIT.map(|setting| format!("-d{setting}"))),
     ));
     let pid = fpm.0.pid().to_string();
-    wait_until("FPM listens", || socket.exists());
+    wait_until("FPM listens", || UnixStream::connect(&socket).is_ok());
     request(&socket, &source("scripts/busy.php"));
 
     let mut recorder = Recorder::new().args(["-F", "1999", "--lines", "-p", &pid]);

@@ -218,7 +218,8 @@ fn a_name_has_its_package_and_nothing_of_the_checkout() {
     }
     let mut recorder = Recorder::new().args(["--off-cpu"]);
     recorder.command.current_dir(folder.path());
-    let code = "import threading, blog.views, shop.views";
+    // The first wait gives the kernel time to learn of the interpreter.
+    let code = "import threading; threading.Event().wait(0.3); import blog.views, shop.views";
     let folded = recorder.launch("/usr/bin/python3", &["-c", code]).folded;
     for file in ["blog/__init__", "blog/views", "shop/__init__", "shop/views"] {
         let name = format!("<module> ({file}.py)_[j]");

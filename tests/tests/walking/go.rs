@@ -5,7 +5,9 @@ use profiler_tests::{Folded, Recorder, Stack, Truth, build, source};
 #[track_caller]
 fn check(case: &str, truth: Truth) -> Folded {
     let program = build("go_stacks.go", &[]);
-    let folded = Recorder::new().launch(&program.path, &[case]).folded;
+    let mut recorder = Recorder::on_one_cpu();
+    recorder.command.env("GOMAXPROCS", "2");
+    let folded = recorder.launch(&program.path, &[case]).folded;
     folded.assert_true_stacks(&truth);
     folded
 }

@@ -255,7 +255,7 @@ fn a_signal_handler_leads_on_to_the_interrupted_code() {
 /// A handover copies one stack, so only the kernel's walk crosses to the other.
 #[test]
 fn a_handler_on_the_alternate_stack() {
-    let [in_kernel, handed_over] = Recorder::both_walkers();
+    let (in_kernel, handed_over) = (Recorder::on_one_cpu(), Recorder::new().handing_over());
     let (program, case) = (stacks(), "alternate_stack");
     let whole = handler(Truth::c(), case, RAISE).aside("alternate_stack;...");
     // The first samples are handed over, until the kernel has the tables.
