@@ -296,6 +296,22 @@ fn a_launched_node_with_a_worker_in_a_module() {
 }
 
 #[test]
+fn code_from_eval_has_the_name_that_it_gives_itself() {
+    let script = r"
+        const work = () => { for (let i = 0; i < 1e6; i++); };
+        const spin = 'const end = process.cpuUsage().user + 3e5 * process.argv[1];' +
+            'while (process.cpuUsage().user < end) work();';
+        eval(`(function bundled() { ${spin} })()\n//# sourceURL=webpack://shop/./src/cart.js?`);
+        new Function('work', `(function view() { ${spin} })()\n//# sourceURL=/views/cart.ejs`)(work);
+        eval(`(function plain() { ${spin} })()`);";
+    let args = ["--no-opt", "-e", script, &slowdown().to_string()];
+    let folded = at_rate(499).launch(node(), &args).folded;
+    for name in ["bundled (src/cart.js)", "view (cart.ejs)", "plain (<eval>)"] {
+        assert_some(&folded, name, |stack| stack.has_like(&format!("{name}_*")));
+    }
+}
+
+#[test]
 fn an_unknown_layout_falls_back_to_the_perf_map() {
     let program = build(
         "toy_jit.c",

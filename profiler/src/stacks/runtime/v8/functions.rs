@@ -6,17 +6,13 @@ use percent_encoding::percent_decode_str;
 use profiler_common::v8::{cookie, offset};
 use rustc_hash::FxHashMap;
 
-use super::heap::Heap;
+use super::{heap::Heap, source::Outline};
 use crate::stacks::{
     runtime::{jit::Source, projects::ScriptFunction},
     symbols::NamedLine,
 };
 
 const LONGEST_NAME: u64 = 1024;
-/// In characters. A longer script has no lines.
-const LONGEST_SOURCE: u64 = 32 << 20;
-/// Lines beyond these are not known.
-const MAX_LINES: usize = 1 << 20;
 /// What is kept of one process's functions and scripts. Beyond it, they are read again.
 const MAX_CACHE_BYTES: usize = 16 << 20;
 
@@ -141,10 +137,11 @@ impl Functions {
         };
         // A source that has just been freed has no type. Its copy can be read a moment later.
         heap.type_of(source)?;
+        let Outline { line_ends, url } = Outline::read(heap, source).unwrap_or_default();
         let script = Arc::new(Script {
-            path: path_of(name),
+            path: path_of(url.filter(|_| name.is_empty()).unwrap_or(name)),
             first_line: heap.integer(address, script::FIRST_LINE)?,
-            line_ends: line_ends(heap, source).unwrap_or_default(),
+            line_ends,
         });
         (fields()? == before && heap.word(address, offset::SCRIPT_ID)? == cookie).then_some(())?;
         self.bytes += 128 + script.path.len() + 4 * script.line_ends.len();
@@ -153,7 +150,7 @@ impl Functions {
     }
 }
 
-/// A module's name is a URL, and code from `eval` has none.
+/// A module's name is a URL, and code from `eval` may have none.
 fn path_of(name: String) -> String {
     match name.strip_prefix("file://") {
         Some(path) => percent_decode_str(path).decode_utf8_lossy().into_owned(),
@@ -162,32 +159,14 @@ fn path_of(name: String) -> String {
     }
 }
 
-/// The path of a library's file from its package on. Node's own are named as they are.
+/// The path of a library's file from its package on, and of a bundled one from its project on.
+/// Node's own are named as they are.
 pub fn short_path(path: &str) -> Option<&str> {
     match path.rsplit_once("/node_modules/") {
         Some((_, within)) => Some(within),
+        None if path.starts_with("webpack") => Some(path.split_once("/./")?.1),
         None => path.starts_with("node:").then_some(path),
     }
-}
-
-fn line_ends(heap: &Heap<impl Source>, source: u64) -> Option<Vec<u32>> {
-    const RETURN: u16 = b'\r' as u16;
-    const FEED: u16 = b'\n' as u16;
-    let len = heap.length(source).filter(|&len| len <= LONGEST_SOURCE)?;
-    let (mut ends, mut position, mut last) = (Vec::new(), 0, 0);
-    heap.read_string(source, len, &mut |units| {
-        for &unit in units {
-            if matches!(unit, FEED | RETURN | 0x2028 | 0x2029) && ends.len() < MAX_LINES {
-                if (last, unit) == (RETURN, FEED) {
-                    ends.pop();
-                }
-                ends.push(position);
-            }
-            (position, last) = (position + 1, unit);
-        }
-    })?;
-    ends.extend((ends.len() < MAX_LINES).then_some(position));
-    Some(ends)
 }
 
 impl<S: Source> Heap<S> {

@@ -6,6 +6,7 @@ mod functions;
 mod heap;
 mod offsets;
 mod positions;
+mod source;
 #[cfg(test)]
 mod tests;
 mod translations;
