@@ -38,8 +38,8 @@ pub fn on_path(program: &OsStr) -> Option<PathBuf> {
 /// `#!/usr/bin/env python3`, and their libraries.
 pub fn run_by(command: &OsStr) -> impl Iterator<Item = Binary> + use<> {
     let open = |name: &OsStr| on_path(name).map(Binary::from_path);
-    let mut start = Vec::new();
-    if let Some(file) = on_path(command).and_then(|path| open_regular(&path)) {
+    let (path, mut start) = (on_path(command), Vec::new());
+    if let Some(file) = path.as_deref().and_then(open_regular) {
         let _ = BufReader::new(file.take(LONGEST_SHEBANG)).read_until(b'\n', &mut start);
     }
     let programs = match start.strip_prefix(b"#!") {
@@ -47,7 +47,7 @@ pub fn run_by(command: &OsStr) -> impl Iterator<Item = Binary> + use<> {
             let words = line.split(u8::is_ascii_whitespace).map(OsStr::from_bytes);
             words.filter_map(open).filter(is_native).take(2).collect()
         }
-        None => Vec::from_iter(open(command)),
+        None => Vec::from_iter(path.map(Binary::from_path)),
     };
     programs.into_iter().flat_map(|program| {
         let needed = needed_by(&program);
