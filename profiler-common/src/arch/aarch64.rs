@@ -8,6 +8,7 @@ pub mod instruction;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::instruction::Pattern;
 use super::Layout;
 use crate::{
     go, indirect,
@@ -242,17 +243,23 @@ fn step_out_of_handler(cursor: &mut Cursor, memory: &mut impl Memory) -> Result<
 /// caller's: following it then would skip the caller, which the link register has.
 #[inline(always)]
 fn is_unframed(code: u64) -> bool {
-    let is_at_an_edge = |instruction: u32| {
-        // stp x29, x30, [sp, ...]; add x29, sp, #N; ret; paciasp, pacibsp, autiasp and autibsp.
-        instruction & 0xfe40_7fff == 0xa800_7bfd
-            || instruction & 0xffc0_03ff == 0x9100_03fd
-            || instruction == instruction::RETURN
-            || instruction & 0xffff_ff3f == 0xd503_233f
-    };
-    // The stack pointer moves, or a `bti` lands, just before one of those.
-    let (first, second) = (code as u32, (code >> 32) as u32);
-    let leads_up = first & 0xbf80_03ff == 0x9100_03ff || first & 0xffff_ff3f == 0xd503_241f;
-    is_at_an_edge(if leads_up { second } else { first })
+    /// `stp x29, x30, [sp, ...]`, in any form
+    const SAVES_PAIR: Pattern = Pattern::except(0xa800_7bfd, 0x01bf_8000);
+    /// `add x29, sp, #N`
+    const SETS_FP: Pattern = Pattern::with_amount(instruction::SET_FP);
+    /// `paciasp`, `pacibsp`, `autiasp` and `autibsp`
+    const SIGNS_OR_CHECKS: Pattern = Pattern::except(0xd503_233f, 0xc0);
+    /// `add` and `sub` of `sp` and any constant
+    const MOVES_SP: Pattern = Pattern::except(0x9100_03ff, 0x407f_fc00);
+    const BTI: Pattern = Pattern::except(0xd503_241f, 0xc0);
+
+    let [first, second] = instruction::two(code);
+    let leads_up = MOVES_SP.is(first) || BTI.is(first);
+    let next = if leads_up { second } else { first };
+    SAVES_PAIR.is(next)
+        || SETS_FP.is(next)
+        || next == instruction::RETURN
+        || SIGNS_OR_CHECKS.is(next)
 }
 
 #[cfg(test)]
