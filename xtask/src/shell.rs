@@ -4,7 +4,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -74,6 +74,15 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))
         .and_then(|()| fs::write(path, content))
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Likewise, and lets everyone run it.
+pub fn write_script(path: &Path, script: &str) -> Result<()> {
+    write(path, script)?;
+    Ok(fs::set_permissions(
+        path,
+        fs::Permissions::from_mode(0o755),
+    )?)
 }
 
 /// Copies a file, and makes the folders that lead to the copy.

@@ -1,17 +1,13 @@
 //! Interpreters and headers from any Debian release, unpacked into the cache.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use crate::{
     apt::Archive,
     arch::Arch,
-    shell::{cached, entries, step, write},
+    shell::{cached, entries, step, write_script},
 };
 
 /// The release that the checks run on, whose interpreters `setup` installs.
@@ -49,7 +45,6 @@ pub fn launcher(root: &Path, program: &str, flags: &str) -> Result<PathBuf> {
         root.display()
     );
     let path = root.join(program);
-    write(&path, script)?;
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
+    write_script(&path, &script)?;
     Ok(path)
 }

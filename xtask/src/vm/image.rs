@@ -1,10 +1,6 @@
 //! A guest's file system: busybox, the C library, a runtime, the profiler, the tests and their workloads.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -13,7 +9,7 @@ use crate::{
     arch::Arch,
     cargo,
     e2e::SCRIPTS,
-    shell::{Run, command, copy, step, work_dir, write},
+    shell::{Run, command, copy, step, work_dir, write, write_script},
 };
 
 struct Programs {
@@ -66,8 +62,7 @@ pub fn build(guest: Guest, kernel: &Kernel, script: &str) -> Result<PathBuf> {
         super::python::add(arch, &root)?;
     }
     write(&root.join("script"), script)?;
-    write(&root.join("init"), include_str!("init.sh"))?;
-    fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
+    write_script(&root.join("init"), include_str!("init.sh"))?;
 
     let pack = "find . | cpio --quiet --create --format=newc --owner=0:0 > ../initramfs";
     command("sh").args(["-c", pack]).current_dir(&root).run()?;

@@ -1,8 +1,7 @@
 //! Runs the packaged unit under Debian's systemd, in a guest that holds little else.
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +12,7 @@ use crate::{
     apt::Archive,
     arch::Arch,
     cargo, dist,
-    shell::{Run, cached, command, copy, step, work_dir, write},
+    shell::{Run, cached, command, copy, step, work_dir, write, write_script},
 };
 
 /// systemd, and the libraries that it links to.
@@ -58,8 +57,7 @@ pub fn test() -> Result<()> {
     write(&units.join("check.service"), CHECK)?;
     write(&units.join("profiler.service.d/log.conf"), TO_A_FILE)?;
     write(&root.join("script"), include_str!("systemd.sh"))?;
-    write(&root.join("init"), INIT)?;
-    fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
+    write_script(&root.join("init"), INIT)?;
     fs::create_dir(root.join("bin/symbols"))?;
     for (path, flags) in [("bin/named", Some("-s")), ("bin/symbols/named.debug", None)] {
         command(guest.arch.gcc())
