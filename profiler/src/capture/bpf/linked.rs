@@ -15,7 +15,10 @@ use aya_obj::{
 };
 use profiler_common::script::PROGRAMS;
 
-use super::syscall::{MANY_UPROBES, bpf};
+use super::{
+    programs::without_source_lines,
+    syscall::{MANY_UPROBES, bpf},
+};
 
 #[cfg(target_arch = "x86_64")]
 pub static HEAP_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/heap.x86_64.o");
@@ -61,7 +64,7 @@ pub struct Linked {
 impl Linked {
     /// Links the object again, to the maps that aya made.
     pub fn load(maps: &[OpenMap]) -> Result<Self> {
-        let mut object = Object::parse(HEAP_OBJECT)?;
+        let mut object = Object::parse(&without_source_lines(HEAP_OBJECT)?)?;
         let features = aya::features().btf().context("this kernel takes no BTF")?;
         let btf = object.fixup_and_sanitize_btf(features)?;
         let btf = btf.context("the object has no BTF")?.to_bytes();

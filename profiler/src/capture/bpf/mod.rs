@@ -9,6 +9,7 @@ mod perf;
 mod perf_ring;
 mod programs;
 mod runtimes;
+mod sample_ring;
 mod sampler;
 mod sideband;
 pub mod syscall;

@@ -1,6 +1,7 @@
 //! Loading an eBPF object, and pointing its filter at the targets.
 
 use std::{
+    mem::offset_of,
     os::fd::{AsFd, BorrowedFd},
     thread,
 };
@@ -12,6 +13,8 @@ use aya::{
     programs::{Program, RawTracePoint},
 };
 use aya_log::EbpfLogger;
+use aya_obj::generated::btf_ext_header;
+use object::{Endianness, Object, ObjectSection, read::elf::ElfFile64};
 use profiler_common::config::Filter;
 use rustix::thread::UnshareFlags;
 
@@ -86,8 +89,9 @@ impl Programs {
         for &(name, size) in sizes {
             loader.map_max_entries(name, size);
         }
+        let plain = (!verbose).then(|| without_source_lines(object));
         let mut ebpf = loader
-            .load(object)
+            .load(plain.transpose()?.as_deref().unwrap_or(object))
             .map_err(|error| host::explain_refusal(error.into()))?;
         let open_maps = ebpf.maps().filter_map(OpenMap::of).collect();
         let logger = verbose.then(|| EbpfLogger::init(&mut ebpf).ok()).flatten();
@@ -217,6 +221,20 @@ impl Programs {
             logger.flush();
         }
     }
+}
+
+/// A copy of the object whose `.BTF.ext` lists no source lines.
+///
+/// Only the verifier's log quotes them, and aya keeps a copy of them all for each function, which
+/// would be half of our heap.
+pub(super) fn without_source_lines(object: &[u8]) -> Result<Vec<u8>> {
+    let file = ElfFile64::<Endianness>::parse(object)?;
+    let section = file.section_by_name(".BTF.ext");
+    let (header, _) = (section.and_then(|section| section.file_range())).context("no .BTF.ext")?;
+    let length = header as usize + offset_of!(btf_ext_header, line_info_len);
+    let mut copy = object.to_vec();
+    copy[length..][..size_of::<u32>()].fill(0);
+    Ok(copy)
 }
 
 /// A loader that applies no CO-RE relocations.

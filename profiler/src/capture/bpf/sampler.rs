@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, MapData, PerCpuArray};
 use profiler_common::{
     config::{MAX_RINGS, Sampling, counter},
     records::Sleeper,
@@ -16,8 +16,8 @@ use rustix::event::epoll;
 
 use super::{
     Event, PerfEvent, Programs, Rate, Sideband, Tables, host, ksym::KernelSymbols,
-    linked::HEAP_OBJECT, perf::use_our_clock, programs::loader, runtimes::Attachments, syscall,
-    waits::WaitMap,
+    linked::HEAP_OBJECT, perf::use_our_clock, programs::loader, runtimes::Attachments,
+    sample_ring::SampleRing, syscall, waits::WaitMap,
 };
 use crate::{
     capture::targets::Selector,
@@ -81,7 +81,7 @@ pub struct Sampler {
     cpus: Vec<u32>,
     arrivals: Vec<Option<u64>>,
     wakeups: OwnedFd,
-    rings: Vec<RingBuf<MapData>>,
+    rings: Vec<SampleRing>,
     running: Array<MapData, u32>,
     counters: PerCpuArray<MapData, u64>,
     attachments: Attachments,
@@ -254,13 +254,10 @@ impl Sampler {
         batch.clear();
         let mut emptied = true;
         for (index, ring) in self.rings.iter_mut().enumerate() {
-            while let Some(record) = ring.next() {
-                batch.push(&record);
-                if batch.bytes() > (index + 1) * BATCH_BYTES {
-                    emptied = false;
-                    break;
-                }
-            }
+            emptied &= ring.drain(|record| {
+                batch.push(record);
+                batch.bytes() <= (index + 1) * BATCH_BYTES
+            });
         }
         emptied
     }
