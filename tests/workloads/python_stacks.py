@@ -102,6 +102,25 @@ def assorted():
         rest()
 
 
+async def cleans_up():
+    try:
+        await pause()
+    except KeyError:
+        rest()
+        await pause()
+
+
+async def delegates(depth):
+    await (delegates(depth - 1) if depth else cleans_up())
+
+
+def thrown(depth):
+    """The exception passes through coroutines that wait, as that of a cancelled task does."""
+    coroutine = delegates(depth)
+    coroutine.send(None)
+    coroutine.throw(KeyError())
+
+
 def deep(depth):
     sys.setrecursionlimit(5000)
     descend(depth)

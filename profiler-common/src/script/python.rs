@@ -8,6 +8,9 @@
 //! | 3.10 | At every frame | The evaluator's cframe |
 //! | 3.11 | At a frame with `is_entry` | The evaluator's cframe |
 //! | 3.12 on | At an entry frame, which has no code | That frame, which is on the native stack |
+//!
+//! A generator that passes a thrown exception on to the one that it waits for is *delegating*. Its
+//! frame is in the list, but no evaluator runs it, so it ends no group. 3.9 cuts the list there.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -35,7 +38,9 @@ pub struct Offsets {
     pub frame_previous: u32,
     pub frame_code: u32,
     pub frame_instruction: u32,
+    /// Whether an evaluator was called for it: `f_executing`, `f_stackdepth` or `is_entry`.
     pub frame_is_entry: u32,
+    /// In 3.10, its generator.
     pub frame_owner: u32,
     /// In a free-threaded build, which of `code_copies` the thread runs.
     pub frame_copy: u32,
@@ -296,23 +301,38 @@ impl Python {
         address: u64,
         heap: &mut impl Heap,
     ) -> Result<u64, ScriptEnd> {
+        let is_entry = self.frame.byte(offsets.frame_is_entry) != 0;
+        let has_caller = self.next != 0;
         let anchor = match offsets.minor {
-            9 => return Ok(ScriptFrame::NEXT_EVALUATOR),
+            9 => return check(is_entry || has_caller).map(|()| ScriptFrame::NEXT_EVALUATOR),
+            10 if self.is_delegating_in_3_10(offsets) => return check(has_caller).map(|()| 0),
             10 => self.cframe,
-            11 if self.frame.byte(offsets.frame_is_entry) != 0 => self.cframe,
+            11 if is_entry => self.cframe,
             12.. if self.frame.byte(offsets.frame_owner) >= FIRST_ENTRY_OWNER => address,
             _ => return Ok(0),
         };
         check(anchor >= self.floor)?;
-        self.floor = anchor.saturating_add(1);
         if offsets.state_cframe != 0 {
             check(anchor.abs_diff(self.cframe) <= ENTRY_TO_CFRAME)?;
-            self.cframe = heap.word(at(self.cframe, offsets.cframe_previous))?;
-            if offsets.state_frame == 0 {
-                check(heap.word(at(self.cframe, offsets.cframe_frame))? == self.next)?;
+            let outer = heap.word(at(self.cframe, offsets.cframe_previous))?;
+            if offsets.state_frame == 0 && heap.word(at(outer, offsets.cframe_frame))? != self.next
+            {
+                // A delegating frame still has `is_entry` from when it last ran.
+                let is_generator = self.frame.byte(offsets.frame_owner) == OWNED_BY_GENERATOR;
+                return check(is_generator && has_caller).map(|()| 0);
             }
+            self.cframe = outer;
         }
+        self.floor = anchor.saturating_add(1);
         Ok(anchor)
+    }
+
+    /// A frame that runs has a depth of -1, but for a moment at its start, when it is the first.
+    #[inline(always)]
+    fn is_delegating_in_3_10(&self, offsets: &Offsets) -> bool {
+        self.code_address != 0
+            && self.frame.word(offsets.frame_owner) != 0
+            && self.frame.int(offsets.frame_is_entry) >= 0
     }
 
     /// 3.10 links a cframe a moment before its frame, and every frame then gets the wrong one. What

@@ -84,7 +84,7 @@ void frame(void) {
     FIELD(frame_size, _PyInterpreterFrame, localsplus);
 #else
     FIELD(frame_previous, PyFrameObject, f_back);
-    ABSENT(frame_owner);
+    FIELD(frame_owner, PyFrameObject, f_gen);
     FIELD(frame_size, PyFrameObject, f_blockstack);
 #endif
 #if PY_MINOR_VERSION >= 13
@@ -97,7 +97,11 @@ void frame(void) {
     FIELD(frame_code, PyFrameObject, f_code);
     FIELD(frame_instruction, PyFrameObject, f_lasti);
 #endif
-#if PY_MINOR_VERSION == 11
+#if PY_MINOR_VERSION == 9
+    FIELD(frame_is_entry, PyFrameObject, f_executing);
+#elif PY_MINOR_VERSION == 10
+    FIELD(frame_is_entry, PyFrameObject, f_stackdepth);
+#elif PY_MINOR_VERSION == 11
     FIELD(frame_is_entry, _PyInterpreterFrame, is_entry);
 #else
     ABSENT(frame_is_entry);

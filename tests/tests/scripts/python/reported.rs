@@ -54,6 +54,20 @@ fn constructors_generators_coroutines_callbacks_threads_and_any_alphabet() {
 }
 
 #[test]
+fn an_exception_that_is_thrown_through_waiting_coroutines() {
+    for depth in ["0", "2"] {
+        let recording = record(waits(), &["thrown", depth]);
+        if minor() > 9 {
+            assert_as_reported(&recording.folded, &recording.stdout());
+        } else {
+            // Python itself has lost the callers.
+            let asleep = recording.folded.only(is_asleep);
+            asleep.assert_all(|stack| script_frames(stack) == [MISSING]);
+        }
+    }
+}
+
+#[test]
 fn a_thousand_frames_are_whole_and_more_keep_their_leaf_side() {
     let recording = record(waits(), &["deep", "1000"]);
     assert_as_reported(&recording.folded, &recording.stdout());

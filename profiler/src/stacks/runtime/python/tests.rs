@@ -105,7 +105,7 @@ impl Memory {
                 let first = code + u64::from(offsets.code_bytecode);
                 memory.set(frame, offsets.frame_instruction, first);
             }
-            if offsets.minor == 11 {
+            if matches!(offsets.minor, 9 | 11) {
                 memory.put(frame, offsets.frame_is_entry, &[1]);
             } else if offsets.minor >= 12 {
                 memory.set(frame, offsets.frame_previous, entry);
