@@ -283,13 +283,13 @@ fn a_launched_node_with_a_worker_in_a_module() {
     let recording = (at_rate(999).args(["--lines"]))
         .launch(node(), &[path.to_str().unwrap(), &slowdown().to_string()]);
     let spinning = (recording.folded).only(|stack| stack.has_like("spin (*"));
-    spinning.assert_all(|stack| {
-        let callers = [
-            "<anonymous> (my work.mjs:4)_[j]",
-            "inWorker (my work.mjs:3)_[j]",
-        ];
-        stack.has_run(&callers) || stack.is_truncated() || stack.has(UNKNOWN)
-    });
+    let callers = [
+        "<anonymous> (my work.mjs:4)_[j]",
+        "inWorker (my work.mjs:3)_[j]",
+    ];
+    spinning
+        .assert_all(|stack| stack.has_run(&callers) || stack.is_truncated() || stack.has(UNKNOWN));
+    assert_some(&spinning, "module", |stack| stack.has_run(&callers));
     assert_some(&spinning, "line", |stack| {
         stack.has("spin (my work.mjs:2)_[j]")
     });
@@ -308,6 +308,31 @@ fn code_from_eval_has_the_name_that_it_gives_itself() {
     let folded = at_rate(499).launch(node(), &args).folded;
     for name in ["bundled (src/cart.js)", "view (cart.ejs)", "plain (<eval>)"] {
         assert_some(&folded, name, |stack| stack.has_like(&format!("{name}_*")));
+    }
+}
+
+#[test]
+fn initializers_and_a_module_that_awaits_are_named_as_errors_name_them() {
+    let folder = scratch();
+    let path = folder.path().join("fields.mjs");
+    let text =
+        "export function spin() { const end = process.cpuUsage().user + 2e5 * process.argv[2];
+            while (process.cpuUsage().user < end) for (let i = 0; i < 1e6; i++); }
+        class Cart { items = spin(); static count = spin(); static async *each() { spin(); } }
+        new Cart(); await Cart.each().next(); spin();";
+    fs::write(&path, text).unwrap();
+    let args = ["--no-opt", path.to_str().unwrap(), &slowdown().to_string()];
+    let folded = at_rate(499).launch(node(), &args).folded;
+    for caller in [
+        "<instance_members_initializer>",
+        "<static_initializer>",
+        "each",
+        "<anonymous>",
+    ] {
+        let calls = [caller, "spin"].map(|name| format!("{name} (fields.mjs)_[j]"));
+        assert_some(&folded, caller, |stack| {
+            stack.has_run(&[&calls[0], &calls[1]])
+        });
     }
 }
 

@@ -31,6 +31,15 @@ mod scope {
     pub const MANY_VARIABLES: u64 = 75;
 }
 
+/// The low bits of a `SharedFunctionInfo`'s flags, for the kinds whose scopes do not hold their names.
+mod kind {
+    pub const MASK: u32 = 31;
+    pub const MODULE: u32 = 1;
+    pub const MODULE_WITH_AWAIT: u32 = 2;
+    pub const FIELDS: u32 = 24;
+    pub const STATIC_FIELDS: u32 = 25;
+}
+
 struct Script {
     path: String,
     first_line: i32,
@@ -191,6 +200,12 @@ impl<S: Source> Heap<S> {
 
     /// The name that the function was given, or else that of what it was assigned to.
     fn name_of(&self, shared: u64) -> Option<String> {
+        match self.get::<u32>(shared, self.offsets.layout.number - 4)? & kind::MASK {
+            kind::MODULE | kind::MODULE_WITH_AWAIT => return Some(String::new()),
+            kind::FIELDS => return Some("<instance_members_initializer>".into()),
+            kind::STATIC_FIELDS => return Some("<static_initializer>".into()),
+            _ => {}
+        }
         let scope = self.word(shared, self.offsets.version.name)?;
         if self.type_of(scope)? != self.offsets.types.scope {
             return self.text(scope, LONGEST_NAME);
