@@ -138,7 +138,7 @@ impl<S: Source> Jvm<S> {
         let length: u16 = (self.memory).get(address.wrapping_add(self.offsets.symbol_length))?;
         let length = Some(usize::from(length)).filter(|length| (1..=MAX_NAME).contains(length))?;
         let bytes = (self.memory).bytes(address.wrapping_add(self.offsets.symbol_body), length)?;
-        let is_plausible = !bytes.iter().any(u8::is_ascii_control);
-        is_plausible.then(|| String::from_utf8_lossy(&bytes).into_owned())
+        let text = cesu8::from_java_cesu8(&bytes).ok()?;
+        (!text.contains(char::is_control)).then(|| text.into_owned())
     }
 }

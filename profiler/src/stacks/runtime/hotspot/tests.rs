@@ -44,7 +44,8 @@ impl Image {
     }
 
     fn symbol(&mut self, text: &str) -> u64 {
-        self.add(&[&[0, 0, 7, 7, text.len() as u8, 0], text.as_bytes()].concat())
+        let bytes = cesu8::to_java_cesu8(text);
+        self.add(&[&[0, 0, 7, 7, bytes.len() as u8, 0], &*bytes].concat())
     }
 
     /// Its eight bytecodes are on line 5 and, from the fourth, on line 7.
@@ -74,7 +75,7 @@ fn made() -> Made {
     };
     let mut image = Image(vec![0; 16]);
     let outer = image.method("shop/Cart", "total");
-    let inner = image.method("shop/Item", "price");
+    let inner = image.method("shop/Item", "prix𝒳");
     let (name, metadata) = (image.add(b"nmethod\0"), image.words(&[outer, inner]));
     // Item.price at bytecode 0, inlined in Cart.total at bytecode 4.
     let scopes = image.add(&[0xff, 0, 1, 5, 1, 2, 1]);
@@ -169,7 +170,7 @@ fn frames_have_their_names_files_and_lines() {
     );
     assert_eq!(
         text(&mut made.jvm, &made.compiled).unwrap(),
-        "shop.Cart.total shop/Shop.java:7;shop.Item.price shop/Shop.java:5"
+        "shop.Cart.total shop/Shop.java:7;shop.Item.prix𝒳 shop/Shop.java:5"
     );
 }
 
