@@ -167,8 +167,9 @@ impl Comparison {
         let judged = self.knows_noise();
 
         // The two-proportion test. Shares are by weight, for samples may stand for unequal times.
+        let samples = |side: usize, amount| self.sides[side].effective_samples(amount);
         let (n, p) = (
-            totals.map(|total| total.samples as f64),
+            [0, 1].map(|side| samples(side, totals[side])),
             shares.map(|share| share / 100.0),
         );
         let pooled = (p[0] * n[0] + p[1] * n[1]) / (n[0] + n[1]);
@@ -179,7 +180,8 @@ impl Comparison {
         let share_is_noise = judged && (too_few || (p[1] - p[0]).abs() <= Z_99 * spread);
 
         // A count of n samples varies by the square root of n.
-        let variance = [0, 1].map(|side| means[side].powi(2) / amounts[side].samples.max(1) as f64);
+        let variance =
+            [0, 1].map(|side| means[side].powi(2) / samples(side, amounts[side]).max(1.0));
         let spread = (variance[0] + variance[1]).sqrt();
         let weight_is_noise = judged && (means[1] - means[0]).abs() <= Z_99 * spread;
         let weights = [0, 1].map(|side| {

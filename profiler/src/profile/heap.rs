@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Absorb, Gap, Measure, grouped, share};
+use super::{Absorb, Amount, Gap, Measure, Profile, grouped, share};
 
 /// Go's four, and the bytes that were live when the heap was largest.
 const VALUES: [[&str; 2]; 5] = [
@@ -14,6 +14,8 @@ const VALUES: [[&str; 2]; 5] = [
 ];
 pub const ALLOC_SPACE: usize = 1;
 pub const INUSE_SPACE: usize = 3;
+/// It stands for none, and can be divided by.
+const LEAST_VARIANCE: f64 = 1e-6;
 
 /// Where no `free` was seen, only allocations are known.
 pub fn heap_measures(saw_frees: bool) -> Vec<Measure> {
@@ -158,6 +160,51 @@ impl HeapSummary {
             ));
         }
         lines
+    }
+}
+
+impl Profile {
+    /// How many equal samples, taken at random, would give an amount as precisely as it is known.
+    ///
+    /// A heap's samples are not such. Its large blocks are all counted, and with `-c 1` every one is.
+    pub(super) fn effective_samples(&self, amount: Amount) -> f64 {
+        let (weight, samples) = (amount.weight as f64, amount.samples as f64);
+        let variance = match (&self.summary.heap, self.meta.measure.unit()) {
+            (None, _) => return samples,
+            (Some(heap), "bytes") => weight * (heap.distance as f64 - 1.0),
+            (Some(_), _) => weight * weight / samples.max(1.0) - weight,
+        };
+        weight * weight / variance.max(LEAST_VARIANCE)
+    }
+
+    /// A saved heap counts the samples of the value that was recorded. This works out those of
+    /// another, once that is selected: a small block stands for the whole distance, and a large one
+    /// for itself.
+    pub fn recount_sampled_blocks(&mut self) {
+        let Some(heap) = &self.summary.heap else {
+            return;
+        };
+        let measures = self.measures();
+        let family = self
+            .meta
+            .measure
+            .name()
+            .split('_')
+            .next()
+            .unwrap_or_default();
+        let find = |name: &str| measures.iter().position(|measure| measure.name() == name);
+        let objects = find(&format!("{family}_objects")).or(find("alloc_objects"));
+        let (Some(objects), Some(bytes)) = (objects, find(&format!("{family}_space"))) else {
+            return;
+        };
+        let distance = heap.distance.max(1);
+        self.total.samples = 0;
+        for index in 0..self.amounts.len() {
+            let most = self.value_of(index, bytes).div_ceil(distance);
+            let samples = most.min(self.value_of(index, objects));
+            self.amounts[index].samples = samples;
+            self.total.samples = self.total.samples.saturating_add(samples);
+        }
     }
 }
 

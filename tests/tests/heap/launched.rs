@@ -108,6 +108,44 @@ fn the_saved_profile_has_gos_four_values_and_the_peak() {
     assert_eq!(recording.figure("/heap/in_use_bytes"), 1_000_000);
 }
 
+#[test]
+fn the_gate_knows_how_exact_each_value_is() {
+    let (program, folder) = (build("heap.c", &[]), scratch());
+    let record = |name: &str, recorder: Recorder, scene| {
+        let saved = folder.path().join(name);
+        let recorder = recorder.args(["-o".as_ref(), saved.as_os_str()]);
+        recorder.launch(&program.path, &[scene]);
+        saved
+    };
+    let gate = |value: &str, sides: [&Path; 2]| {
+        let mut diff = profiler();
+        diff.args(["diff", "--fail-slower", "5", "-e", value]);
+        let output = diff.args(sides).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        let noise = said
+            .split_once("noise ")
+            .and_then(|(_, rest)| rest.split_once('%'));
+        let noise: f64 = noise.expect(&said).0.parse().expect(&said);
+        (output.status.code(), noise)
+    };
+    // A few blocks, but all counted.
+    let less = record("less.pb.gz", exact("--alloc"), "processes");
+    let more = record("more.pb.gz", exact("--alloc"), "peak");
+    for value in ["alloc_space", "inuse_space", "peak_space"] {
+        assert_eq!(gate(value, [&less, &more]), (Some(3), 0.0), "{value}");
+    }
+    // About 18 samples stand for what leaked, and 330 for all that was allocated.
+    for mode in ["--alloc", "--leaks"] {
+        let saved = record("leak.pb.gz", Recorder::new().args([mode]), "leak");
+        let noise = |value| gate(value, [&saved, &saved]).1;
+        for value in ["inuse_space", "inuse_objects"] {
+            assert!(noise(value) > 45.0, "{mode} {value}: {}", noise(value));
+        }
+        let of_all = noise("alloc_space");
+        assert!((15.0..30.0).contains(&of_all), "{mode}: {of_all}");
+    }
+}
+
 /// Fails if an estimate is more than six and a half standard deviations from the truth.
 #[track_caller]
 fn assert_unbiased(folded: &Folded, function: &str, bytes: u64, distance: u64) {

@@ -71,6 +71,9 @@ pub fn read(source: impl Read, reading: Reading) -> Result<Loaded> {
     profile.meta.start = (tables.time_nanos > 0).then(|| UNIX_EPOCH + time(tables.time_nanos));
     profile.meta.duration = time(tables.duration_nanos);
     about::read(&file.comments(), profile, &mut loaded.remarks);
+    if !columns.is_default {
+        profile.recount_sampled_blocks();
+    }
     if let fall @ 1.. = reader.decreases.remaining() {
         let measure = &profile.meta.measure;
         let fall = file.plain_measure(columns.weight)?.quantity(fall);

@@ -214,8 +214,8 @@ impl Comparison {
 fn sampling_variance(profile: &Profile, sample: super::Sample) -> f64 {
     let is_exact = profile.is_waiting(sample.stack)
         || matches!(profile.meta.measure, Measure::Events { period: 1, .. });
-    match sample.amount.samples {
-        samples if samples == 0 || is_exact => 0.0,
-        samples => (sample.amount.weight as f64).powi(2) / samples as f64,
+    match profile.effective_samples(sample.amount) {
+        samples if samples == 0.0 || is_exact => 0.0,
+        samples => (sample.amount.weight as f64).powi(2) / samples,
     }
 }

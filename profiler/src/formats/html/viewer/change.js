@@ -2,7 +2,7 @@
 
 import { figure, fixed, percent } from "./figures.js";
 
-/** @import { Measure } from "./data.js" */
+/** @import { Header, Measure } from "./data.js" */
 /** @import { Amount, Side } from "./selection.js" */
 
 /**
@@ -16,6 +16,8 @@ import { figure, fixed, percent } from "./figures.js";
 const Z_99 = 2.576;
 /** The test needs this many samples with a function, and as many without it. */
 const FEWEST_SAMPLES = 5;
+/** It stands for none, and can be divided by. */
+const LEAST_VARIANCE = 1e-6;
 
 /** Without counts of samples, nothing counts as noise. @param {Side[]} sides */
 export function knowsNoise(sides) {
@@ -23,12 +25,29 @@ export function knowsNoise(sides) {
 }
 
 /**
+ * How many equal samples would give an amount as precisely, as in profile/heap.rs.
+ * @param {Amount} amount @param {Side} side @param {number | null} distance @param {Measure} measure
+ */
+function effectiveSamples({ weight, samples }, side, distance, { unit }) {
+  if (distance === null) return samples;
+  const sum = weight * Math.max(side.runs.length, 1);
+  const variance = unit === "bytes" ? sum * (distance - 1) : sum ** 2 / Math.max(samples, 1) - sum;
+  return sum ** 2 / Math.max(variance, LEAST_VARIANCE);
+}
+
+/**
  * With several runs, a change is also noise if their spread explains it.
  * @param {Amount[]} amounts @param {Side[]} sides @param {boolean} absolute
+ * @param {Header} header @param {number} value
  */
-export function changeOf(amounts, sides, absolute, criticalValue = 0, isSampled = true) {
-  const change = changeBySamples(amounts, sides, absolute);
-  if (!sides[0].runs.length || (change.isNoise && isSampled)) return change;
+export function changeOf(amounts, sides, absolute, header, value) {
+  const { criticalValue = 0, sides: recordings } = header;
+  const measure = recordings[0].measures[value];
+  /** @param {Amount} amount @param {number} side */
+  const samplesOf = (amount, side) =>
+    effectiveSamples(amount, sides[side], (recordings[side] ?? recordings[0]).distance, measure);
+  const change = changeBySamples(amounts, sides, absolute, samplesOf);
+  if (!sides[0].runs.length || (change.isNoise && measure.isSampled)) return change;
   const values = amounts.map(({ runs = [] }, side) =>
     runs.map((weight, run) =>
       absolute ? weight : percent(weight, sides[side].runs[run].total.weight),
@@ -45,18 +64,23 @@ export function changeOf(amounts, sides, absolute, criticalValue = 0, isSampled 
   return { ...change, isNoise: Math.abs(means[1] - means[0]) <= criticalValue * error };
 }
 
-/** @param {Amount[]} amounts @param {Side[]} sides @param {boolean} absolute @returns {Change} */
-function changeBySamples(amounts, sides, absolute) {
+/**
+ * @param {Amount[]} amounts @param {Side[]} sides @param {boolean} absolute
+ * @param {(amount: Amount, side: number) => number} samplesOf @returns {Change}
+ */
+function changeBySamples(amounts, sides, absolute, samplesOf) {
   if (absolute) {
     const [before, after] = amounts.map(({ weight }) => weight);
-    const variances = amounts.map(({ weight, samples }) => weight ** 2 / Math.max(samples, 1));
+    const variances = amounts.map(
+      (amount, side) => amount.weight ** 2 / Math.max(samplesOf(amount, side), 1),
+    );
     const isSmall = Math.abs(after - before) <= Z_99 * Math.sqrt(variances[0] + variances[1]);
     return { before, after, isNoise: knowsNoise(sides) && isSmall };
   }
   const [before, after] = amounts.map(({ weight }, side) =>
     percent(weight, sides[side].total.weight),
   );
-  const [first, second] = sides.map(({ total }) => total.samples);
+  const [first, second] = sides.map(({ total }, side) => samplesOf(total, side));
   const pooled = ((before / 100) * first + (after / 100) * second) / (first + second);
   const spread = Math.sqrt(Math.max(pooled * (1 - pooled) * (1 / first + 1 / second), 0) || 0);
   const tooFew = Math.min(pooled, 1 - pooled) * (first + second) < FEWEST_SAMPLES;

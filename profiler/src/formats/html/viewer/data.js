@@ -28,6 +28,7 @@
  * @property {Gap[]} truncations
  * @property {Gap[]} unnamed
  * @property {string | null} whyEmpty
+ * @property {number | null} distance Between the samples of a heap, in bytes.
  * @property {LiveBytes | null} live Of a heap.
  *
  * @typedef {{pid: number, tid: number, process: string, thread: string, cgroup: string}} Task

@@ -132,9 +132,7 @@ export class Model {
 
   /** @param {Amount[]} amounts */
   change(amounts) {
-    const { criticalValue, sides } = this.data.header;
-    const { isSampled } = sides[0].measures[this.value];
-    return changeOf(amounts, this.sides, this.absolute !== null, criticalValue, isSampled);
+    return changeOf(amounts, this.sides, this.absolute !== null, this.data.header, this.value);
   }
 }
 
