@@ -94,6 +94,20 @@ fn a_python_leak_is_under_its_script_frames() {
 }
 
 #[test]
+fn a_child_that_is_forked_later_is_reported_as_unseen() {
+    let mut python = build("heap.c", &[]);
+    python.path = "/usr/bin/python3".into();
+    let script = "import os\n\
+        os.write(1, b'ready\\n'); os.read(0, 1); kept = bytes(1_000_000)\n\
+        if os.fork(): os.wait()\n\
+        os._exit(0)";
+    let mut target = start(&python, "", &["-S", "-c", script]);
+    let recording = record(exact("--leaks"), &mut target);
+    recording.assert_says("The heap of python3");
+    recording.assert_says("began during the recording");
+}
+
+#[test]
 fn a_stripped_static_program_is_refused() {
     let program = build("heap.c", &["-static", "-s"]);
     let target = program.start(&["family", "wait"]);

@@ -130,16 +130,18 @@ impl Heap {
 
     /// `event` is a target's, and has been applied to `space`.
     pub(super) fn notice(&mut self, event: &SidebandEvent, space: &AddressSpace<ProcessState>) {
-        if self.mode.preloads {
-            let mapping = match &event.kind {
-                SidebandKind::Mapped(mapped) => space.find(mapped.start, u64::MAX),
-                _ => None,
-            };
-            let file = mapping.and_then(|mapping| match &mapping.backing {
-                Backing::File { binary, .. } => Some(&**binary),
-                _ => None,
-            });
-            self.unseen.notice(event, file);
+        let mapping = match &event.kind {
+            SidebandKind::Mapped(mapped) => space.find(mapped.start, u64::MAX),
+            SidebandKind::Forked { .. } => space.mappings().first(),
+            _ => None,
+        };
+        let file = mapping.and_then(|mapping| match &mapping.backing {
+            Backing::File { binary, .. } => Some(&**binary),
+            _ => None,
+        });
+        match self.mode.preloads {
+            true => self.unseen.notice(event, file),
+            false => self.unseen.notice_unprobed(event, file),
         }
         if let SidebandKind::Executed | SidebandKind::Exited { .. } = event.kind {
             self.endings.push_back(event.clone());

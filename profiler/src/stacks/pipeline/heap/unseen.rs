@@ -90,6 +90,24 @@ impl Unseen {
         }
     }
 
+    /// For targets that ran already: a process or a program that is new has no probes. `file` is what
+    /// was mapped, or the program that forked.
+    pub fn notice_unprobed(&mut self, event: &SidebandEvent, file: Option<&Binary>) {
+        let is_new = match event.kind {
+            SidebandKind::Executed => return self.notice(event, None),
+            SidebandKind::Mapped(_) => self.starting.remove(&event.pid).is_some(),
+            SidebandKind::Forked { .. } => true,
+            _ => false,
+        };
+        if is_new {
+            let remedy = "a process of it began during the recording, and probes go only into what \
+                          runs at the start. Launch it under the profiler, or record again.";
+            let program = file.map_or("a target", Binary::name);
+            self.gaps
+                .absorb(vec![gap(program, "started_later", remedy)]);
+        }
+    }
+
     fn is_mapped(&self, pid: u32) -> bool {
         self.starting
             .get(&pid)
