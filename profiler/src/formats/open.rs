@@ -85,10 +85,14 @@ fn is_perf_script(head: &str) -> bool {
         .split(['\n', '\r'])
         .filter(|line| !line.starts_with('#'));
     let (mut stacks, mut of_perf) = (0, 0);
+    let is_line = match foreign::likely_format(head) {
+        Some(_) => perf_script::is_unmistakable,
+        None => perf_script::is_line,
+    };
     for line in first_lines.filter(|line| !line.trim().is_empty()).take(200) {
         // Some of perf's fields are numbers that end the line.
         let is_stack = folded::is_stack(line);
-        if !(is_stack && line.contains(';')) && perf_script::is_line(line) {
+        if !(is_stack && line.contains(';')) && is_line(line) {
             of_perf += 1;
         } else if is_stack && (line.contains(';') || !line.starts_with(' ')) {
             stacks += 1;

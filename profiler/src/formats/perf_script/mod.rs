@@ -22,6 +22,15 @@ pub fn is_line(line: &str) -> bool {
         || StackLine::parse(line).is_some_and(|frame| frame.is_certain(line))
 }
 
+/// Whether it also has a time or a module, which no other tool's columns give by chance.
+pub fn is_unmistakable(line: &str) -> bool {
+    let line = frame::without_machine_state(line);
+    let heading = Heading::parse(line).or_else(|| Heading::with_frame(line));
+    let frame = heading.map_or_else(|| StackLine::parse(line), |heading| heading.frame());
+    heading.is_some_and(|heading| heading.nanoseconds.is_some())
+        || frame.is_some_and(|frame| frame.has_module())
+}
+
 pub fn read(lines: &mut Lines, reading: Reading) -> Result<Loaded> {
     let mut reader = Reader {
         samples: Samples::new(reading),

@@ -154,6 +154,17 @@ fn a_file_that_is_mostly_not_understood_is_refused_with_its_likely_format() {
             "DTrace",
         ),
         (
+            "CPU     ID                    FUNCTION:NAME\n  0  64091                        :tick-60s\n\n\
+             \x20             libc.so.1`read+0x15\n              app`main+0x22\n               12\n",
+            "DTrace",
+        ),
+        (
+            " Performance counter stats for 'true':\n\n\
+             \x20                1      context-switches                 #  849.079 /sec\n\
+             \x20               50      page-faults                      #   42.454 K/sec\n",
+            "`perf stat`",
+        ),
+        (
             "Dear reader,\n  a word\n  be there at 5\nbye\n",
             "3 of 4 lines",
         ),
