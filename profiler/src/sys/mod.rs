@@ -1,5 +1,6 @@
 //! Small pieces of Linux that every layer may use.
 
+pub mod allocator;
 pub mod clock;
 pub mod failure;
 pub mod files;

@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use super::archive::Archive;
 use crate::{
     capture::recorder::Recorder, commands::flags::target::duration, output::terminal,
-    profile::Summary, stacks::pipeline::Interval,
+    profile::Summary, stacks::pipeline::Interval, sys::allocator,
 };
 
 /// How many periods may wait for a slow disk. Any more are dropped.
@@ -59,6 +59,7 @@ impl Rotation {
             .spawn(move || {
                 for interval in intervals {
                     archive.add(interval.finish());
+                    allocator::trim();
                 }
                 archive
             })?;
