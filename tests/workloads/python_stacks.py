@@ -121,6 +121,18 @@ def thrown(depth):
     coroutine.throw(KeyError())
 
 
+def traced():
+    """A debugger stops at each event of a generator."""
+
+    def tracer(*_):
+        rest()
+        return tracer
+
+    sys.settrace(tracer)
+    list(pause())
+    sys.settrace(None)
+
+
 def deep(depth):
     sys.setrecursionlimit(5000)
     descend(depth)

@@ -327,12 +327,14 @@ impl Python {
         Ok(anchor)
     }
 
-    /// A frame that runs has a depth of -1, but for a moment at its start, when it is the first.
+    /// A frame that runs has a depth of -1. The exceptions are a moment at its start, when it is the
+    /// first, and while it calls a tracer, when it has a line number after its instruction.
     #[inline(always)]
     fn is_delegating_in_3_10(&self, offsets: &Offsets) -> bool {
         self.code_address != 0
             && self.frame.word(offsets.frame_owner) != 0
             && self.frame.int(offsets.frame_is_entry) >= 0
+            && self.frame.int(offsets.frame_instruction + 4) == 0
     }
 
     /// 3.10 links a cframe a moment before its frame, and every frame then gets the wrong one. What

@@ -101,6 +101,7 @@ void frame(void) {
     FIELD(frame_is_entry, PyFrameObject, f_executing);
 #elif PY_MINOR_VERSION == 10
     FIELD(frame_is_entry, PyFrameObject, f_stackdepth);
+    _Static_assert(offsetof(PyFrameObject, f_lineno) == offsetof(PyFrameObject, f_lasti) + 4, "");
 #elif PY_MINOR_VERSION == 11
     FIELD(frame_is_entry, _PyInterpreterFrame, is_entry);
 #else

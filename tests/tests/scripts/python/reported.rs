@@ -68,6 +68,16 @@ fn an_exception_that_is_thrown_through_waiting_coroutines() {
 }
 
 #[test]
+fn a_tracer_is_under_the_generator_that_it_traces() {
+    let asleep = record(waits(), &["traced"]).folded.only(is_asleep);
+    asleep.assert_all(|stack| {
+        let frames = script_frames(stack).into_iter();
+        let names = frames.filter_map(|frame| frame.split(' ').next()?.rsplit('.').next());
+        names.eq(["<module>", "traced", "pause", "tracer", "rest"])
+    });
+}
+
+#[test]
 fn a_thousand_frames_are_whole_and_more_keep_their_leaf_side() {
     let recording = record(waits(), &["deep", "1000"]);
     assert_as_reported(&recording.folded, &recording.stdout());
