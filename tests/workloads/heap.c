@@ -112,6 +112,14 @@ FRAME static void brood(void) {
     }
 }
 
+/* One stack has blocks that are always counted, and blocks that seldom are. */
+FRAME static void mixture(void) {
+    for (int step = 0; step < 40000; step++) {
+        void *volatile block = malloc(step % 200 ? 32 : 100000);
+        free(block);
+    }
+}
+
 SITE(at_the_peak, malloc(3000000))
 SITE(after_the_peak, malloc(1000000))
 
@@ -149,6 +157,7 @@ int main(int count, char **words) {
     if (!strcmp(scene, "churn")) churn(300);
     if (!strcmp(scene, "leak")) leak_amid_churn();
     if (!strcmp(scene, "brood")) brood();
+    if (!strcmp(scene, "mixture")) mixture();
     if (!strcmp(scene, "peak")) peak();
     if (!strcmp(scene, "signalled")) signalled();
     if (!strcmp(scene, "forever"))

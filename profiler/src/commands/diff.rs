@@ -100,6 +100,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
     let comparison = args.comparison(&options)?;
+    options.runtime_frames |= comparison.lacks_modules();
     let verdict = args
         .fail_slower
         .map(|limit| comparison.verdict(&options, limit));

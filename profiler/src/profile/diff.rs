@@ -101,6 +101,12 @@ impl Comparison {
         }
     }
 
+    /// Whether a run cannot tell an interpreter's plumbing from other frames, as a folded file cannot.
+    pub fn lacks_modules(&self) -> bool {
+        let mut runs = self.runs(0).iter().chain(self.runs(1));
+        runs.any(|run| run.modules.is_empty())
+    }
+
     pub fn run_counts(&self) -> [usize; 2] {
         [0, 1].map(|side| self.runs(side).len())
     }
@@ -167,9 +173,8 @@ impl Comparison {
         let judged = self.knows_noise();
 
         // The two-proportion test. Shares are by weight, for samples may stand for unequal times.
-        let samples = |side: usize, amount| self.sides[side].effective_samples(amount);
         let (n, p) = (
-            [0, 1].map(|side| samples(side, totals[side])),
+            self.sides.each_ref().map(Profile::effective_total),
             shares.map(|share| share / 100.0),
         );
         let pooled = (p[0] * n[0] + p[1] * n[1]) / (n[0] + n[1]);
@@ -180,8 +185,8 @@ impl Comparison {
         let share_is_noise = judged && (too_few || (p[1] - p[0]).abs() <= Z_99 * spread);
 
         // A count of n samples varies by the square root of n.
-        let variance =
-            [0, 1].map(|side| means[side].powi(2) / samples(side, amounts[side]).max(1.0));
+        let samples = |side: usize| self.sides[side].effective_samples(amounts[side]);
+        let variance = [0, 1].map(|side| means[side].powi(2) / samples(side).max(1.0));
         let spread = (variance[0] + variance[1]).sqrt();
         let weight_is_noise = judged && (means[1] - means[0]).abs() <= Z_99 * spread;
         let weights = [0, 1].map(|side| {

@@ -35,6 +35,8 @@ pub struct HeapSummary {
     pub distance: u64,
     pub allocated_bytes: u64,
     pub allocated_objects: u64,
+    /// The variance that sampling gives that count, divided by the count.
+    pub variance_per_object: u64,
     /// Whether the next two are known.
     pub saw_frees: bool,
     pub in_use_bytes: u64,
@@ -72,6 +74,7 @@ impl Absorb for Option<HeapSummary> {
         own.distance = own.distance.max(other.distance);
         own.allocated_bytes.absorb(other.allocated_bytes);
         own.allocated_objects.absorb(other.allocated_objects);
+        own.variance_per_object = own.variance_per_object.max(other.variance_per_object);
         own.saw_frees &= other.saw_frees;
         own.in_use_bytes.absorb(other.in_use_bytes);
         own.peak_bytes.absorb(other.peak_bytes);
@@ -169,12 +172,29 @@ impl Profile {
     /// A heap's samples are not such. Its large blocks are all counted, and with `-c 1` every one is.
     pub(super) fn effective_samples(&self, amount: Amount) -> f64 {
         let (weight, samples) = (amount.weight as f64, amount.samples as f64);
-        let variance = match (&self.summary.heap, self.meta.measure.unit()) {
-            (None, _) => return samples,
-            (Some(heap), "bytes") => weight * (heap.distance as f64 - 1.0),
-            (Some(_), _) => weight * weight / samples.max(1.0) - weight,
+        let Some(heap) = &self.summary.heap else {
+            return samples;
+        };
+        let distance = heap.distance as f64;
+        let variance = if self.meta.measure.unit() == "bytes" {
+            // Only a small block's sample varies, and it stands for the distance.
+            weight.min(samples * distance) * (distance - 1.0)
+        } else {
+            // The first holds for blocks of one size, and the second for the heap's usual mixture.
+            let of_one_size = weight * weight / samples.max(1.0) - weight;
+            of_one_size.max(weight * heap.variance_per_object as f64)
         };
         weight * weight / variance.max(LEAST_VARIANCE)
+    }
+
+    /// The same for a share of the total. In a heap, the part may have only small blocks, however
+    /// few samples the whole has.
+    pub(super) fn effective_total(&self) -> f64 {
+        let mut total = self.total;
+        if self.summary.heap.is_some() {
+            total.samples = u64::MAX;
+        }
+        self.effective_samples(total)
     }
 
     /// A saved heap counts the samples of the value that was recorded. This works out those of

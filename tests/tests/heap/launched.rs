@@ -134,6 +134,12 @@ fn the_gate_knows_how_exact_each_value_is() {
     for value in ["alloc_space", "inuse_space", "peak_space"] {
         assert_eq!(gate(value, [&less, &more]), (Some(3), 0.0), "{value}");
     }
+    // Large blocks are all counted at the usual distance too.
+    let large = record("large.pb.gz", Recorder::new().args(["--alloc"]), "peak");
+    assert!(gate("alloc_space", [&large, &large]).1 < 15.0);
+    // About 19 of these 219 samples stand for nearly all of the blocks.
+    let mixed = record("mixed.pb.gz", Recorder::new().args(["--alloc"]), "mixture");
+    assert!(gate("alloc_objects", [&mixed, &mixed]).1 > 45.0);
     // About 18 samples stand for what leaked, and 330 for all that was allocated.
     for mode in ["--alloc", "--leaks"] {
         let saved = record("leak.pb.gz", Recorder::new().args([mode]), "leak");

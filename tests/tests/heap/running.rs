@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use profiler_tests::{Build, Running, build};
+use profiler_tests::{Build, Running, build, profiler_path};
 
 use super::*;
 
@@ -105,6 +105,22 @@ fn a_child_that_is_forked_later_is_reported_as_unseen() {
     let recording = record(exact("--leaks"), &mut target);
     recording.assert_says("The heap of python3");
     recording.assert_says("began during the recording");
+}
+
+#[test]
+fn the_forks_of_bystanders_are_not() {
+    let program = Build::with("gcc", "heap.c", &["-static"]);
+    let name = program.path.file_name().unwrap().to_str().unwrap();
+    let script = format!(
+        "{} forever & until grep -qx {name} /proc/$!/comm; do :; done; exec \"$0\" \"$@\"",
+        program.path.display()
+    );
+    let mut command = Command::new("unshare");
+    command.args(["-pf", "--mount-proc", "--kill-child", "sh", "-c", &script]);
+    command.arg(profiler_path());
+    let recorder = Recorder::through(command).args(["--alloc", "--force", "--name", name]);
+    let recording = recorder.launch("sh", &["-c", "sleep 0.1; sleep 0.1"]);
+    assert_eq!(recording.summary["heap"]["unseen"], serde_json::json!([]));
 }
 
 #[test]

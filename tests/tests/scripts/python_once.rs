@@ -201,6 +201,15 @@ fn views_leave_out_the_plumbing_which_a_saved_profile_keeps() {
     let focused = read("report", &saved, &["--focus", "PyEval_EvalCode"]);
     assert!(focused.contains("packs (python_stacks.py)"), "{focused}");
 
+    // A folded file cannot hide its plumbing, which must not pass for a change.
+    let folded = folder.path().join("calls.folded");
+    fs::write(&folded, read("report", &saved, &["-f", "folded"])).unwrap();
+    read(
+        "diff",
+        &saved,
+        &[folded.to_str().unwrap(), "--fail-above", "5"],
+    );
+
     let listing = read("annotate", &saved, &["packs (python_stacks.py)"]);
     let hot = listing.lines().find(|line| line.contains("zlib.compress"));
     assert!(hot.is_some_and(|line| line.contains('%')), "{listing}");

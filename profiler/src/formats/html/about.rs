@@ -30,7 +30,9 @@ pub fn side(profile: &Profile, measures: &[&Measure]) -> Value {
         "counts": counts(profile),
         "truncations": gaps(&summary.truncations, summary.samples),
         "unnamed": gaps(&summary.unnamed, summary.frames),
-        "distance": summary.heap.as_ref().map(|heap| heap.distance),
+        "heap": summary.heap.as_ref().map(|heap| {
+            json!({ "distance": heap.distance, "variancePerObject": heap.variance_per_object })
+        }),
         "live": summary.heap.as_ref().and_then(|heap| heap.live.as_ref()),
         "whyEmpty": (profile.total().weight == 0).then(|| why_empty(profile)),
     })

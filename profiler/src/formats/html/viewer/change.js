@@ -2,7 +2,7 @@
 
 import { figure, fixed, percent } from "./figures.js";
 
-/** @import { Header, Measure } from "./data.js" */
+/** @import { Header, HeapSampling, Measure } from "./data.js" */
 /** @import { Amount, Side } from "./selection.js" */
 
 /**
@@ -26,12 +26,17 @@ export function knowsNoise(sides) {
 
 /**
  * How many equal samples would give an amount as precisely, as in profile/heap.rs.
- * @param {Amount} amount @param {Side} side @param {number | null} distance @param {Measure} measure
+ * @param {Amount} amount @param {Side} side @param {HeapSampling | null} heap @param {Measure} measure
  */
-function effectiveSamples({ weight, samples }, side, distance, { unit }) {
-  if (distance === null) return samples;
-  const sum = weight * Math.max(side.runs.length, 1);
-  const variance = unit === "bytes" ? sum * (distance - 1) : sum ** 2 / Math.max(samples, 1) - sum;
+function effectiveSamples(amount, side, heap, { unit }) {
+  if (!heap) return amount.samples;
+  const sum = amount.weight * Math.max(side.runs.length, 1);
+  // A share's part may have only small blocks, however few samples the whole has.
+  const samples = amount === side.total ? Infinity : amount.samples;
+  const variance =
+    unit === "bytes"
+      ? Math.min(sum, samples * heap.distance) * (heap.distance - 1)
+      : Math.max(sum ** 2 / Math.max(samples, 1) - sum, sum * heap.variancePerObject);
   return sum ** 2 / Math.max(variance, LEAST_VARIANCE);
 }
 
@@ -45,7 +50,7 @@ export function changeOf(amounts, sides, absolute, header, value) {
   const measure = recordings[0].measures[value];
   /** @param {Amount} amount @param {number} side */
   const samplesOf = (amount, side) =>
-    effectiveSamples(amount, sides[side], (recordings[side] ?? recordings[0]).distance, measure);
+    effectiveSamples(amount, sides[side], (recordings[side] ?? recordings[0]).heap, measure);
   const change = changeBySamples(amounts, sides, absolute, samplesOf);
   if (!sides[0].runs.length || (change.isNoise && measure.isSampled)) return change;
   const values = amounts.map(({ runs = [] }, side) =>

@@ -13,6 +13,7 @@
  * @typedef {{share: string, place: string, remedy: string}} Gap
  *
  * @typedef {{lead_ns: number, step_ns: number, bytes: number[]}} LiveBytes The most in each step.
+ * @typedef {{distance: number, variancePerObject: number}} HeapSampling
  *
  * @typedef {object} Recording
  * @property {string} target
@@ -28,7 +29,7 @@
  * @property {Gap[]} truncations
  * @property {Gap[]} unnamed
  * @property {string | null} whyEmpty
- * @property {number | null} distance Between the samples of a heap, in bytes.
+ * @property {HeapSampling | null} heap
  * @property {LiveBytes | null} live Of a heap.
  *
  * @typedef {{pid: number, tid: number, process: string, thread: string, cgroup: string}} Task

@@ -59,6 +59,8 @@ pub struct Ledger {
     pub live: u64,
     pub peak: u64,
     pub unfollowed: u64,
+    /// Of the count of all blocks, as the samples estimate it.
+    pub variance_of_objects: f64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -162,7 +164,9 @@ impl Ledger {
             time: block.tag.time,
         };
         let site = entry.or_default();
-        site.objects += objects_of(block.size, self.distance);
+        let objects = objects_of(block.size, self.distance);
+        site.objects += objects;
+        self.variance_of_objects += objects * (objects - 1.0);
         site.bytes = site
             .bytes
             .saturating_add(bytes_of(block.size, self.distance));

@@ -128,7 +128,7 @@ impl Heap {
         }
     }
 
-    /// `event` is a target's, and has been applied to `space`.
+    /// `event` has been applied to `space`, which is a target's unless it is dormant.
     pub(super) fn notice(&mut self, event: &SidebandEvent, space: &AddressSpace<ProcessState>) {
         let mapping = match &event.kind {
             SidebandKind::Mapped(mapped) => space.find(mapped.start, u64::MAX),
@@ -139,9 +139,10 @@ impl Heap {
             Backing::File { binary, .. } => Some(&**binary),
             _ => None,
         });
-        match self.mode.preloads {
-            true => self.unseen.notice(event, file),
-            false => self.unseen.notice_unprobed(event, file),
+        if self.mode.preloads {
+            self.unseen.notice(event, file);
+        } else if !space.is_dormant() {
+            self.unseen.notice_unprobed(event, file);
         }
         if let SidebandKind::Executed | SidebandKind::Exited { .. } = event.kind {
             self.endings.push_back(event.clone());
@@ -227,6 +228,7 @@ impl Heap {
         let summary = HeapSummary {
             distance: mode.distance,
             allocated_objects: total(0),
+            variance_per_object: (self.ledger.variance_of_objects / total(0).max(1) as f64) as u64,
             allocated_bytes: total(ALLOC_SPACE),
             saw_frees: mode.sees_frees(),
             in_use_bytes: total(INUSE_SPACE),
