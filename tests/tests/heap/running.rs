@@ -112,7 +112,7 @@ fn the_forks_of_bystanders_are_not() {
     let program = Build::with("gcc", "heap.c", &["-static"]);
     let name = program.path.file_name().unwrap().to_str().unwrap();
     let script = format!(
-        "{} forever & until grep -qx {name} /proc/$!/comm; do :; done; exec \"$0\" \"$@\"",
+        "(echo | {} forever wait &) | grep -q ready; exec \"$0\" \"$@\"",
         program.path.display()
     );
     let mut command = Command::new("unshare");
