@@ -43,7 +43,8 @@ export async function open(file, fragment = "") {
 
 export const text = (selector) => page.textContent(selector);
 export const press = (name) => page.getByRole("button", { name, exact: true }).click();
-export const view = () => new URLSearchParams(new URL(page.url()).hash.slice(1));
+/** The page is asked, since Playwright hears of a new address late. */
+export const view = async () => new URLSearchParams(await page.evaluate("location.hash.slice(1)"));
 
 /** The rows of a table that the profiler prints, as sorted lines of words. */
 export function printed(words, ...rest) {
@@ -85,7 +86,10 @@ export function listed(heading) {
 export async function pointAt(depth, across) {
   const { x, y, width, height } = await page.locator("#flame-canvas").boundingBox();
   const offset = (depth + 0.5) * ROW_HEIGHT;
-  await page.mouse.move(x + across * width, view().has("flip") ? y + offset : y + height - offset);
+  await page.mouse.move(
+    x + across * width,
+    (await view()).has("flip") ? y + offset : y + height - offset,
+  );
   return text("#tooltip");
 }
 
@@ -99,7 +103,7 @@ export async function drag(from, to) {
 }
 
 /** The flags that give `report` one of the page's ranges. */
-export function rangeFlags(name = "range") {
-  const [from, to] = view().get(name).split("_");
+export async function rangeFlags(name = "range") {
+  const [from, to] = (await view()).get(name).split("_");
   return `--from ${from}us --to ${to}us`;
 }

@@ -69,9 +69,9 @@ check("the keyboard alone moves, zooms, hides and changes tabs", async () => {
   await page.keyboard.press("Enter");
   assert.equal(await text("#details h2"), "read");
   await page.keyboard.press("h");
-  assert.equal(view().get("hide"), "read");
+  assert.equal((await view()).get("hide"), "read");
   await page.keyboard.press("Escape");
-  assert.ok(!view().has("zoom"));
+  assert.ok(!(await view()).has("zoom"));
   await page.keyboard.press("2");
   assert.ok(await page.isVisible("#table"));
 });

@@ -20,7 +20,7 @@ check("a dragged range is report's --from and --to, and cuts waits at its edges"
   for (const name of ["cpu", "wall"]) {
     await open(`${name}.html`, "tab=functions");
     await drag(0.1, 0.7);
-    assert.deepEqual(await table(), printed(`report ${name}.pb.gz ${rangeFlags()}`));
+    assert.deepEqual(await table(), printed(`report ${name}.pb.gz ${await rangeFlags()}`));
   }
 });
 
@@ -28,8 +28,8 @@ check("a second range gives the diff of the two", async () => {
   await open("cpu.html", "tab=functions");
   await drag(0, 0.45);
   await drag(0.55, 1.01);
-  profiler(`report cpu.pb.gz ${rangeFlags("range")} -o first.pb.gz`);
-  profiler(`report cpu.pb.gz ${rangeFlags("compare")} -o second.pb.gz`);
+  profiler(`report cpu.pb.gz ${await rangeFlags("range")} -o first.pb.gz`);
+  profiler(`report cpu.pb.gz ${await rangeFlags("compare")} -o second.pb.gz`);
   // `diff` joins functions of one name, such as `_start`, which the page keeps apart by module.
   const isOwn = (row) => / (main|work|descend|folded_in)$/.test(row);
   const ours = (await table()).filter(isOwn).map((row) => row.replace(" hot_line ", " "));
@@ -44,10 +44,10 @@ check("a range can be typed, moved by key and zoomed to", async () => {
   await page.fill("#range-from", "0.1");
   await page.fill("#range-to", "0.25");
   await page.focus("#overview-canvas");
-  assert.equal(view().get("range"), "100000_250000");
+  assert.equal((await view()).get("range"), "100000_250000");
   await page.keyboard.press("ArrowRight");
   await press("Zoom in");
-  assert.equal(view().get("window"), "250000_400000");
+  assert.equal((await view()).get("window"), "250000_400000");
 });
 
 check("a waiting thread's lane is blocked, and the wait shows its stack", async () => {
