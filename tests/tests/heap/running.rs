@@ -108,7 +108,7 @@ fn a_child_that_is_forked_later_is_reported_as_unseen() {
 }
 
 #[test]
-fn the_forks_of_bystanders_are_not() {
+fn a_bystanders_forks_are_not_reported_as_unseen() {
     let program = Build::with("gcc", "heap.c", &["-static"]);
     let name = program.path.file_name().unwrap().to_str().unwrap();
     let script = format!(

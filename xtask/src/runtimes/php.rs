@@ -1,4 +1,4 @@
-//! PHP's versions, and their offsets, which a compiler takes from each one's own headers.
+//! PHP's versions, and their offsets, which a compiler takes from each one's headers, if it has them.
 
 use std::{
     fmt::Write,

@@ -14,10 +14,14 @@ pub use heading::event_name;
 use self::{frame::ADDRESS_WIDTH, heading::Heading, samples::Samples};
 use super::input::{Lines, Loaded, NOT_UTF8, Reading, Skipped, TextLine};
 
+fn any_heading(line: &str) -> Option<Heading<'_>> {
+    Heading::parse(line).or_else(|| Heading::with_frame(line))
+}
+
 /// Whether the line could only be from `perf script`.
 pub fn is_line(line: &str) -> bool {
     let line = frame::without_machine_state(line);
-    let heading = Heading::parse(line).or_else(|| Heading::with_frame(line));
+    let heading = any_heading(line);
     heading.is_some_and(|heading| heading.is_certain())
         || StackLine::parse(line).is_some_and(|frame| frame.is_certain(line))
 }
@@ -25,7 +29,7 @@ pub fn is_line(line: &str) -> bool {
 /// Whether it also has a time or a module, which no other tool's columns give by chance.
 pub fn is_unmistakable(line: &str) -> bool {
     let line = frame::without_machine_state(line);
-    let heading = Heading::parse(line).or_else(|| Heading::with_frame(line));
+    let heading = any_heading(line);
     let frame = heading.map_or_else(|| StackLine::parse(line), |heading| heading.frame());
     heading.is_some_and(|heading| heading.nanoseconds.is_some())
         || frame.is_some_and(|frame| frame.has_module())

@@ -77,7 +77,7 @@ fn made() -> Made {
     let outer = image.method("shop/Cart", "total");
     let inner = image.method("shop/Item", "prix𝒳");
     let (name, metadata) = (image.add(b"nmethod\0"), image.words(&[outer, inner]));
-    // Item.price at bytecode 0, inlined in Cart.total at bytecode 4.
+    // The inner method at bytecode 0, inlined in Cart.total at bytecode 4.
     let scopes = image.add(&[0xff, 0, 1, 5, 1, 2, 1]);
     let descs = image.words(&[20 | 4 << 32, 0]);
     let block = image.words(&[1]);
